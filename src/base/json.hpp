@@ -1,0 +1,66 @@
+// One JSON object, with its keys in order. It keeps the JSON library's heavy header to a single file.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kw {
+
+class JsonObject {
+ public:
+  /// An input error unless `text` is one object.
+  static JsonObject parse(std::string_view text);
+
+  /// Takes a string, a number, a bool, another object, or a vector or an optional of those.
+  template <typename Value>
+  JsonObject& set(std::string_view key, const Value& value) {
+    return set_encoded(key, encoded(value));
+  }
+
+  // Each is an input error if the key is missing or has another type.
+  [[nodiscard]] std::string string(std::string_view key) const;
+  [[nodiscard]] int64_t integer(std::string_view key) const;
+  [[nodiscard]] double number(std::string_view key) const;
+
+  /// On one line.
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string indented_text() const;
+
+ private:
+  static std::string encoded(std::string_view value);
+  static std::string encoded(double value);  // To six significant digits.
+  static std::string encoded(const JsonObject& value) { return value.text(); }
+  static std::string encoded(std::nullopt_t /*none*/) { return "null"; }
+
+  template <std::integral Integer>
+  static std::string encoded(Integer value) {
+    if constexpr (std::same_as<Integer, bool>) {
+      return value ? "true" : "false";
+    } else {
+      return std::to_string(value);
+    }
+  }
+
+  template <typename Value>
+  static std::string encoded(const std::optional<Value>& value) {
+    return value ? encoded(*value) : "null";
+  }
+
+  template <typename Value>
+  static std::string encoded(const std::vector<Value>& values) {
+    std::string list;
+    for (const Value& value : values) list += (list.empty() ? "" : ",") + encoded(value);
+    return "[" + list + "]";
+  }
+
+  JsonObject& set_encoded(std::string_view key, std::string value);
+  [[nodiscard]] const std::string& find(std::string_view key) const;
+
+  std::vector<std::pair<std::string, std::string>> members_;
+};
+
+}  // namespace kw

@@ -1,0 +1,35 @@
+// Vendors' libraries are loaded at run time, so that one build works on machines with and without them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kw {
+
+/// A library stays loaded until the process ends: vendors' libraries do not survive being unloaded.
+class SharedLibrary {
+ public:
+  /// The first of `paths` that loads.
+  static std::optional<SharedLibrary> open(const std::vector<std::string>& paths);
+
+  /// Looks for `lib<stem>.so` of CUDA 13 or 12: on the loader's path, then in the toolkit's usual folders.
+  static std::optional<SharedLibrary> open_cuda(const std::string& stem);
+
+  /// Points `function` at the symbol `name`. A system error if there is none.
+  template <typename Function>
+  void bind(Function*& function, const char* name) const {
+    function = reinterpret_cast<Function*>(symbol(name));
+  }
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  SharedLibrary(void* handle, std::string path) : handle_(handle), path_(std::move(path)) {}
+  [[nodiscard]] void* symbol(const char* name) const;
+
+  void* handle_;
+  std::string path_;
+};
+
+}  // namespace kw

@@ -1,0 +1,65 @@
+#include "problem/gemm_reference.hpp"
+
+#include <cmath>
+#include <numbers>
+
+namespace kw {
+namespace {
+
+// One matrix of A or W as [k][outer], so that the innermost loop below runs over adjacent values.
+std::vector<double> by_depth(const Matrix& matrix, const std::byte* data, int64_t plane, int64_t outer, int64_t depth) {
+  std::vector<double> values(outer * depth);
+  for (int64_t i = 0; i < outer; ++i) {
+    for (int64_t k = 0; k < depth; ++k)
+      values[k * outer + i] = load_element(matrix.type, data, matrix.offset(plane, i, k));
+  }
+  return values;
+}
+
+}  // namespace
+
+double activate(Activation activation, double value) {
+  switch (activation) {
+    case Activation::none: return value;
+    case Activation::relu: return value < 0 ? 0 : value;
+    case Activation::gelu: return 0.5 * value * std::erfc(-value / std::numbers::sqrt2);
+    case Activation::gelu_tanh:
+      return 0.5 * value *
+             (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (value + 0.044715 * value * value * value)));
+    case Activation::silu: return value / (1 + std::exp(-value));
+  }
+  internal_error("unknown activation");
+}
+
+double activation_error(Activation activation) {
+  return activation == Activation::none || activation == Activation::relu ? 0 : 0x1p-20;
+}
+
+std::vector<double> reference_sums(const GemmProblem& problem, const HostTensors& data) {
+  const std::map<std::string, Matrix> tensors = problem.tensors();
+  const auto element = [&](const char* name, int64_t plane, int64_t row, int64_t column) -> double {
+    const Matrix& matrix = tensors.at(name);
+    return load_element(matrix.type, data.at(name).data(), matrix.offset(plane, row, column));
+  };
+  std::vector<double> bias(problem.n);
+  for (int64_t j = 0; problem.bias && j < problem.n; ++j) bias[j] = element("bias", 0, 0, j);
+
+  std::vector<double> sums(problem.batch * problem.m * problem.n);
+  for (int64_t plane = 0; plane < problem.batch; ++plane) {
+    const std::vector<double> a = by_depth(tensors.at("a"), data.at("a").data(), plane, problem.m, problem.k);
+    const std::vector<double> w = by_depth(tensors.at("w"), data.at("w").data(), plane, problem.n, problem.k);
+    for (int64_t i = 0; i < problem.m; ++i) {
+      double* row = sums.data() + (plane * problem.m + i) * problem.n;
+      for (int64_t k = 0; k < problem.k; ++k) {
+        const double factor = a[k * problem.m + i];
+        for (int64_t j = 0; j < problem.n; ++j) row[j] += factor * w[k * problem.n + j];
+      }
+      for (int64_t j = 0; j < problem.n; ++j) {
+        row[j] = problem.alpha * row[j] + bias[j] + (problem.reads_c() ? problem.beta * element("c", plane, i, j) : 0);
+      }
+    }
+  }
+  return sums;
+}
+
+}  // namespace kw

@@ -1,0 +1,48 @@
+// Matrix instructions as table rows: shape, types, lane maps and spelling.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/data_type.hpp"
+
+namespace kw {
+
+/// One mixed-radix digit of a lane or element number, and how far one step of it moves in the matrix.
+struct Digit {
+  int extent;
+  int row_step;
+  int column_step;
+};
+
+/// Where each element of each lane of a warp lies in a matrix. Digits are listed least significant first.
+struct LaneMap {
+  std::vector<Digit> lane;
+  std::vector<Digit> element;
+
+  [[nodiscard]] int elements() const;
+};
+
+enum class MatrixScope : uint8_t {
+  warp,       // Operands in registers; the result is ready when the instruction retires.
+  warpgroup,  // Four warps; operands in shared memory, named by descriptors; asynchronous.
+};
+
+/// sum[m, n] += a[m, k] * b[n, k], in f32. The columns of both `a` and `b` run along k.
+struct MatrixInstruction {
+  std::string name;  // As configs spell it: "m16n8k16".
+  std::string spelling;
+  MatrixScope scope = MatrixScope::warp;
+  DataType input = DataType::bf16;
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  LaneMap a;
+  LaneMap b;
+  LaneMap sum;  // For a warpgroup instruction: of one warp's quarter of the rows.
+};
+
+/// Hopper's instructions, the preferred one of each scope and type first.
+const std::vector<MatrixInstruction>& hopper_matrix_instructions();
+
+}  // namespace kw

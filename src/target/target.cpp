@@ -1,0 +1,54 @@
+#include "target/target.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace kw {
+namespace {
+
+// A target without matrix instructions has limits to report, but no recipe accepts it.
+std::vector<Target> all_targets() {
+  return {
+      {.name = "sm_90a",
+       .compute_units = 132,
+       .shared_bytes = 232448,
+       .registers_per_unit = 65536,
+       .max_registers = 255,
+       .max_cluster = 8,
+       .can = {.tensor_copy = true, .async_copy = true, .matrix_load = true, .dependent_launch = true},
+       .instructions = hopper_matrix_instructions()},
+      {.name = "gfx942", .warp_size = 64, .compute_units = 304, .shared_bytes = 64 << 10},
+      {.name = "gfx950", .warp_size = 64, .compute_units = 256, .shared_bytes = 160 << 10},
+      {.name = "gfx1201", .compute_units = 64, .shared_bytes = 64 << 10},
+      {.name = "gfx1250", .compute_units = 256, .shared_bytes = 320 << 10},
+  };
+}
+
+}  // namespace
+
+const MatrixInstruction* Target::instruction(MatrixScope scope, DataType input, std::string_view shape) const {
+  const auto found = std::ranges::find_if(instructions, [&](const MatrixInstruction& row) {
+    return row.scope == scope && row.input == input && (shape.empty() || row.name == shape);
+  });
+  return found == instructions.end() ? nullptr : &*found;
+}
+
+int Target::entry_registers(int threads) const {
+  // Each of the four schedulers has its own quarter of the register file, handed out eight registers at a time.
+  return std::min(max_registers, registers_per_unit / round_up(threads, 4 * warp_size) / 8 * 8);
+}
+
+int cluster_reach(int size) {
+  constexpr std::array kReach = {132, 132, 117, 120, 110, 102, 105, 120};  // Sizes 5 and 7 are estimates.
+  return kReach.at(std::clamp(size, 1, 8) - 1);
+}
+
+Target find_target(std::string_view name) {
+  const std::vector<Target> targets = all_targets();
+  std::vector<std::string_view> names;
+  names.reserve(targets.size());
+  for (const Target& target : targets) names.emplace_back(target.name);
+  return targets[parse_choice("target", name.substr(0, name.find(':')), names)];
+}
+
+}  // namespace kw

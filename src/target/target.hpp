@@ -1,0 +1,47 @@
+// What a chip can do and how much of everything it has. Recipes ask for these facts, never for a target's name.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/arithmetic.hpp"
+#include "target/matrix_instruction.hpp"
+
+namespace kw {
+
+struct Capabilities {
+  bool tensor_copy = false;       // TMA, with barriers in shared memory that count bytes.
+  bool async_copy = false;        // Per-lane copies from global to shared memory.
+  bool matrix_load = false;       // ldmatrix and stmatrix.
+  bool dependent_launch = false;  // A kernel may start while the one before it drains.
+};
+
+struct Target {
+  std::string name;
+  int warp_size = 32;
+  int compute_units = 0;
+  int64_t shared_bytes = 0;  // The most that one block may have.
+  std::string shared_bytes_source = "the target table";
+  int max_threads = 1024;
+  int registers_per_unit = 0;
+  int max_registers = 0;  // Of one thread.
+  int max_cluster = 1;
+  Capabilities can;
+  std::span<const MatrixInstruction> instructions;
+
+  /// The first instruction of this scope and type whose name is `shape`, or of any shape if that is empty.
+  [[nodiscard]] const MatrixInstruction* instruction(MatrixScope scope, DataType input, std::string_view shape) const;
+
+  /// The most registers each thread can start with in a block of `threads`.
+  [[nodiscard]] int entry_registers(int threads) const;
+};
+
+/// The share of the compute units, in 132nds, that clusters of `size` blocks can occupy. A cluster must fit one
+/// processing cluster of the chip, and those are uneven.
+int cluster_reach(int size);
+
+/// The table's entry. Feature suffixes, as in "gfx942:sramecc+:xnack-", are ignored.
+Target find_target(std::string_view name);
+
+}  // namespace kw
