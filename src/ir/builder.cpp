@@ -1,0 +1,250 @@
+#include "ir/builder.hpp"
+
+#include <algorithm>
+
+namespace kw::ir {
+namespace {
+
+template <typename Item>
+int append(std::vector<Item>& items, Item item) {
+  items.push_back(std::move(item));
+  return static_cast<int>(items.size()) - 1;
+}
+
+template <typename Item>
+int find_or_append(std::vector<Item>& items, const Item& item) {
+  const auto found = std::ranges::find(items, item.name, &Item::name);
+  return found == items.end() ? append(items, item) : static_cast<int>(found - items.begin());
+}
+
+Values concatenated(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace
+
+Value Registers::get(int index, Here at) const {
+  return recorder_->read({.code = Opcode::read_register, .immediate = index, .array = array_, .place = at});
+}
+
+void Registers::set(int index, const Operand& value) const {
+  recorder_->effect({.code = Opcode::write_register,
+                     .operands = {recorder_->node_of(value)},
+                     .immediate = index,
+                     .array = array_,
+                     .place = value.place});
+}
+
+void Registers::fill(const Operand& value) const {
+  for (int i = 0; i < count_; ++i) set(i, value);
+}
+
+Builder::Builder(int warp_size, int warps, int cluster)
+    : kernel_{.warp_size = warp_size, .warps = warps, .cluster = cluster},
+      recorder_(kernel_),
+      lane_(recorder_.pure({.code = Opcode::lane, .place = Here::current()}, Type::i32)),
+      warp_(recorder_.pure({.code = Opcode::warp, .place = Here::current()}, Type::i32)),
+      block_(recorder_.pure({.code = Opcode::block, .place = Here::current()}, Type::i32)) {}
+
+Kernel Builder::finish() {
+  recorder_.finish();
+  validate(kernel_);
+  return std::move(kernel_);
+}
+
+void Builder::plain(Opcode code, Here at, int64_t immediate) {
+  recorder_.effect({.code = code, .immediate = immediate, .place = at});
+}
+
+Op Builder::with(Op op, const Operand& first, const Values& rest, Value when) {
+  op.place = first.place;
+  op.operands = {recorder_.node_of(first)};
+  for (const Value value : rest) {
+    if (!value.exists()) internal_error("{}: an operand has no value", describe(op.place));
+    op.operands.push_back(value.node());
+  }
+  op.predicate = when.node();
+  return op;
+}
+
+Value Builder::parameter(const std::string& name, const Expr& value, Type type, Here at) {
+  const int index = find_or_append(kernel_.parameters, {name, type, value});
+  const Parameter& known = kernel_.parameters[index];
+  if (known.type != type || known.value.text() != value.text()) {
+    internal_error("{}: the parameter {} already has another meaning", describe(at), name);
+  }
+  return recorder_.pure({.code = Opcode::parameter, .immediate = index, .place = at}, type);
+}
+
+Global Builder::global(const Tensor& tensor) { return {find_or_append(kernel_.tensors, tensor)}; }
+
+Map Builder::map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes) {
+  return {append(kernel_.maps, {global(tensor).index, rank, box_columns, box_rows, swizzle_bytes})};
+}
+
+Shared Builder::shared(const std::string& name, int64_t bytes, int alignment) {
+  return shared_at(name, round_up(kernel_.shared_bytes(), alignment), bytes);
+}
+
+Shared Builder::shared_at(const std::string& name, int64_t offset, int64_t bytes) {
+  return {append(kernel_.buffers, {name, offset, bytes})};
+}
+
+Barriers Builder::barriers(const std::string& name, int count) {
+  return {shared(name, int64_t{count} * kBarrierBytes, kBarrierBytes).index};
+}
+
+Registers Builder::declare(const RegisterArray& array, Here at) {
+  const int index = append(kernel_.arrays, array);
+  recorder_.effect({.code = Opcode::declare_array, .array = index, .place = at});
+  return {&recorder_, index, array.count};
+}
+
+Registers Builder::registers(const std::string& name, Type type, int count, Here at) {
+  return declare({name, type, count, false}, at);
+}
+
+Registers Builder::counter(const std::string& name, const Operand& initial) {
+  const Registers cell = declare({name, Type::i32, 1, true}, initial.place);
+  cell.set(initial);
+  return cell;
+}
+
+void Builder::note_registers(int live, int grown) {
+  kernel_.live_registers = live;
+  kernel_.grown_registers = grown;
+}
+
+Value Builder::address_of(Shared buffer, Here at) {
+  return recorder_.pure({.code = Opcode::shared_address, .buffer = buffer.index, .place = at}, Type::i32);
+}
+
+void Builder::when(const Operand& condition, const Body& then, const Body& otherwise) {
+  recorder_.open(with({.code = Opcode::if_begin}, condition));
+  then();
+  if (otherwise) {
+    recorder_.otherwise(condition.place);
+    otherwise();
+  }
+  recorder_.close(condition.place);
+}
+
+void Builder::loop(const Operand& begin, const Operand& end, const Operand& step, const LoopBody& body) {
+  body(recorder_.open(with({.code = Opcode::loop_begin}, begin, {value_of(end), value_of(step)})));
+  recorder_.close(begin.place);
+}
+
+void Builder::one_lane(const Body& body, Here at) {
+  recorder_.open({.code = Opcode::one_lane_begin, .place = at});
+  body();
+  recorder_.close(at);
+}
+
+Values Builder::load(Global from, const Operand& offset, int bytes, Type type, Value when) {
+  const Op op{.code = Opcode::load_global, .immediate = bytes, .tensor = from.index};
+  return recorder_.effect(with(op, offset, {}, when), type, ceil_div(bytes, 4));
+}
+
+void Builder::store(Global to, const Operand& offset, int bytes, const Values& words, Value when) {
+  recorder_.effect(with({.code = Opcode::store_global, .immediate = bytes, .tensor = to.index}, offset, words, when));
+}
+
+Values Builder::load(Shared from, const Operand& offset, int bytes, Type type, Value when) {
+  const Op op{.code = Opcode::load_shared, .immediate = bytes, .buffer = from.index};
+  return recorder_.effect(with(op, offset, {}, when), type, ceil_div(bytes, 4));
+}
+
+void Builder::store(Shared to, const Operand& offset, int bytes, const Values& words, Value when) {
+  recorder_.effect(with({.code = Opcode::store_shared, .immediate = bytes, .buffer = to.index}, offset, words, when));
+}
+
+Values Builder::load_matrix(Shared from, const Operand& row_offset, int cells, bool transposed) {
+  const Op op{.code = Opcode::load_matrix, .immediate = transposed ? 1 : 0, .buffer = from.index};
+  return recorder_.effect(with(op, row_offset), Type::i32, cells);
+}
+
+void Builder::store_matrix(Shared to, const Operand& row_offset, const Values& cells, bool transposed) {
+  const Op op{.code = Opcode::store_matrix, .immediate = transposed ? 1 : 0, .buffer = to.index};
+  recorder_.effect(with(op, row_offset, cells));
+}
+
+void Builder::copy_async(Shared to, const Operand& offset, Global from, Value source, int bytes, Value valid_bytes,
+                         Value when) {
+  const Op op{.code = Opcode::copy_async, .immediate = bytes, .buffer = to.index, .tensor = from.index};
+  recorder_.effect(with(op, offset, {source, valid_bytes}, when));
+}
+
+void Builder::send(Shared to, const Operand& offset, Barriers barriers, Value index, Value rank, const Values& floats) {
+  const Op op{.code = Opcode::send, .buffer = to.index, .barriers = barriers.index};
+  recorder_.effect(with(op, offset, concatenated({index, rank}, floats)));
+}
+
+void Builder::map_prefetch(Map map, Here at) {
+  recorder_.effect({.code = Opcode::map_prefetch, .map = map.index, .place = at});
+}
+
+void Builder::tensor_load(Shared to, const Operand& offset, Map map, const Values& corner, Barriers barriers,
+                          Value index, Value blocks) {
+  const Op op{.code = Opcode::tensor_load,
+              .immediate = blocks.exists() ? 1 : 0,
+              .buffer = to.index,
+              .barriers = barriers.index,
+              .map = map.index};
+  recorder_.effect(with(op, offset, concatenated({index, blocks.exists() ? blocks : integer(0)}, corner)));
+}
+
+void Builder::tensor_prefetch(Map map, const Values& corner, Here at) {
+  const Values rest(corner.begin() + 1, corner.end());
+  recorder_.effect(with({.code = Opcode::tensor_prefetch, .map = map.index}, Operand(corner.front(), at), rest));
+}
+
+void Builder::tensor_store(Map map, const Values& corner, Shared from, const Operand& offset) {
+  recorder_.effect(with({.code = Opcode::tensor_store, .buffer = from.index, .map = map.index}, offset, corner));
+}
+
+void Builder::sync_warps(const Operand& id, int warps) {
+  recorder_.effect(with({.code = Opcode::sync_warps, .immediate = warps}, id));
+}
+
+void Builder::arrive_warps(const Operand& id, int warps) {
+  recorder_.effect(with({.code = Opcode::arrive_warps, .immediate = warps}, id));
+}
+
+void Builder::barrier_init(Barriers barriers, const Operand& index, int arrivals) {
+  recorder_.effect(with({.code = Opcode::barrier_init, .immediate = arrivals, .barriers = barriers.index}, index));
+}
+
+void Builder::barrier_arrive(Barriers barriers, const Operand& index, Value when) {
+  recorder_.effect(with({.code = Opcode::barrier_arrive, .barriers = barriers.index}, index, {}, when));
+}
+
+void Builder::barrier_arrive_at(Barriers barriers, const Operand& index, Value rank, Value when) {
+  recorder_.effect(with({.code = Opcode::barrier_arrive_at, .barriers = barriers.index}, index, {rank}, when));
+}
+
+void Builder::barrier_expect(Barriers barriers, const Operand& index, const Operand& bytes, Value when) {
+  recorder_.effect(with({.code = Opcode::barrier_expect, .barriers = barriers.index}, index, {value_of(bytes)}, when));
+}
+
+void Builder::barrier_wait(Barriers barriers, const Operand& index, const Operand& parity) {
+  recorder_.effect(with({.code = Opcode::barrier_wait, .barriers = barriers.index}, index, {value_of(parity)}));
+}
+
+void Builder::mma(const MatrixInstruction& instruction, Registers sums, int first, const Values& a, const Values& b,
+                  Here at) {
+  const Op op{.code = Opcode::mma, .immediate = first, .array = sums.array(), .instruction = &instruction};
+  recorder_.effect(with(op, Operand(a.front(), at), concatenated({a.begin() + 1, a.end()}, b)));
+}
+
+void Builder::wgmma(const MatrixInstruction& instruction, Registers sums, const Operand& a_descriptor,
+                    Value b_descriptor, Value accumulate, int64_t transposes) {
+  const Op op{.code = Opcode::wgmma, .immediate = transposes, .array = sums.array(), .instruction = &instruction};
+  recorder_.effect(with(op, a_descriptor, {b_descriptor, accumulate}));
+}
+
+void Builder::pin(Registers registers, Here at) {
+  recorder_.effect({.code = Opcode::pin_array, .array = registers.array(), .place = at});
+}
+
+}  // namespace kw::ir

@@ -1,0 +1,56 @@
+// Integer expressions over a problem's sizes, evaluated on the host. Plans are written in them.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/arithmetic.hpp"
+
+namespace kw::ir {
+
+using Sizes = std::map<std::string, int64_t>;
+
+/// Division says which way it rounds. Overflow is an error, never a wrap.
+class Expr {
+ public:
+  enum class Kind : uint8_t {
+    constant,
+    symbol,
+    add,
+    subtract,
+    multiply,
+    floor_div,
+    ceil_div,
+    min,
+    max,
+    pow2,
+    ceil_log2
+  };
+
+  Expr(int64_t constant = 0);  // NOLINT(google-explicit-constructor): numbers are expressions.
+  Expr(Kind kind, const Expr& left, const Expr& right = {});
+  static Expr symbol(std::string name);
+
+  [[nodiscard]] int64_t evaluate(const Sizes& sizes) const;
+  [[nodiscard]] std::string text() const;
+
+  friend Expr operator+(const Expr& left, const Expr& right) { return {Kind::add, left, right}; }
+  friend Expr operator-(const Expr& left, const Expr& right) { return {Kind::subtract, left, right}; }
+  friend Expr operator*(const Expr& left, const Expr& right) { return {Kind::multiply, left, right}; }
+  friend Expr operator%(const Expr& left, const Expr& right) { return left - floor_divide(left, right) * right; }
+  friend Expr floor_divide(const Expr& left, const Expr& right) { return {Kind::floor_div, left, right}; }
+  friend Expr ceil_divide(const Expr& left, const Expr& right) { return {Kind::ceil_div, left, right}; }
+  friend Expr align_up(const Expr& value, const Expr& multiple) { return ceil_divide(value, multiple) * multiple; }
+  friend Expr min(const Expr& left, const Expr& right) { return {Kind::min, left, right}; }
+  friend Expr max(const Expr& left, const Expr& right) { return {Kind::max, left, right}; }
+  friend Expr pow2(const Expr& exponent) { return {Kind::pow2, exponent}; }
+  friend Expr ceil_log2(const Expr& value) { return {Kind::ceil_log2, value}; }
+
+ private:
+  struct Node;
+  std::shared_ptr<const Node> node_;  // Null for a constant.
+  int64_t constant_ = 0;
+};
+
+}  // namespace kw::ir

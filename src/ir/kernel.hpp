@@ -1,0 +1,135 @@
+// A kernel as data: a flat list of operations and the things they refer to. Nothing changes it once it is built.
+#pragma once
+
+#include <optional>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include "ir/expr.hpp"
+#include "ir/opcode.hpp"
+#include "target/matrix_instruction.hpp"
+
+namespace kw::ir {
+
+using Here = std::source_location;
+
+/// "recipe/gemm/skinny.cpp:42".
+std::string describe(const Here& place);
+
+enum class Type : uint8_t { predicate, i32, i64, f32 };
+std::span<const std::string_view> spellings(Type);
+
+constexpr int kNone = -1;
+
+struct ValueInfo {
+  Type type;
+  bool uniform;                     // The same in every lane of a warp.
+  std::optional<int64_t> constant;  // For f32, the bits.
+};
+
+struct Op {
+  Opcode code;
+  std::vector<int> operands;  // These three index Kernel::values.
+  std::vector<int> results;
+  int predicate = kNone;
+
+  int64_t immediate = 0;
+  int array = kNone;
+  int buffer = kNone;
+  int barriers = kNone;  // Also a shared buffer.
+  int tensor = kNone;
+  int map = kNone;
+  DataType format = DataType::f32;
+  const MatrixInstruction* instruction = nullptr;
+
+  int partner = kNone;  // For an opener, the `else` or `end` that follows it; for an `end`, its opener.
+  Here place;
+};
+
+// Bits of a wgmma's immediate: the operand lies in shared memory with m or n, not k, adjacent.
+constexpr int64_t kTransposeA = 1;
+constexpr int64_t kTransposeB = 2;
+
+struct RegisterArray {
+  std::string name;
+  Type type;
+  int count;
+  bool uniform;
+};
+
+constexpr int kBarrierBytes = 8;
+
+struct SharedBuffer {
+  std::string name;
+  int64_t offset;
+  int64_t bytes;
+};
+
+/// A run-time integer, or one of the caller's f32 scalars, found by name.
+struct Parameter {
+  std::string name;
+  Type type;
+  Expr value;
+};
+
+/// A tensor in global memory. Only its logical elements may be touched, not the gaps between rows.
+struct Tensor {
+  std::string name;
+  DataType type = DataType::f32;
+  int alignment = 0;  // Bytes that the kernel assumes of the pointer.
+  Expr columns;
+  Expr rows = 1;
+  Expr batch = 1;
+  Expr leading;
+  Expr batch_stride;
+  std::optional<Expr> workspace_offset;  // Set if the plan owns the tensor; otherwise the caller gives it, by name.
+};
+
+/// Boxes of a tensor for the copy engine. Coordinates are (column, row), and the matrix of the batch at rank 3.
+struct TensorMap {
+  int tensor;
+  int rank;
+  int box_columns;
+  Expr box_rows;
+  int swizzle_bytes;  // 0, 32, 64 or 128.
+};
+
+struct Kernel {
+  int warp_size = 32;
+  int warps = 1;
+  int cluster = 1;
+  int live_registers = 0;   // The recipe's count of the data that one thread holds at once.
+  int grown_registers = 0;  // What `grow_registers` gives that thread; 0 if it keeps what it starts with.
+  std::vector<ValueInfo> values;
+  std::vector<Op> ops;
+  std::vector<RegisterArray> arrays;
+  std::vector<SharedBuffer> buffers;
+  std::vector<Parameter> parameters;
+  std::vector<Tensor> tensors;
+  std::vector<TensorMap> maps;
+
+  [[nodiscard]] int threads() const { return warps * warp_size; }
+  [[nodiscard]] int64_t shared_bytes() const;
+};
+
+/// Byte offsets in a kernel's one argument: the tensor maps, then the pointers, then the parameters.
+struct ArgumentLayout {
+  static constexpr int kMapBytes = 128;
+  static constexpr int kAlignment = 64;
+
+  explicit ArgumentLayout(const Kernel& kernel);
+
+  std::vector<int> maps;
+  std::vector<int> tensors;
+  std::vector<int> parameters;
+  int bytes = 0;
+};
+
+/// Throws an internal error, naming the recipe's line, unless the kernel is well formed.
+void validate(const Kernel& kernel);
+
+/// One operation a line, for people.
+std::string dump(const Kernel& kernel);
+
+}  // namespace kw::ir

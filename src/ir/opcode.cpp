@@ -1,0 +1,89 @@
+#include "ir/opcode.hpp"
+
+#include "base/error.hpp"
+
+namespace kw::ir {
+
+Signature signature_of(Opcode code) {
+  switch (code) {
+    case Opcode::parameter: return {"parameter", ""};
+    case Opcode::lane: return {"lane", ""};
+    case Opcode::warp: return {"warp", ""};
+    case Opcode::block: return {"block", ""};
+    case Opcode::shared_address: return {"shared_address", ""};
+    case Opcode::add: return {"add", "NN"};
+    case Opcode::subtract: return {"subtract", "NN"};
+    case Opcode::multiply: return {"multiply", "NN"};
+    case Opcode::floor_divide: return {"floor_divide", "ii"};
+    case Opcode::remainder: return {"remainder", "ii"};
+    case Opcode::minimum: return {"minimum", "II"};
+    case Opcode::maximum: return {"maximum", "NN"};
+    case Opcode::bit_and: return {"bit_and", "BB"};
+    case Opcode::bit_or: return {"bit_or", "BB"};
+    case Opcode::bit_xor: return {"bit_xor", "BB"};
+    case Opcode::shift_left: return {"shift_left", "II"};
+    case Opcode::shift_right: return {"shift_right", "II"};
+    case Opcode::less: return {"less", "NN"};
+    case Opcode::less_equal: return {"less_equal", "NN"};
+    case Opcode::equal: return {"equal", "NN"};
+    case Opcode::not_equal: return {"not_equal", "NN"};
+    case Opcode::select: return {"select", "pTT"};
+    case Opcode::widen: return {"widen", "i"};
+    case Opcode::narrow: return {"narrow", "l"};
+    case Opcode::join: return {"join", "ii"};
+    case Opcode::multiply_add: return {"multiply_add", "fff"};
+    case Opcode::exp2: return {"exp2", "f"};
+    case Opcode::reciprocal: return {"reciprocal", "f"};
+    case Opcode::pack: return {"pack", "ff"};
+    case Opcode::unpack: return {"unpack", "i"};
+    case Opcode::declare_array: return {"declare_array", ""};
+    case Opcode::read_register: return {"read_register", ""};
+    case Opcode::write_register: return {"write_register", "T"};
+    case Opcode::pin_array: return {"pin_array", "", Issue::whole_warp};
+    case Opcode::if_begin: return {"if_begin", "p"};
+    case Opcode::else_begin: return {"else_begin", ""};
+    case Opcode::loop_begin: return {"loop_begin", "iii"};
+    case Opcode::one_lane_begin: return {"one_lane_begin", "", Issue::whole_warp};
+    case Opcode::end: return {"end", ""};
+    case Opcode::load_global: return {"load_global", "l"};
+    case Opcode::store_global: return {"store_global", "lw+"};
+    case Opcode::load_shared: return {"load_shared", "i"};
+    case Opcode::store_shared: return {"store_shared", "iw+"};
+    case Opcode::load_matrix: return {"load_matrix", "i", Issue::whole_warp};
+    case Opcode::store_matrix: return {"store_matrix", "ii+", Issue::whole_warp};
+    case Opcode::copy_async: return {"copy_async", "ili"};
+    case Opcode::copy_commit: return {"copy_commit", ""};
+    case Opcode::copy_wait: return {"copy_wait", ""};
+    case Opcode::send: return {"send", "iiiffff"};
+    case Opcode::map_prefetch: return {"map_prefetch", "", Issue::one_lane};
+    case Opcode::tensor_load: return {"tensor_load", "iiii+", Issue::one_lane};
+    case Opcode::tensor_prefetch: return {"tensor_prefetch", "i+", Issue::one_lane};
+    case Opcode::tensor_store: return {"tensor_store", "ii+", Issue::one_lane};
+    case Opcode::store_commit: return {"store_commit", "", Issue::one_lane};
+    case Opcode::store_wait: return {"store_wait", ""};
+    case Opcode::sync_warp: return {"sync_warp", "", Issue::whole_warp};
+    case Opcode::sync_warps: return {"sync_warps", "i", Issue::whole_warp};
+    case Opcode::arrive_warps: return {"arrive_warps", "i", Issue::whole_warp};
+    case Opcode::cluster_arrive: return {"cluster_arrive", "", Issue::whole_warp};
+    case Opcode::cluster_wait: return {"cluster_wait", "", Issue::whole_warp};
+    case Opcode::barrier_init: return {"barrier_init", "i", Issue::one_lane};
+    case Opcode::barrier_publish: return {"barrier_publish", ""};
+    case Opcode::barrier_arrive: return {"barrier_arrive", "i"};
+    case Opcode::barrier_arrive_at: return {"barrier_arrive_at", "ii"};
+    case Opcode::barrier_expect: return {"barrier_expect", "ii"};
+    case Opcode::barrier_wait: return {"barrier_wait", "ii"};
+    case Opcode::proxy_fence: return {"proxy_fence", ""};
+    case Opcode::shrink_registers: return {"shrink_registers", "", Issue::whole_warp};
+    case Opcode::grow_registers: return {"grow_registers", "", Issue::whole_warp};
+    case Opcode::await_previous_kernel: return {"await_previous_kernel", ""};
+    case Opcode::start_next_kernel: return {"start_next_kernel", ""};
+    case Opcode::mma: return {"mma", "i+", Issue::whole_warp};
+    case Opcode::wgmma: return {"wgmma", "llp", Issue::whole_warp};
+    case Opcode::wgmma_fence: return {"wgmma_fence", "", Issue::whole_warp};
+    case Opcode::wgmma_commit: return {"wgmma_commit", "", Issue::whole_warp};
+    case Opcode::wgmma_wait: return {"wgmma_wait", "", Issue::whole_warp};
+  }
+  internal_error("unknown opcode");
+}
+
+}  // namespace kw::ir

@@ -1,0 +1,75 @@
+// Values of a kernel under construction, and arithmetic on them.
+#pragma once
+
+#include "ir/kernel.hpp"
+
+namespace kw::ir {
+
+class Recorder;
+
+/// An immutable, typed value with one copy in each lane.
+class Value {
+ public:
+  Value() = default;
+  Value(Recorder* recorder, int node) : recorder_(recorder), node_(node) {}
+
+  [[nodiscard]] bool exists() const { return recorder_ != nullptr; }
+  [[nodiscard]] Recorder* recorder() const { return recorder_; }
+  [[nodiscard]] int node() const { return node_; }
+
+ private:
+  Recorder* recorder_ = nullptr;
+  int node_ = kNone;
+};
+
+/// A value or a literal. Converting to it also notes the recipe's line, which an operator cannot do for itself.
+struct Operand {
+  // NOLINTBEGIN(google-explicit-constructor)
+  Operand(Value from, Here at = Here::current()) : value(from), place(at) {}
+  Operand(int from, Here at = Here::current()) : literal(from), place(at) {}
+  Operand(int64_t from, Here at = Here::current()) : literal(from), place(at) {}
+  Operand(float from, Here at = Here::current()) : literal(std::bit_cast<uint32_t>(from)), real(true), place(at) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  Value value;
+  int64_t literal = 0;
+  bool real = false;
+  Here place;
+};
+
+// Integer +, - and * must not overflow; / and % take a non-negative and a positive i32. The emulator checks both.
+Value operator+(const Operand& left, const Operand& right);
+Value operator-(const Operand& left, const Operand& right);
+Value operator*(const Operand& left, const Operand& right);
+Value operator/(const Operand& left, const Operand& right);
+Value operator%(const Operand& left, const Operand& right);
+Value operator&(const Operand& left, const Operand& right);
+Value operator|(const Operand& left, const Operand& right);
+Value operator^(const Operand& left, const Operand& right);
+Value operator<<(const Operand& left, const Operand& right);
+Value operator>>(const Operand& left, const Operand& right);  // Shifts zeros in.
+Value operator<(const Operand& left, const Operand& right);
+Value operator<=(const Operand& left, const Operand& right);
+Value operator>(const Operand& left, const Operand& right);
+Value operator>=(const Operand& left, const Operand& right);
+Value equal(const Operand& left, const Operand& right);
+Value not_equal(const Operand& left, const Operand& right);
+Value min(const Operand& left, const Operand& right);
+Value max(const Operand& left, const Operand& right);  // For f32, a NaN wins.
+Value select(const Operand& condition, const Operand& if_true, const Operand& if_false);
+
+Value widen(const Operand& value);
+Value narrow(const Operand& value);
+Value join_words(const Operand& low, const Operand& high);
+
+Value multiply_add(const Operand& left, const Operand& right, const Operand& addend);  // Rounds once.
+Value exp2(const Operand& value);                                                      // Approximate, as is the next.
+Value reciprocal(const Operand& value);
+
+/// Two f32 values, rounded to a 16-bit format, in one word.
+Value pack(DataType format, const Operand& low, const Operand& high);
+
+/// The low half of a word, read as a 16-bit format.
+Value unpack(DataType format, const Operand& word);
+
+}  // namespace kw::ir

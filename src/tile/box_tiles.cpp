@@ -1,0 +1,77 @@
+#include "tile/box_tiles.hpp"
+
+namespace kw::tile {
+namespace {
+
+using ir::Value;
+
+// A panel is 64 values of depth. Plain, it is one box of `outer` rows. Transposed, it is a square box of 64 rows of
+// depth for every 64 of `outer`. Either way a row is 128 bytes, and `outer` advances 128 bytes a step on average.
+constexpr int kRowBytes = 128;
+constexpr int kSquare = 64;
+constexpr int kSwizzleAlignment = 8 * kRowBytes;
+
+// A descriptor counts in 16 bytes. High word: 128-byte swizzle, and 1024 bytes between groups of eight rows.
+constexpr int kUnit = 16;
+constexpr int kDescriptorHigh = 1 << 30 | kSwizzleAlignment / kUnit;
+constexpr int kAddressMask = 0x3ffff;  // In a cluster, the bits above these hold the block's rank.
+
+}  // namespace
+
+BoxTiles::BoxTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape)
+    : b_(b),
+      shape_(shape),
+      transposed_(operand.transposed),
+      batched_(operand.batched),
+      slice_rows_((transposed_ ? kPanelDepth : shape.outer) / shape.sharers),
+      // Filling rows that lie past the edge is slow, so an operand smaller than its tile gets a smaller box.
+      box_rows_(transposed_ || shape.sharers > 1 ? ir::Expr(slice_rows_) : min(operand.outer(), slice_rows_)),
+      map_(b.map(operand.tensor, batched_ ? 3 : 2, kRowBytes / 2, box_rows_, kRowBytes)) {
+  const int overrun = panel_bytes(std::max(shape.outer, shape.outer_read)) - panel_bytes(shape.outer);
+  buffer_ = b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * tile_bytes() + overrun, kSwizzleAlignment);
+}
+
+int BoxTiles::panel_bytes(int outer) const { return (transposed_ ? round_up(outer, kSquare) : outer) * kRowBytes; }
+
+ir::Expr BoxTiles::stage_bytes() const {
+  if (transposed_ || shape_.sharers > 1) return tile_bytes();
+  return box_rows_ * (int64_t{shape_.depth} / kPanelDepth * kRowBytes);
+}
+
+std::vector<BoxTiles::Box> BoxTiles::boxes(const TileCorner& corner, const Share& share) const {
+  const Value first_row = shape_.sharers > 1 ? share.slice * slice_rows_ : b_.integer(0);
+  std::vector<Box> all;
+  for (int depth = 0; depth < shape_.depth; depth += kPanelDepth) {
+    const Value panel = first_row * kRowBytes + depth / kPanelDepth * panel_bytes(shape_.outer);
+    if (!transposed_) all.push_back({panel, {corner.depth + depth, corner.outer + first_row}});
+    for (int outer = 0; transposed_ && outer < shape_.outer; outer += kSquare) {
+      all.push_back({panel + outer * kRowBytes, {corner.outer + outer, corner.depth + first_row + depth}});
+    }
+  }
+  for (Box& box : all) {
+    if (batched_) box.corner.push_back(corner.plane);
+  }
+  return all;
+}
+
+void BoxTiles::prefetch(const TileCorner& corner, const Share& share) const {
+  for (const Box& box : boxes(corner, share)) b_.tensor_prefetch(map_, box.corner);
+}
+
+void BoxTiles::load(Value stage, const TileCorner& corner, ir::Barriers landed, const Share& share) const {
+  const Value blocks = shape_.sharers > 1 ? share.blocks : Value();
+  const Value start = stage * tile_bytes();
+  for (const Box& box : boxes(corner, share)) {
+    b_.tensor_load(buffer_, start + box.offset, map_, box.corner, landed, stage, blocks);
+  }
+}
+
+Value BoxTiles::descriptor(Value stage, Value outer, int depth) const {
+  const int in_panel = depth % kPanelDepth * (transposed_ ? kRowBytes : 2);
+  const int constant = (depth / kPanelDepth * panel_bytes(shape_.outer) + in_panel) / kUnit;
+  const int between_squares = transposed_ ? kSquare * kRowBytes / kUnit << 16 : 0;
+  const Value first_stage = (b_.address_of(buffer_) & kAddressMask) / kUnit + outer * (kRowBytes / kUnit);
+  return join_words(first_stage + stage * (tile_bytes() / kUnit) + (constant + between_squares), kDescriptorHigh);
+}
+
+}  // namespace kw::tile

@@ -1,0 +1,136 @@
+#include "tile/lane_tiles.hpp"
+
+#include <array>
+#include <numeric>
+
+#include "tile/fragment.hpp"
+
+namespace kw::tile {
+
+using ir::Type;
+using ir::Value;
+using ir::Values;
+
+std::span<const std::string_view> spellings(CopyMethod /*tag*/) {
+  static constexpr std::array<std::string_view, 2> kNames = {"async", "registers"};
+  return kNames;
+}
+
+LaneTiles::LaneTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape, CopyMethod method)
+    : b_(b),
+      operand_(operand),
+      method_(method),
+      rows_(operand.transposed ? shape.depth : shape.outer),
+      columns_(operand.transposed ? shape.outer : shape.depth),
+      // An odd number of 16-byte chunks puts any eight consecutive rows in different banks.
+      pitch_((columns_ / 8 | 1) * 16),
+      // An asynchronous copy can stop partway through its vector; a load cannot.
+      vector_bytes_(method == CopyMethod::async ? operand.row_alignment : operand.whole_bytes),
+      lanes_per_row_(std::gcd(columns_ * 2 / vector_bytes_, b.declared().threads())),
+      source_(b.global(operand.tensor)),
+      buffer_(b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * rows_ * pitch_, 16)) {}
+
+std::vector<LaneTiles::Piece> LaneTiles::pieces() const {
+  const int rows_per_pass = b_.declared().threads() / lanes_per_row_;
+  std::vector<Piece> all;
+  for (int row = 0; row < rows_; row += rows_per_pass) {
+    const Value inside = row + rows_per_pass > rows_ ? first_row() < rows_ - row : Value();
+    for (int column = 0; column < columns_; column += lanes_per_row_ * vector_bytes_ / 2) {
+      all.push_back({row, column, inside});
+    }
+  }
+  return all;
+}
+
+int LaneTiles::held_registers() const {
+  if (method_ == CopyMethod::async) return 0;
+  return ceil_div(rows_ * columns_ * 2 / vector_bytes_, b_.declared().threads()) * ceil_div(vector_bytes_, 4);
+}
+
+Value LaneTiles::destination(Value stage, const Piece& piece) const {
+  return stage * (rows_ * pitch_) + (first_row() * pitch_ + first_column() * 2) +
+         (piece.row * pitch_ + piece.column * 2);
+}
+
+std::vector<Values> LaneTiles::start_copy(Value stage, const TileCorner& corner, Value wanted) const {
+  const ir::Tensor& tensor = operand_.tensor;
+  const Value row = (operand_.transposed ? corner.depth : corner.outer) + first_row();
+  const Value column = (operand_.transposed ? corner.outer : corner.depth) + first_column();
+  const Value rows_left = select(wanted, b_.parameter(tensor.name + "_rows", tensor.rows) - row, 0);
+  const Value columns_left = b_.parameter(tensor.name + "_columns", tensor.columns) - column;
+  const Value leading = b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
+  Value start = widen(row) * leading + widen(column);
+  if (operand_.batched) {
+    start = start + widen(corner.plane) * b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
+  }
+
+  std::vector<Values> held;
+  for (const Piece& piece : pieces()) {
+    const Value source = start + leading * piece.row + piece.column;
+    if (method_ == CopyMethod::async) {
+      const Value elements = min(max(columns_left - piece.column, 0), vector_bytes_ / 2);
+      const Value valid_bytes = select(rows_left > piece.row, elements * 2, 0);
+      b_.copy_async(buffer_, destination(stage, piece), source_, source, vector_bytes_, valid_bytes, piece.inside_tile);
+    } else {
+      const Value inside = (rows_left > piece.row) & (columns_left > piece.column);
+      held.push_back(b_.load(source_, source, vector_bytes_, Type::i32, inside));
+    }
+  }
+  return held;
+}
+
+void LaneTiles::finish_copy(Value stage, const std::vector<Values>& held) const {
+  const std::vector<Piece> all = pieces();
+  for (size_t i = 0; i < held.size(); ++i) {
+    b_.store(buffer_, destination(stage, all[i]), vector_bytes_, held[i], all[i].inside_tile);
+  }
+}
+
+// `offsets` are those of the cells. In each group of four they are sums of two steps, as mixed-radix digits are.
+Values LaneTiles::load_cells(Value start, const std::vector<int>& offsets) const {
+  const Value lane = b_.lane();
+  Values words;
+  while (words.size() < offsets.size()) {
+    const size_t first = words.size();
+    const auto cells = static_cast<int>(std::min<size_t>(4, std::bit_floor(offsets.size() - first)));
+    Value row = lane % 8 * pitch_;
+    if (cells > 1) row = row + lane / 8 % 2 * (offsets[first + 1] - offsets[first]);
+    if (cells > 2) row = row + lane / 16 * (offsets[first + 2] - offsets[first]);
+    for (const Value word : b_.load_matrix(buffer_, start + row + offsets[first], cells, operand_.transposed)) {
+      words.push_back(word);
+    }
+  }
+  return words;
+}
+
+std::vector<Values> LaneTiles::fragments(const LaneMap& map, Value stage, Value outer, int depth, int count, int step,
+                                         bool by_cells) const {
+  const auto offset_of = [&](int index) {
+    const Position<int> at = element_position(map, index % map.elements());
+    return byte_of(index / map.elements() * step + at.row, depth + at.column);
+  };
+  const Value start = stage * (rows_ * pitch_) + byte_of(outer, b_.integer(0));
+  const int elements = count * map.elements();
+
+  Values words;
+  if (by_cells) {
+    std::vector<int> offsets;
+    for (int index = 0; index < elements; index += 2) offsets.push_back(offset_of(index));
+    words = load_cells(start, offsets);
+  } else {
+    const Position<Value> lane = lane_position(b_, map);
+    const Value mine = start + byte_of(lane.row, lane.column);
+    for (int index = 0; index < elements; index += 2) {
+      const bool paired = offset_of(index + 1) == offset_of(index) + 2;
+      const Value low = b_.load(buffer_, mine + offset_of(index), paired ? 4 : 2, Type::i32)[0];
+      words.push_back(paired ? low : low | b_.load(buffer_, mine + offset_of(index + 1), 2, Type::i32)[0] << 16);
+    }
+  }
+
+  std::vector<Values> all;
+  const int each = map.elements() / 2;
+  for (auto first = words.begin(); first != words.end(); first += each) all.emplace_back(first, first + each);
+  return all;
+}
+
+}  // namespace kw::tile

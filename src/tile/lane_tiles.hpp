@@ -1,0 +1,67 @@
+// One operand's tile in each stage of a ring that all lanes fill and read together.
+#pragma once
+
+#include "tile/operand.hpp"
+
+namespace kw::tile {
+
+enum class CopyMethod : uint8_t {
+  async,      // Straight to shared memory. Rows must start on multiples of four bytes.
+  registers,  // A load before the step's arithmetic and a store after it. Takes any alignment.
+};
+std::span<const std::string_view> spellings(CopyMethod);
+
+class LaneTiles {
+ public:
+  struct Shape {
+    int outer;
+    int depth;
+    int stages;
+  };
+
+  LaneTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape, CopyMethod method);
+
+  /// What a lane holds between `start_copy` and `finish_copy`.
+  [[nodiscard]] int held_registers() const;
+
+  /// Starts to copy a tile into `stage`; what lies outside the operand becomes zeros. Give the result to
+  /// `finish_copy`. Asynchronous copies are complete only when the caller has committed and awaited them.
+  [[nodiscard]] std::vector<ir::Values> start_copy(ir::Value stage, const TileCorner& corner, ir::Value wanted) const;
+  void finish_copy(ir::Value stage, const std::vector<ir::Values>& held) const;
+
+  /// The registers of `count` fragments, `step` rows apart from row `outer` on, at `depth`. With `by_cells` they
+  /// come through matrix loads, which need a lane map made of 8x8 cells.
+  [[nodiscard]] std::vector<ir::Values> fragments(const LaneMap& map, ir::Value stage, ir::Value outer, int depth,
+                                                  int count, int step, bool by_cells) const;
+
+ private:
+  struct Piece {
+    int row;
+    int column;
+    ir::Value inside_tile;  // Absent if that always holds.
+  };
+  [[nodiscard]] ir::Value thread() const { return b_.warp() * b_.declared().warp_size + b_.lane(); }
+  [[nodiscard]] ir::Value first_row() const { return thread() / lanes_per_row_; }
+  [[nodiscard]] ir::Value first_column() const { return thread() % lanes_per_row_ * (vector_bytes_ / 2); }
+  [[nodiscard]] std::vector<Piece> pieces() const;
+  [[nodiscard]] ir::Value destination(ir::Value stage, const Piece& piece) const;
+  [[nodiscard]] ir::Values load_cells(ir::Value start, const std::vector<int>& offsets) const;
+
+  template <typename Index>
+  [[nodiscard]] Index byte_of(Index outer, Index depth) const {
+    return operand_.transposed ? depth * pitch_ + outer * 2 : outer * pitch_ + depth * 2;
+  }
+
+  ir::Builder& b_;
+  MatrixOperand operand_;
+  CopyMethod method_;
+  int rows_;  // As stored.
+  int columns_;
+  int pitch_;
+  int vector_bytes_;
+  int lanes_per_row_;
+  ir::Global source_;
+  ir::Shared buffer_;
+};
+
+}  // namespace kw::tile

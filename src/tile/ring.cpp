@@ -1,0 +1,71 @@
+#include "tile/ring.hpp"
+
+namespace kw::tile {
+
+using ir::Operand;
+using ir::Value;
+
+Ring::Ring(ir::Builder& b, int stages, int readers, int sharers)
+    : b_(b),
+      stages_(stages),
+      readers_(readers),
+      sharers_(sharers),
+      full_(b.barriers("full", stages)),
+      empty_(b.barriers("empty", stages)) {}
+
+void Ring::initialise() const {
+  for (int stage = 0; stage < stages_; ++stage) {
+    b_.barrier_init(full_, stage, 1);
+    b_.barrier_init(empty_, stage, readers_ * sharers_);
+  }
+}
+
+void Ring::release(const Operand& stage, Value first_sharer) const {
+  const Value lane = b_.lane();
+  if (sharers_ == 1) {
+    b_.barrier_arrive(empty_, stage, equal(lane, 0));
+  } else {
+    b_.barrier_arrive_at(empty_, stage, first_sharer + lane % sharers_, lane < sharers_);
+  }
+}
+
+Ring::Cursor::Cursor(const Ring& ring)
+    : ring_(ring), stage_(ring.b_.counter("stage", 0)), parity_(ring.b_.counter("parity", 0)) {}
+
+Value Ring::Cursor::acquire(const Operand& bytes) const {
+  const Operand stage(stage_.get(), bytes.place);
+  // A fresh barrier lets a wait for parity 1 pass, so the first round needs no special case.
+  ring_.b_.barrier_wait(ring_.empty_, stage, parity_.get() ^ 1);
+  ring_.b_.barrier_expect(ring_.full_, stage, bytes);
+  return stage.value;
+}
+
+void Ring::Cursor::drain(ir::Here at) const {
+  if (ring_.sharers_ == 1) return;
+  ring_.b_.loop(ring_.stages_, [&](Value /*stage*/) {
+    ring_.b_.barrier_wait(ring_.empty_, Operand(stage_.get(), at), parity_.get() ^ 1);
+    advance();
+  });
+}
+
+Value Ring::Cursor::await(ir::Here at) const {
+  const Value stage = stage_.get();
+  ring_.b_.barrier_wait(ring_.full_, Operand(stage, at), parity_.get());
+  return stage;
+}
+
+void Ring::Cursor::advance() const {
+  const Value next = stage_.get() + 1;
+  const Value parity = parity_.get();
+  const Value wraps = equal(next, ring_.stages_);
+  stage_.set(select(wraps, 0, next));
+  parity_.set(select(wraps, parity ^ 1, parity));
+}
+
+void Ring::Cursor::skip(Value steps) const {
+  const Value ahead = stage_.get() + steps;
+  parity_.set(parity_.get() ^ (ahead / ring_.stages_ & 1));
+  stage_.set(ahead % ring_.stages_);
+}
+
+}  // namespace kw::tile

@@ -1,0 +1,54 @@
+// A ring of shared-memory stages between one producer and its consumers. It owns the barriers and their parities.
+#pragma once
+
+#include "ir/builder.hpp"
+
+namespace kw::tile {
+
+class Ring {
+ public:
+  /// `readers` warps of each of `sharers` consecutive blocks of the cluster read what one stage's loads bring.
+  Ring(ir::Builder& b, int stages, int readers, int sharers = 1);
+
+  /// For one lane, before anyone else touches the ring.
+  void initialise() const;
+
+  /// One role's position. Steps count on across tiles.
+  class Cursor {
+   public:
+    explicit Cursor(const Ring& ring);
+
+    /// Producer, in one lane: waits until the stage is free, and announces the bytes on their way to it.
+    ir::Value acquire(const ir::Operand& bytes) const;
+
+    /// Producer: waits for the last releases. A block must not exit while its peers can still signal it.
+    void drain(ir::Here at = ir::Here::current()) const;
+
+    /// Consumer: waits until the stage has landed.
+    ir::Value await(ir::Here at = ir::Here::current()) const;
+
+    void advance() const;
+    void skip(ir::Value steps) const;
+
+   private:
+    const Ring& ring_;
+    ir::Registers stage_;
+    ir::Registers parity_;
+  };
+
+  /// Consumer: this warp has finished reading `stage`. `first_sharer` is the rank of the first block sharing it.
+  void release(const ir::Operand& stage, ir::Value first_sharer = {}) const;
+
+  /// Loads into stage s count their bytes on barrier s of these.
+  [[nodiscard]] ir::Barriers landed() const { return full_; }
+
+ private:
+  ir::Builder& b_;
+  int stages_;
+  int readers_;
+  int sharers_;
+  ir::Barriers full_;
+  ir::Barriers empty_;
+};
+
+}  // namespace kw::tile
