@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/value.hpp"
+#include "problem/gemm.hpp"
+
+namespace kw::recipe {
+
+/// Branch-free, and within `activation_error` of the exact function. A NaN stays a NaN.
+ir::Value apply_activation(Activation activation, ir::Value x);
+
+}  // namespace kw::recipe

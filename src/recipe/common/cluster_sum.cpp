@@ -1,0 +1,68 @@
+#include "recipe/common/cluster_sum.hpp"
+
+namespace kw::recipe {
+
+using ir::Registers;
+using ir::Value;
+
+ClusterSum::ClusterSum(ir::Builder& b, Shape shape) : b_(b), shape_(shape) {
+  if (shape.parts > 1) gathered_ = b.barriers("gathered", owned_warps());
+}
+
+void ClusterSum::place_inbox(int64_t offset) {
+  if (shape_.parts == 1) return;
+  inbox_ = b_.shared_at("inbox", round_up(offset, 16), int64_t{owned_warps()} * (shape_.parts - 1) * share_bytes());
+}
+
+void ClusterSum::initialise() const {
+  for (int i = 0; shape_.parts > 1 && i < owned_warps(); ++i) b_.barrier_init(gathered_, i, 1);
+}
+
+void ClusterSum::add_up(Value warp, Value rank, const std::vector<Registers>& sums,
+                        const ir::Builder::Body& finish) const {
+  const auto [parts, warps, floats, rank_stride] = shape_;
+  if (parts == 1) {
+    finish();
+    return;
+  }
+  // An owner takes consecutive warps, which run on different schedulers.
+  const Value part = rank / rank_stride;
+  const Value owner = warp * parts / warps;
+  const Value slot = warp - (owner * warps + (parts - 1)) / parts;
+  const Value inbox = slot * ((parts - 1) * share_bytes()) + b_.lane() * 16;
+  const auto each_quad = [&](const auto& visit) {
+    int offset = 0;
+    for (const Registers& array : sums) {
+      for (int i = 0; i < array.size(); i += 4, offset += 16 * b_.declared().warp_size) visit(array, i, offset);
+    }
+  };
+
+  const auto receive = [&] {
+    b_.barrier_expect(gathered_, slot, (shape_.parts - 1) * share_bytes(), equal(b_.lane(), 0));
+    b_.barrier_wait(gathered_, slot, 0);
+    const auto add_share = [&](Value sender) {
+      const Value share = inbox + sender * share_bytes();
+      each_quad([&](const Registers& array, int first, int offset) {
+        const ir::Values received = b_.load(inbox_, share + offset, 16, ir::Type::f32);
+        for (int i = 0; i < 4; ++i) array.set(first + i, array.get(first + i) + received[i]);
+      });
+    };
+    if (shape_.floats > 16) {
+      b_.loop(shape_.parts - 1, add_share);
+    } else {  // So few loads would each wait out their latency in a loop.
+      for (int sender = 0; sender < shape_.parts - 1; ++sender) add_share(b_.integer(sender));
+    }
+    finish();
+  };
+  const auto send = [&] {
+    const Value share = inbox + select(part > owner, part - 1, part) * share_bytes();
+    const Value there = owner * shape_.rank_stride + rank % shape_.rank_stride;
+    each_quad([&](const Registers& array, int first, int offset) {
+      b_.send(inbox_, share + offset, gathered_, slot, there,
+              {array.get(first), array.get(first + 1), array.get(first + 2), array.get(first + 3)});
+    });
+  };
+  b_.when(equal(owner, part), receive, send);
+}
+
+}  // namespace kw::recipe

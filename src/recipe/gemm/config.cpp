@@ -1,0 +1,173 @@
+#include "recipe/gemm/config.hpp"
+
+#include <array>
+
+namespace kw::recipe {
+namespace {
+
+// ---- Each type of value, to text and back. `most` bounds every number in it.
+
+std::string show(int value) { return std::to_string(value); }
+std::string show(const std::string& value) { return value; }
+std::string show(TileShape tile) { return fmt::format("{}x{}x{}", tile.m, tile.n, tile.k); }
+std::string show(Arrangement grid) { return fmt::format("{}x{}", grid.m, grid.n); }
+
+template <typename Enum>
+  requires std::is_enum_v<Enum>
+std::string show(Enum value) {
+  return std::string(name_of(value));
+}
+
+struct Text {
+  std::string_view key;
+  std::string_view value;
+  int least;
+  int most;
+
+  [[nodiscard]] int number(std::string_view digits) const {
+    return static_cast<int>(parse_integer(key, digits, least, most));
+  }
+
+  [[nodiscard]] std::vector<std::string_view> factors(size_t count, std::string_view example) const {
+    std::vector<std::string_view> parts = split(value, 'x');
+    if (parts.size() != count)
+      bad_input("{} is {}. Give {} numbers, as in {}={}.", key, quote(value), count, key, example);
+    return parts;
+  }
+};
+
+void read(const Text& text, int& value) { value = text.number(text.value); }
+void read(const Text& text, std::string& value) { value = text.value; }
+
+void read(const Text& text, TileShape& tile) {
+  const auto parts = text.factors(3, "128x256x64");
+  tile = {text.number(parts[0]), text.number(parts[1]), text.number(parts[2])};
+}
+
+void read(const Text& text, Arrangement& grid) {
+  const auto parts = text.factors(2, "2x1");
+  grid = {text.number(parts[0]), text.number(parts[1])};
+}
+
+template <typename Enum>
+  requires std::is_enum_v<Enum>
+void read(const Text& text, Enum& value) {
+  value = parse_name<Enum>(text.key, text.value);
+}
+
+// ---- The table of keys.
+
+constexpr unsigned bit(Family family) { return 1U << static_cast<unsigned>(family); }
+constexpr unsigned kAll = ~0U;
+constexpr unsigned kStaged = bit(Family::staged);
+
+struct Key {
+  std::string_view name;
+  std::string_view tag;  // Stands before the value in a short name.
+  unsigned families;
+  int least;
+  int most;
+  std::string (*get)(const GemmConfig&);
+  void (*set)(GemmConfig&, const Text&);
+  void (*copy)(GemmConfig&, const GemmConfig&);
+
+  [[nodiscard]] bool serves(const GemmConfig& config) const { return (families & bit(config.family)) != 0; }
+  [[nodiscard]] bool at_default(const GemmConfig& config) const { return get(config) == get({}); }
+};
+
+template <auto member>
+constexpr Key key(std::string_view name, std::string_view tag, unsigned families, int least = 0, int most = 0) {
+  return {name,
+          tag,
+          families,
+          least,
+          most,
+          [](const GemmConfig& config) { return show(config.*member); },
+          [](GemmConfig& config, const Text& text) { read(text, config.*member); },
+          [](GemmConfig& config, const GemmConfig& from) { config.*member = from.*member; }};
+}
+
+constexpr std::array kKeys = {
+    key<&GemmConfig::family>("family", "", kAll),
+    key<&GemmConfig::tile>("tile", "", kAll, 1, 4096),
+    key<&GemmConfig::waves>("waves", "w", kAll, 1, 64),
+    key<&GemmConfig::stages>("stages", "s", kAll, 1, 256),
+    key<&GemmConfig::cluster>("cluster", "c", bit(Family::specialised), 1, 16),
+    key<&GemmConfig::schedule>("schedule", "", ~kStaged),
+    key<&GemmConfig::split_k>("split_k", "k", kAll, 1, 65536),
+    key<&GemmConfig::reduce>("reduce", "", kAll),
+    key<&GemmConfig::copy>("copy", "", kStaged),
+    key<&GemmConfig::mma>("mma", "", kStaged),
+    key<&GemmConfig::group_m>("group_m", "g", ~bit(Family::skinny), 1, 65536),
+    key<&GemmConfig::prefetch>("prefetch", "p", ~kStaged, 0, 256),
+    key<&GemmConfig::overlap>("overlap", "", kAll),
+};
+
+}  // namespace
+
+std::span<const std::string_view> spellings(Family /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"specialised", "skinny", "staged"};
+  return kNames;
+}
+
+std::span<const std::string_view> spellings(Schedule /*tag*/) {
+  static constexpr std::array<std::string_view, 4> kNames = {"plain", "defer", "pingpong", "drain"};
+  return kNames;
+}
+
+std::span<const std::string_view> spellings(Reduce /*tag*/) {
+  static constexpr std::array<std::string_view, 2> kNames = {"cluster", "workspace"};
+  return kNames;
+}
+
+std::span<const std::string_view> spellings(Overlap /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"early", "late", "off"};
+  return kNames;
+}
+
+std::string to_text(const GemmConfig& config) {
+  std::vector<std::string> words;
+  for (const Key& key : kKeys) {
+    const std::string value = key.get(config);
+    if ((key.serves(config) || !key.at_default(config)) && !value.empty()) {
+      words.push_back(fmt::format("{}={}", key.name, value));
+    }
+  }
+  return join(words, " ");
+}
+
+std::string short_name(const GemmConfig& config) {
+  std::vector<std::string> words;
+  for (const Key& key : kKeys) {
+    const bool always = key.name == "family" || key.name == "stages";
+    if (always || !key.at_default(config)) words.push_back(std::string(key.tag) + key.get(config));
+  }
+  return join(words, "_");
+}
+
+std::string_view foreign_key(const GemmConfig& config) {
+  for (const Key& key : kKeys) {
+    if (!key.serves(config) && !key.at_default(config)) return key.name;
+  }
+  return {};
+}
+
+Pins::Pins(std::string_view text) {
+  std::vector<std::string_view> names;
+  names.reserve(kKeys.size());
+  for (const Key& key : kKeys) names.push_back(key.name);
+  for (const auto& [name, value] : parse_settings(text)) {
+    const Key& key = kKeys.at(parse_choice("config key", name, names));
+    key.set(values_, {name, value, key.least, key.most});
+    keys_.emplace(name);
+  }
+}
+
+GemmConfig Pins::applied_to(GemmConfig config) const {
+  for (const Key& key : kKeys) {
+    if (has(key.name)) key.copy(config, values_);
+  }
+  return config;
+}
+
+}  // namespace kw::recipe

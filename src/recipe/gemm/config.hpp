@@ -1,0 +1,98 @@
+// Everything that picks one GEMM kernel and its launch, and its text form: "family=skinny tile=16x32x256 ...".
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "tile/lane_tiles.hpp"
+
+namespace kw::recipe {
+
+enum class Family : uint8_t { specialised, skinny, staged };
+std::span<const std::string_view> spellings(Family);
+
+enum class Schedule : uint8_t {
+  plain,
+  defer,     // Specialised: keep a finished tile in registers, and store it during the next one.
+  pingpong,  // Specialised: two warpgroups own a tile each, and take turns on the tensor cores.
+  drain,     // Skinny: finish and free each stage before waiting for the next.
+};
+std::span<const std::string_view> spellings(Schedule);
+
+/// Where the parts of a split K are added up.
+enum class Reduce : uint8_t { cluster, workspace };
+std::span<const std::string_view> spellings(Reduce);
+
+/// Dependent launch. Unless it is off, the kernel may start early, and waits before it reads any input.
+enum class Overlap : uint8_t {
+  early,  // The next kernel may start as soon as this one has stopped waiting.
+  late,   // The next kernel may start when this one's blocks exit.
+  off,
+};
+std::span<const std::string_view> spellings(Overlap);
+
+struct TileShape {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  bool operator==(const TileShape&) const = default;
+};
+
+struct Arrangement {
+  int m = 1;
+  int n = 1;
+  [[nodiscard]] int count() const { return m * n; }
+  bool operator==(const Arrangement&) const = default;
+};
+
+struct GemmConfig {
+  Family family = Family::staged;
+  TileShape tile;
+  Arrangement waves;  // The warps that multiply.
+  int stages = 2;
+  Arrangement cluster;  // Blocks that share their loads.
+  Schedule schedule = Schedule::plain;
+  int split_k = 1;
+  Reduce reduce = Reduce::cluster;
+  tile::CopyMethod copy = tile::CopyMethod::async;
+  std::string mma;  // The staged family's matrix instruction.
+
+  // These three are run-time arguments: they do not change the kernel.
+  int group_m = 1;   // Rows of tiles that are walked together.
+  int prefetch = 0;  // Steps of W pulled into L2 while the previous kernel drains.
+  Overlap overlap = Overlap::early;
+
+  [[nodiscard]] int cluster_parts() const { return reduce == Reduce::cluster ? split_k : 1; }
+  [[nodiscard]] bool uses_partials() const { return reduce == Reduce::workspace && split_k > 1; }
+  bool operator==(const GemmConfig&) const = default;
+};
+
+/// Every key that means something to the config's family.
+std::string to_text(const GemmConfig& config);
+
+/// A label without spaces: "skinny_16x32x256_w1x4_s4_k2".
+std::string short_name(const GemmConfig& config);
+
+/// The keys of a config string. Those that it names are pinned; the search is free to choose the rest.
+class Pins {
+ public:
+  Pins() = default;
+  explicit Pins(std::string_view text);
+
+  [[nodiscard]] bool empty() const { return keys_.empty(); }
+  [[nodiscard]] bool has(std::string_view key) const { return keys_.contains(key); }
+
+  /// The pinned values, and defaults for the rest.
+  [[nodiscard]] const GemmConfig& values() const { return values_; }
+  [[nodiscard]] GemmConfig applied_to(GemmConfig config) const;
+  [[nodiscard]] bool admit(const GemmConfig& config) const { return applied_to(config) == config; }
+
+ private:
+  GemmConfig values_;
+  std::set<std::string, std::less<>> keys_;
+};
+
+/// The first key that is away from its default although the config's family has no use for it; empty if none.
+std::string_view foreign_key(const GemmConfig& config);
+
+}  // namespace kw::recipe

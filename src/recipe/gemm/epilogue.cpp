@@ -1,0 +1,89 @@
+#include "recipe/gemm/epilogue.hpp"
+
+#include "recipe/common/activation.hpp"
+#include "tile/fragment.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Type;
+using ir::Value;
+using ir::Values;
+
+Value inside(const Epilogue::Cursor& cursor, int down, int across) {
+  return (cursor.rows_left > down) & (cursor.columns_left > across);
+}
+
+}  // namespace
+
+Epilogue::Epilogue(ir::Builder& b, const Destination& out) : b_(b), out_(out) {}
+
+Value Epilogue::leading(const ir::Tensor& tensor) const {
+  return b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
+}
+
+Epilogue::Cursor Epilogue::at(Value plane, Value row, Value column, Value column_end) const {
+  const auto offset = [&](const ir::Tensor& tensor) {
+    const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
+    return widen(plane) * stride + widen(row) * leading(tensor) + widen(column);
+  };
+  const Value columns = b_.parameter("out_columns", out_.d.columns);
+  return {.rows_left = b_.parameter("out_rows", out_.d.rows) - row,
+          .columns_left = (column_end.exists() ? min(columns, column_end) : columns) - column,
+          .in_d = offset(out_.d),
+          .in_c = out_.c ? offset(*out_.c) : Value()};
+}
+
+Value Epilogue::load_float(const ir::Tensor& tensor, Value offset, Value inside) const {
+  const bool wide = tensor.type == DataType::f32;
+  const Value word = b_.load(b_.global(tensor), offset, bytes_of(tensor.type), wide ? Type::f32 : Type::i32, inside)[0];
+  return wide ? word : unpack(tensor.type, word);
+}
+
+Value Epilogue::load_bias(Value column) const {
+  if (!out_.bias) return {};
+  return load_float(*out_.bias, widen(column), column < b_.parameter("out_columns", out_.d.columns));
+}
+
+Value Epilogue::finish(const Cursor& cursor, int down, int across, Value sum, Value bias) const {
+  if (out_.scaled) sum = bias.exists() ? multiply_add(sum, b_.scalar("alpha"), bias) : sum * b_.scalar("alpha");
+  if (out_.c) {
+    const Value c = load_float(*out_.c, cursor.in_c + leading(*out_.c) * down + across, inside(cursor, down, across));
+    sum = multiply_add(c, b_.scalar("beta"), sum);
+  }
+  return apply_activation(out_.activation, sum);
+}
+
+void Epilogue::store_words(const Cursor& cursor, int down, int across, int bytes, const Values& words) const {
+  b_.store(b_.global(out_.d), cursor.in_d + leading(out_.d) * down + across, bytes, words,
+           inside(cursor, down, across));
+}
+
+void Epilogue::store(const Cursor& cursor, int down, int across, const Values& values) const {
+  const DataType type = out_.d.type;
+  const auto count = static_cast<int>(values.size());
+  const int together = std::min(count, out_.whole_bytes / bytes_of(type));
+  for (int first = 0; first < count; first += together) {
+    Values words;
+    for (int i = first; i < first + together; i += 4 / bytes_of(type)) {
+      words.push_back(type == DataType::f32 ? values[i] : pack(type, values[i], values[together > 1 ? i + 1 : i]));
+    }
+    store_words(cursor, down, across + first, together * bytes_of(type), words);
+  }
+}
+
+void Epilogue::store_fragment(const Cursor& cursor, int down, int across, const LaneMap& map, const ir::Registers& sums,
+                              int first, const std::function<Value(int)>& bias_at) const {
+  const int adjacent = tile::adjacent_elements(map);
+  for (int index = 0; index < map.elements(); index += adjacent) {
+    const auto [row, column] = tile::element_position(map, index);
+    Values values;
+    for (int i = 0; i < adjacent; ++i) {
+      const Value bias = bias_at(across + column + i);
+      values.push_back(finish(cursor, down + row, across + column + i, sums.get(first + index + i), bias));
+    }
+    store(cursor, down + row, across + column, values);
+  }
+}
+
+}  // namespace kw::recipe

@@ -1,0 +1,43 @@
+#include "recipe/gemm/families.hpp"
+
+namespace kw::recipe {
+
+void ShapeRules::multiple(std::string_view what, int value, int of) {
+  if (broken_ || (of > 0 && value % of == 0)) return;
+  broken_ = {"shape", value, of, fmt::format("{} is {}; it must be a multiple of {}.", what, value, of)};
+}
+
+void ShapeRules::at_most(std::string_view what, int value, int limit) {
+  if (broken_ || value <= limit) return;
+  broken_ = {"shape", value, limit, fmt::format("{} is {}; it must be at most {}.", what, value, limit)};
+}
+
+void ShapeRules::at_least(std::string_view what, int value, int limit) {
+  if (broken_ || value >= limit) return;
+  broken_ = {"shape", limit, value, fmt::format("{} is {}; it must be at least {}.", what, value, limit)};
+}
+
+void ShapeRules::require(bool holds, std::string_view message) {
+  if (!broken_ && !holds) broken_ = {"shape", 1, 0, std::string(message)};
+}
+
+const FamilyRecipe& recipe_of(Family family) {
+  switch (family) {
+    case Family::specialised: return kSpecialised;
+    case Family::skinny: return kSkinny;
+    case Family::staged: return kStaged;
+  }
+  internal_error("unknown family");
+}
+
+bool has_warpgroup_path(const Target& target, DataType input) {
+  return target.can.tensor_copy && target.instruction(MatrixScope::warpgroup, input, "") != nullptr;
+}
+
+const MatrixInstruction& warpgroup_instruction(const GemmTask& task, int n) {
+  const auto* found = task.target.instruction(MatrixScope::warpgroup, task.input(), fmt::format("m64n{}k16", n));
+  if (found == nullptr) internal_error("{} has no wgmma of {} columns", task.target.name, n);
+  return *found;
+}
+
+}  // namespace kw::recipe

@@ -1,0 +1,54 @@
+// The kernels that a GEMM plan is made of.
+#pragma once
+
+#include "recipe/gemm/task.hpp"
+
+namespace kw::recipe {
+
+/// A config that breaks one of a family's rules cannot be written down as a kernel at all.
+class ShapeRules {
+ public:
+  void multiple(std::string_view what, int value, int of);
+  void at_most(std::string_view what, int value, int limit);
+  void at_least(std::string_view what, int value, int limit);
+  void require(bool holds, std::string_view message);
+
+  [[nodiscard]] const std::optional<ir::Rejection>& first_broken() const { return broken_; }
+
+ private:
+  std::optional<ir::Rejection> broken_;
+};
+
+struct FamilyRecipe {
+  bool (*available)(const Target&, DataType input);
+  void (*check)(const GemmTask&, ShapeRules&);
+
+  /// The kernel's declarations alone, which is enough for `check_limits` and much quicker than building it.
+  ir::Kernel (*declare)(const GemmTask&);
+  ir::Launch (*build)(const GemmTask&);
+};
+
+/// A producer warp feeds wgmma warpgroups through the copy engine. Blocks are persistent and may form clusters.
+extern const FamilyRecipe kSpecialised;
+
+/// For few rows of A: the weights take the wide side of wgmma and stream through at memory speed.
+extern const FamilyRecipe kSkinny;
+
+/// Every warp both loads and multiplies. It takes any alignment and needs no workspace.
+extern const FamilyRecipe kStaged;
+
+const FamilyRecipe& recipe_of(Family family);
+
+/// Whether the target has the copy engine and wgmma.
+bool has_warpgroup_path(const Target& target, DataType input);
+
+/// The wgmma with `n` columns, which the family's rules have made sure of.
+const MatrixInstruction& warpgroup_instruction(const GemmTask& task, int n);
+
+/// Copies an operand to `padded`, whose rows the copy engine can take.
+ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operand, const ir::Tensor& padded);
+
+/// Adds up the planes of partial sums that `task` wrote, in order, and finishes them into `out`.
+ir::Launch reduce_launch(const GemmTask& task, const Destination& out);
+
+}  // namespace kw::recipe

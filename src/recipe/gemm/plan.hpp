@@ -1,0 +1,33 @@
+// From (problem, config, target) to a plan. The plan depends on the problem's types, layouts and alignments, never on
+// its sizes: those are run-time parameters, so a small shape on the emulator runs the very kernel that ships.
+#pragma once
+
+#include "problem/gemm.hpp"
+#include "recipe/common/limits.hpp"
+#include "recipe/gemm/config.hpp"
+
+namespace kw::recipe {
+
+struct Screening {
+  std::optional<ir::Rejection> rejection;
+  int64_t shared_bytes = 0;  // 0 if the config breaks a rule of its family.
+  int64_t workspace_bytes = 0;
+};
+
+/// Whether the config can serve the problem, from the kernel's declarations alone. Takes microseconds.
+Screening screen(const GemmProblem& problem, const GemmConfig& config, const Target& target,
+                 const WorkspaceLimit& workspace);
+
+/// The config must have passed `screen`.
+ir::Plan make_plan(const GemmProblem& problem, const GemmConfig& config, const Target& target);
+
+/// The problem's sizes and the target's, as plans want them.
+ir::Sizes sizes_for(const GemmProblem& problem, const Target& target);
+
+/// The most bytes, up to 16, that the start of every row is aligned to.
+int row_alignment(const Matrix& matrix);
+
+/// Whether the families that use the copy engine must first copy this input into the workspace.
+bool needs_repack(const Matrix& matrix);
+
+}  // namespace kw::recipe

@@ -1,0 +1,53 @@
+// The second kernel of a split through the workspace. It needs no counters or flags, so what the workspace holds on
+// entry does not matter, and it adds the parts in order, so results repeat bit for bit.
+#include "recipe/gemm/epilogue.hpp"
+#include "recipe/gemm/families.hpp"
+
+namespace kw::recipe {
+
+using ir::Type;
+using ir::Value;
+using ir::Values;
+
+ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
+  constexpr int kWarps = 4;
+  constexpr int kColumns = 4;  // In each lane.
+  constexpr int kPartsTogether = 8;
+  ir::Builder b(task.target.warp_size, kWarps);
+  const Epilogue epilogue(b, out);
+  const ir::Tensor& partials = task.out.d;
+
+  const RowRuns runs(b, out.d, kColumns * task.target.warp_size);
+  const TileOrder::Tile run = runs.locate();
+  const Value column = run.column + b.lane() * kColumns;
+  const Epilogue::Cursor cursor = epilogue.at(run.plane, run.row, column);
+  const Value inside = (cursor.rows_left > 0) & (cursor.columns_left > 0);
+  const Value start = widen(run.plane) * b.parameter("plane_stride", partials.batch_stride, Type::i64) +
+                      widen(run.row) * b.parameter("partials_leading", partials.leading, Type::i64) + widen(column);
+  const Value part_stride = b.parameter("part_stride", partials.batch_stride * out.d.batch, Type::i64);
+  const Value parts = b.parameter("parts", task.config.split_k);
+  const ir::Registers sums = b.registers("sums", Type::f32, kColumns);
+  sums.fill(0.0F);
+  join_kernel_chain(b, task);
+
+  Values biases;
+  for (int i = 0; i < kColumns; ++i) biases.push_back(epilogue.load_bias(column + i));
+  b.loop(0, parts, kPartsTogether, [&](Value first) {
+    std::vector<Values> loaded;
+    for (int i = 0; i < kPartsTogether; ++i) {
+      const Value part = first + i;
+      loaded.push_back(
+          b.load(b.global(partials), start + widen(part) * part_stride, 16, Type::f32, inside & (part < parts)));
+    }
+    for (const Values& part : loaded) {
+      for (int i = 0; i < kColumns; ++i) sums.set(i, sums.get(i) + part[i]);
+    }
+  });
+
+  Values results;
+  for (int i = 0; i < kColumns; ++i) results.push_back(epilogue.finish(cursor, 0, i, sums.get(i), biases[i]));
+  epilogue.store(cursor, 0, 0, results);
+  return make_launch(b, task, runs.order());
+}
+
+}  // namespace kw::recipe

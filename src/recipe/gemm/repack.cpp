@@ -1,0 +1,39 @@
+// Copies an operand whose rows are not aligned for the copy engine into the workspace, where they are.
+#include "recipe/gemm/families.hpp"
+
+namespace kw::recipe {
+
+using ir::Type;
+using ir::Value;
+
+ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operand, const ir::Tensor& padded) {
+  constexpr int kWarps = 8;
+  constexpr int kPairs = 8;  // In flight in each lane.
+  ir::Builder b(task.target.warp_size, kWarps);
+  const int pass = 2 * task.target.warp_size;
+
+  const RowRuns runs(b, padded, kPairs * pass);
+  const TileOrder::Tile run = runs.locate();
+  const Value column = run.column + b.lane() * 2;
+  const auto start_in = [&](const std::string& role, const ir::Tensor& tensor) {
+    return widen(run.plane) * b.parameter(role + "_stride", tensor.batch_stride, Type::i64) +
+           widen(run.row) * b.parameter(role + "_leading", tensor.leading, Type::i64) + widen(column);
+  };
+  const Value from = start_in("from", operand.tensor);
+  const Value to = start_in("to", padded);
+  const Value row_exists = run.row < b.parameter("rows", padded.rows);
+  const Value left = select(row_exists, b.parameter("columns", operand.tensor.columns) - column, 0);
+  const ir::Global source = b.global(operand.tensor);
+  join_kernel_chain(b, task);
+
+  ir::Values pairs;
+  for (int across = 0; across < kPairs * pass; across += pass) {
+    const Value low = b.load(source, from + across, 2, Type::i32, left > across)[0];
+    const Value high = b.load(source, from + (across + 1), 2, Type::i32, left > across + 1)[0];
+    pairs.push_back(low | high << 16);
+  }
+  for (int i = 0; i < kPairs; ++i) b.store(b.global(padded), to + i * pass, 4, {pairs[i]}, left > i * pass);
+  return make_launch(b, task, runs.order());
+}
+
+}  // namespace kw::recipe

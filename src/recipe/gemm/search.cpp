@@ -1,0 +1,139 @@
+#include "recipe/gemm/search.hpp"
+
+#include <algorithm>
+
+#include "recipe/gemm/cost.hpp"
+#include "recipe/gemm/styles.hpp"
+
+namespace kw::recipe {
+namespace {
+
+constexpr size_t kWidthsOfAStyle = 2;
+constexpr size_t kMostRejected = 16;  // Of each family.
+
+size_t most_accepted(Family family) { return family == Family::staged ? 4 : 24; }
+
+bool rejected_for(const Candidate& candidate, std::string_view code) {
+  return candidate.screening.rejection && candidate.screening.rejection->code == code;
+}
+
+// The config with the most stages, up to `most`, that fit shared memory.
+Candidate deepest(const GemmProblem& problem, GemmConfig config, int most, const SearchSpace& space) {
+  if (space.pins.has("stages")) return assess(problem, config, space);
+  config.stages = 2;
+  Candidate best = assess(problem, config, space);
+  while (best.accepted() && best.config.stages < most) {
+    config.stages = (best.config.stages + most + 1) / 2;
+    Candidate deeper = assess(problem, config, space);
+    if (deeper.accepted()) {
+      best = std::move(deeper);
+    } else {
+      most = config.stages - 1;
+    }
+  }
+  return best;
+}
+
+void add_once(std::vector<Candidate>& candidates, const Candidate& candidate) {
+  if (std::ranges::find(candidates, candidate.config, &Candidate::config) == candidates.end())
+    candidates.push_back(candidate);
+}
+
+struct Found {
+  std::vector<Candidate> accepted;
+  std::vector<Candidate> rejected;
+  std::vector<Candidate> malformed;
+};
+
+// Screening costs far more than estimating, so every width of every style is estimated and only the best are screened.
+Found search_family(Family family, const GemmProblem& problem, const SearchSpace& space) {
+  struct Option {
+    double estimate;
+    size_t style;
+    GemmConfig config;
+  };
+  const CostModel model(problem, space.target);
+  const std::vector<GemmConfig> styles = styles_of(family, problem, space.target, space.pins);
+  std::vector<Option> options;
+  for (size_t style = 0; style < styles.size(); ++style) {
+    for (const GemmConfig& config : widths_of(styles[style], problem, space.pins)) {
+      options.push_back({model.microseconds(config), style, config});
+    }
+  }
+  std::ranges::stable_sort(options, {}, &Option::estimate);
+
+  Found found;
+  std::vector<size_t> taken(styles.size());
+  for (const Option& option : options) {
+    if (found.accepted.size() == most_accepted(family)) break;
+    if (taken[option.style] == kWidthsOfAStyle) continue;
+    const Candidate candidate = deepest(problem, option.config, most_useful_stages(option.config, problem), space);
+    const bool malformed = rejected_for(candidate, "shape") || rejected_for(candidate, "target");
+    if (candidate.accepted()) {
+      add_once(found.accepted, candidate);
+      ++taken[option.style];
+    } else if (auto& list = malformed ? found.malformed : found.rejected; list.size() < kMostRejected) {
+      add_once(list, candidate);
+    }
+    if (rejected_for(candidate, "target") || rejected_for(candidate, "empty")) break;  // So would all the rest be.
+  }
+  return found;
+}
+
+}  // namespace
+
+Candidate assess(const GemmProblem& problem, const GemmConfig& config, const SearchSpace& space) {
+  return {config, screen(problem, config, space.target, space.workspace),
+          CostModel(problem, space.target).microseconds(config)};
+}
+
+std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& space) {
+  Found all;
+  for (const Family family : {Family::specialised, Family::skinny, Family::staged}) {
+    if (space.pins.has("family") && space.pins.values().family != family) continue;
+    const Found found = search_family(family, problem, space);
+    all.accepted.insert(all.accepted.end(), found.accepted.begin(), found.accepted.end());
+    all.rejected.insert(all.rejected.end(), found.rejected.begin(), found.rejected.end());
+    all.malformed.insert(all.malformed.end(), found.malformed.begin(), found.malformed.end());
+  }
+  std::ranges::stable_sort(all.accepted, {}, &Candidate::estimated_us);
+  all.accepted.insert(all.accepted.end(), all.rejected.begin(), all.rejected.end());
+  return all.accepted.empty() ? all.malformed : all.accepted;
+}
+
+std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& config, const SearchSpace& space) {
+  std::vector<Candidate> found;
+  const auto offer = [&](const Candidate& candidate) {
+    if (candidate.accepted() && candidate.config != config && space.pins.admit(candidate.config))
+      add_once(found, candidate);
+  };
+  const auto vary = [&]<typename Field>(Field GemmConfig::* field, std::initializer_list<Field> values) {
+    for (const Field& value : values) {
+      GemmConfig changed = config;
+      changed.*field = value;
+      offer(assess(problem, changed, space));
+    }
+  };
+
+  vary(&GemmConfig::overlap, {Overlap::early, Overlap::late});
+  if (config.overlap != Overlap::off) vary(&GemmConfig::prefetch, {0, 1, 2, 4});
+  if (problem.m > int64_t{4} * config.tile.m * config.cluster.m) {
+    vary(&GemmConfig::group_m, {std::max(1, config.group_m / 2), config.group_m * 2});
+  }
+  if (config.family == Family::staged) vary(&GemmConfig::stages, {config.stages - 1});
+  if (config.family != Family::skinny) return found;
+
+  vary(&GemmConfig::schedule, {Schedule::plain, Schedule::drain});
+  for (const int most : {config.stages * 2 / 3, config.stages * 3 / 2, config.stages * 3}) {
+    const int64_t steps = ceil_div(ceil_div(problem.k, config.tile.k), config.split_k);
+    offer(deepest(problem, config, static_cast<int>(std::min<int64_t>(most, steps)), space));
+  }
+  for (const int depth : {config.tile.k / 2, config.tile.k * 2}) {
+    GemmConfig changed = config;
+    changed.tile.k = depth;
+    if (depth <= 512) offer(deepest(problem, changed, config.stages * config.tile.k / depth, space));
+  }
+  return found;
+}
+
+}  // namespace kw::recipe

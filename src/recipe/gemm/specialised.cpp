@@ -1,0 +1,269 @@
+// The specialised GEMM. Warpgroup 0 produces: one of its lanes keeps the copy engine filling a ring of stages. The
+// other warpgroups consume the stages with wgmma, each for its own rows of the tile. Blocks of a cluster along M
+// share the tile of W, blocks along N share that of A, and blocks along K add up their sums at the end.
+#include "recipe/common/cluster_sum.hpp"
+#include "recipe/gemm/families.hpp"
+#include "recipe/gemm/specialised_output.hpp"
+#include "tile/box_tiles.hpp"
+#include "tile/ring.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Expr;
+using ir::Registers;
+using ir::Value;
+using tile::BoxTiles;
+using tile::Ring;
+
+constexpr int kFirstTurnBarrier = 1;  // Ping-pong: consumer warpgroup g waits for its turn on this plus g.
+
+int warpgroups_on_a_tile(const GemmConfig& config) {
+  return config.schedule == Schedule::pingpong ? 1 : config.waves.count() / 4;
+}
+
+// The producer gives up registers so that the consumers can have them. Their sum must not exceed what the block
+// starts with: ptxas accepts that without a word, and the kernel then hangs.
+struct RegisterSplit {
+  int producer = 0;
+  int consumer = 0;
+
+  RegisterSplit(const Target& target, int consumers, int live) {
+    if (consumers == 1) return;  // Two warpgroups start with all that a thread can have.
+    const int total = target.entry_registers(128 * (consumers + 1)) * (consumers + 1);
+    const auto leaving = [&](int kept) { return (total - kept) / consumers / 8 * 8; };
+    consumer = live + 36 <= leaving(40) ? leaving(40) : leaving(24);
+    producer = std::min(40, total - consumers * consumer);
+  }
+};
+
+class Specialised {
+ public:
+  explicit Specialised(const GemmTask& task)
+      : task_(task),
+        config_(task.config),
+        sharers_(config_.cluster.count()),
+        blocks_(config_.tile.m / 64 / warpgroups_on_a_tile(config_)),
+        live_(blocks_ * config_.tile.n / 4 * (config_.schedule == Schedule::defer ? 3 : 2)),
+        registers_(task.target, config_.waves.count() / 4, live_),
+        b_(task.target.warp_size, 4 + config_.waves.count(), sharers_ * config_.cluster_parts()),
+        split_(b_, task),
+        ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), sharers_),
+        cluster_sum_(b_, {config_.cluster_parts(), config_.waves.count(), blocks_ * config_.tile.n / 2, sharers_}),
+        output_(b_, task, blocks_),
+        a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages, config_.cluster.n}),
+        w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages, config_.cluster.m}) {
+    b_.note_registers(live_, registers_.consumer);
+    const int64_t end = b_.declared().shared_bytes();
+    if (splits_in_cluster()) {  // There is no next tile, so the slots and the inbox take over the stages.
+      cluster_sum_.place_inbox(output_.place_slots(a_.offset(), (end - a_.offset()) / 3));
+    } else {
+      output_.place_slots(end, task.target.shared_bytes - end);
+    }
+  }
+
+  [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
+
+  ir::Launch build() {
+    const int cluster = b_.declared().cluster;
+    const Expr tiles = split_.order().count();
+    const Expr resident =
+        floor_divide(Expr::symbol(ir::kComputeUnits) * cluster_reach(cluster), int64_t{132} * cluster);
+    const Expr clusters = splits_in_cluster() ? tiles : min(tiles, max(resident, 1));
+    first_tile_ = b_.block() / cluster;
+    tiles_ = b_.parameter("tiles", tiles);
+    clusters_ = b_.parameter("clusters", clusters);
+
+    set_up();
+    // setmaxnreg only takes effect if the roles are the two arms of one branch.
+    b_.when(b_.warp() < 4, [&] { produce(); }, [&] { consume(); });
+    return make_launch(b_, task_, split_.order(), clusters);
+  }
+
+ private:
+  [[nodiscard]] bool splits_in_cluster() const { return config_.cluster_parts() > 1; }
+  [[nodiscard]] bool pingpong() const { return config_.schedule == Schedule::pingpong; }
+  [[nodiscard]] Value first_sharer() const { return split_.rank().k * sharers_; }
+
+  void in_warp(int warp, const ir::Builder::Body& body) {
+    b_.when(equal(b_.warp(), warp), [&] { b_.one_lane(body); });
+  }
+
+  void set_up() {
+    in_warp(0, [&] {
+      w_.prefetch_map();
+      a_.prefetch_map();
+    });
+    in_warp(1, [&] {
+      ring_.initialise();
+      cluster_sum_.initialise();
+      b_.barrier_publish();
+    });
+    b_.sync_block();
+    if (b_.declared().cluster > 1) b_.cluster_arrive();  // Each role waits before it first touches another block.
+  }
+
+  [[nodiscard]] BoxTiles::Share share_of_a() const {
+    int same_row = 0;
+    for (int n = 0; n < config_.cluster.n; ++n) same_row |= 1 << n * config_.cluster.m;
+    return {split_.rank().n, same_row << (first_sharer() + split_.rank().m)};
+  }
+
+  [[nodiscard]] BoxTiles::Share share_of_w() const {
+    return {split_.rank().m, ((1 << config_.cluster.m) - 1) << (split_.rank().whole - split_.rank().m)};
+  }
+
+  void produce() {
+    if (registers_.producer != 0) b_.shrink_registers(registers_.producer);
+    in_warp(2, [&] {  // L2 is coherent, so this is safe even if the previous kernel is still writing W.
+      const Work work = split_.locate(first_tile_);
+      b_.loop(min(b_.parameter("prefetch", config_.prefetch), work.steps), [&](Value step) {
+        w_.prefetch({work.matrix, work.column, (work.first_step + step) * config_.tile.k}, share_of_w());
+      });
+    });
+    in_warp(3, [&] { output_.prefetch_maps(); });
+    if (b_.declared().cluster > 1) b_.cluster_wait();
+    if (splits_in_cluster()) b_.cluster_arrive();
+    in_warp(0, [&] { load_tiles(); });
+    if (splits_in_cluster()) b_.cluster_wait();
+  }
+
+  void load_tiles() {
+    const Ring::Cursor cursor(ring_);
+    const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w_.stage_bytes());
+    const BoxTiles::Share a_share = share_of_a();
+    const BoxTiles::Share w_share = share_of_w();
+    b_.loop(first_tile_, tiles_, clusters_, [&](Value tile) {
+      const Work work = split_.locate(tile);
+      b_.when(equal(tile, first_tile_), [&] { join_kernel_chain(b_, task_); });  // As late as it can be.
+      b_.loop(work.first_step, work.first_step + work.steps, 1, [&](Value step) {
+        const Value stage = cursor.acquire(stage_bytes);
+        w_.load(stage, {work.matrix, work.column, step * config_.tile.k}, ring_.landed(), w_share);
+        a_.load(stage, {work.matrix, work.row, step * config_.tile.k}, ring_.landed(), a_share);
+        cursor.advance();
+      });
+    });
+    cursor.drain();
+  }
+
+  void consume() {
+    if (registers_.consumer != 0) b_.grow_registers(registers_.consumer);
+    const Value warp = b_.warp() - 4;
+    const Value group = warp / 4;
+    const Value group_row = pingpong() ? b_.integer(0) : group * (64 * blocks_);
+    output_.begin(warp, group_row + warp % 4 * 16);
+    const Ring::Cursor cursor(ring_);
+    if (pingpong()) cursor.skip(group * split_.locate(first_tile_).steps);
+    if (b_.declared().cluster > 1) b_.cluster_wait();
+    b_.await_previous_kernel();
+
+    std::vector<Registers> sums;
+    sums.reserve(blocks_);
+    for (int i = 0; i < blocks_; ++i) sums.push_back(b_.registers("sums", ir::Type::f32, config_.tile.n / 2));
+    const auto compute_tile = [&](Value tile) {
+      const ir::Values bias = output_.fetch_bias(split_.locate(tile));
+      multiply(tile, group, group_row, cursor, sums);
+      output_.share_bias(bias);
+      if (splits_in_cluster()) {  // The inbox lies in the stages, so every block must have left its main loop.
+        b_.cluster_arrive();
+        b_.cluster_wait();
+      }
+      cluster_sum_.add_up(warp, split_.rank().whole, sums, [&] { output_.store(split_.locate(tile), sums); });
+    };
+    if (splits_in_cluster()) {
+      compute_tile(first_tile_);
+    } else if (pingpong()) {
+      b_.loop(first_tile_ + group * clusters_, tiles_, clusters_ * 2, compute_tile);
+    } else {
+      b_.loop(first_tile_, tiles_, clusters_, compute_tile);
+    }
+    output_.end();
+  }
+
+  // Multiplies each stage as it lands, and frees the one before it.
+  void multiply(Value tile, Value group, Value group_row, const Ring::Cursor& cursor,
+                const std::vector<Registers>& sums) {
+    const MatrixInstruction& instruction = warpgroup_instruction(task_, config_.tile.n);
+    const int64_t transposes = (a_.transposed() ? ir::kTransposeA : 0) | (w_.transposed() ? ir::kTransposeB : 0);
+    const Value steps = split_.locate(tile).steps;
+    if (pingpong()) b_.when(not_equal(tile, first_tile_), [&] { b_.sync_warps(group + kFirstTurnBarrier, 8); });
+
+    const Registers previous = b_.counter("previous", 0);
+    b_.loop(steps, [&](Value step) {
+      const Value stage = cursor.await();
+      b_.wgmma_fence();
+      for (int depth = 0; depth < config_.tile.k; depth += instruction.k) {
+        for (int block = 0; block < blocks_; ++block) {
+          b_.wgmma(instruction, sums[block], a_.descriptor(stage, group_row + 64 * block, depth),
+                   w_.descriptor(stage, b_.integer(0), depth), depth == 0 ? step > 0 : b_.truth(true), transposes);
+        }
+      }
+      b_.wgmma_commit();
+      b_.wgmma_wait(1);  // The previous stage is read until its group retires.
+      b_.when(step > 0, [&] { ring_.release(previous.get(), first_sharer()); });
+      previous.set(stage);
+      cursor.advance();
+      output_.store_deferred_slab();
+    });
+
+    if (pingpong()) {
+      b_.when(tile + clusters_ < tiles_, [&] { b_.arrive_warps((group ^ 1) + kFirstTurnBarrier, 8); });
+      cursor.skip(steps);
+    }
+    output_.store_all_deferred();
+    b_.wgmma_wait(0);
+    for (const Registers& block : sums) b_.pin(block);
+    ring_.release(previous.get(), first_sharer());
+  }
+
+  const GemmTask& task_;
+  const GemmConfig& config_;
+  int sharers_;
+  int blocks_;  // Of 64 rows, in each consumer warpgroup.
+  int live_;
+  RegisterSplit registers_;
+  ir::Builder b_;
+  WorkSplit split_;
+
+  // Shared memory is laid out in this order. The small buffers come first, in the padding before the first stage.
+  Ring ring_;
+  ClusterSum cluster_sum_;
+  SpecialisedOutput output_;
+  BoxTiles a_;
+  BoxTiles w_;
+
+  Value first_tile_;
+  Value tiles_;
+  Value clusters_;
+};
+
+void check(const GemmTask& task, ShapeRules& rules) {
+  const GemmConfig& config = task.config;
+  rules.at_most("the waves along N", config.waves.n, 1);
+  rules.multiple("the waves along M", config.waves.m, 4);
+  rules.at_most("the waves along M", config.waves.m, 16);
+  rules.multiple("the tile's M", config.tile.m, 64 * warpgroups_on_a_tile(config));
+  rules.multiple("the tile's N", config.tile.n, 8);
+  rules.multiple("the tile's K", config.tile.k, BoxTiles::kPanelDepth);
+  rules.at_most("the tile's N", config.tile.n, 256);
+  rules.at_most("the tile's M for each block that shares it", config.tile.m / config.cluster.n, 256);
+  rules.multiple("the extent of A that a cluster shares", task.a.transposed ? 64 : config.tile.m, config.cluster.n);
+  rules.multiple("the extent of W that a cluster shares", task.w.transposed ? 64 : config.tile.n, config.cluster.m);
+  rules.at_least("the number of stages", config.stages, 2);
+  // Whatever setmaxnreg gives later, ptxas wants one wgmma to fit the registers that a thread starts with.
+  rules.at_most("the tile's N, with this many waves,", config.tile.n,
+                2 * (task.target.entry_registers(32 * (4 + config.waves.count())) - 26));
+  rules.require(config.schedule != Schedule::drain, "schedule=drain belongs to the skinny family.");
+  rules.require(config.schedule == Schedule::plain || config.split_k == 1, "split_k needs schedule=plain.");
+  rules.require(config.schedule != Schedule::pingpong || config.waves.m == 8, "schedule=pingpong needs waves=8x1.");
+  rules.require(config.schedule != Schedule::defer || task.out.d.type != DataType::f32,
+                "schedule=defer needs a 16-bit output.");
+}
+
+}  // namespace
+
+const FamilyRecipe kSpecialised = {has_warpgroup_path, check,
+                                   [](const GemmTask& task) { return Specialised(task).declared(); },
+                                   [](const GemmTask& task) { return Specialised(task).build(); }};
+
+}  // namespace kw::recipe

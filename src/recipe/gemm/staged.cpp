@@ -1,0 +1,157 @@
+// The staged GEMM. Every warp helps to copy tiles into a ring of stages, and multiplies its own part of the block's
+// tile from fragments in registers. It knows its matrix instruction only as a table row, and its copies only as a
+// method of `LaneTiles`, so it fits any chip with a warp-wide matrix instruction.
+#include <map>
+
+#include "recipe/gemm/epilogue.hpp"
+#include "recipe/gemm/families.hpp"
+#include "tile/fragment.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Registers;
+using ir::Value;
+using ir::Values;
+using tile::CopyMethod;
+
+const MatrixInstruction* instruction_of(const GemmTask& task) {
+  return task.target.instruction(MatrixScope::warp, task.input(), task.config.mma);
+}
+
+class Staged {
+ public:
+  explicit Staged(const GemmTask& task)
+      : task_(task),
+        config_(task.config),
+        instruction_(*instruction_of(task)),
+        rows_(config_.tile.m / config_.waves.m / instruction_.m),
+        columns_(config_.tile.n / config_.waves.n / instruction_.n),
+        b_(task.target.warp_size, config_.waves.count()),
+        split_(b_, task),
+        a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages}, config_.copy),
+        w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages}, config_.copy) {
+    const int fragments = (rows_ * instruction_.a.elements() + columns_ * instruction_.b.elements()) / 2;
+    b_.note_registers(sum_count() + fragments + a_.held_registers() + w_.held_registers());
+  }
+
+  [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
+
+  ir::Launch build() {
+    work_ = split_.locate(b_.block());
+    warp_row_ = b_.warp() / config_.waves.n * (rows_ * instruction_.m);
+    warp_column_ = b_.warp() % config_.waves.n * (columns_ * instruction_.n);
+    sums_ = b_.registers("sums", ir::Type::f32, sum_count());
+    sums_.fill(0.0F);
+    join_kernel_chain(b_, task_);
+
+    const int ahead = config_.stages - 1;
+    b_.loop(ahead, [&](Value step) { copy_around(step, [] {}); });
+    b_.loop(work_.steps, [&](Value step) {
+      if (asynchronous()) b_.copy_wait(ahead - 1);
+      // After this, the step's stage has landed for everyone, and nobody still reads the stage of the step before.
+      b_.sync_block();
+      copy_around(step + ahead, [&] { multiply(step % config_.stages); });
+    });
+    if (asynchronous()) b_.copy_wait(0);
+    store();
+    return make_launch(b_, task_, split_.order());
+  }
+
+ private:
+  [[nodiscard]] bool asynchronous() const { return config_.copy == CopyMethod::async; }
+  [[nodiscard]] int sum_count() const { return rows_ * columns_ * instruction_.sum.elements(); }
+  [[nodiscard]] int first_sum(int row, int column) const {
+    return (row * columns_ + column) * instruction_.sum.elements();
+  }
+
+  // Copies the tiles of `step`, with `meanwhile` hiding the latency. Past the last step it copies zeros, which keeps
+  // the number of groups in flight constant.
+  void copy_around(Value step, const ir::Builder::Body& meanwhile) {
+    const Value stage = step % config_.stages;
+    const Value wanted = step < work_.steps;
+    const Value depth = (work_.first_step + min(step, work_.steps)) * config_.tile.k;
+    const std::vector<Values> from_a = a_.start_copy(stage, {work_.matrix, work_.row, depth}, wanted);
+    const std::vector<Values> from_w = w_.start_copy(stage, {work_.matrix, work_.column, depth}, wanted);
+    if (asynchronous()) b_.copy_commit();
+    meanwhile();
+    a_.finish_copy(stage, from_a);
+    w_.finish_copy(stage, from_w);
+  }
+
+  void multiply(Value stage) {
+    const bool by_cells = task_.target.can.matrix_load;
+    for (int depth = 0; depth < config_.tile.k; depth += instruction_.k) {
+      const auto a = a_.fragments(instruction_.a, stage, warp_row_, depth, rows_, instruction_.m, by_cells);
+      const auto w = w_.fragments(instruction_.b, stage, warp_column_, depth, columns_, instruction_.n, by_cells);
+      for (int row = 0; row < rows_; ++row) {
+        for (int column = 0; column < columns_; ++column) {
+          b_.mma(instruction_, sums_, first_sum(row, column), a[row], w[column]);
+        }
+      }
+    }
+  }
+
+  void store() {
+    const Epilogue epilogue(b_, task_.out);
+    const tile::Position<Value> lane = tile::lane_position(b_, instruction_.sum);
+    const Value first_column = work_.column + warp_column_ + lane.column;
+    const Epilogue::Cursor cursor = epilogue.at(work_.plane, work_.row + warp_row_ + lane.row, first_column);
+    std::map<int, Value> biases;
+    const auto bias_at = [&](int across) {
+      if (!biases.contains(across)) biases[across] = epilogue.load_bias(first_column + across);
+      return biases[across];
+    };
+    for (int column = 0; column < columns_; ++column) {
+      for (int row = 0; row < rows_; ++row) {
+        epilogue.store_fragment(cursor, row * instruction_.m, column * instruction_.n, instruction_.sum, sums_,
+                                first_sum(row, column), bias_at);
+      }
+    }
+  }
+
+  const GemmTask& task_;
+  const GemmConfig& config_;
+  const MatrixInstruction& instruction_;
+  int rows_;  // Of fragments, in each warp.
+  int columns_;
+  ir::Builder b_;
+  WorkSplit split_;
+  tile::LaneTiles a_;
+  tile::LaneTiles w_;
+  Work work_;
+  Value warp_row_;
+  Value warp_column_;
+  Registers sums_;
+};
+
+void check(const GemmTask& task, ShapeRules& rules) {
+  const GemmConfig& config = task.config;
+  const MatrixInstruction* instruction = instruction_of(task);
+  if (instruction == nullptr) {
+    rules.require(false,
+                  fmt::format("{} has no matrix instruction {}. Leave mma out.", task.target.name, quote(config.mma)));
+    return;
+  }
+  rules.multiple("the tile's M", config.tile.m, config.waves.m * instruction->m);
+  rules.multiple("the tile's N", config.tile.n, config.waves.n * instruction->n);
+  rules.multiple("the tile's K", config.tile.k, instruction->k);
+  rules.at_least("the number of stages", config.stages, 2);
+  rules.require(config.cluster_parts() == 1, "the staged family splits K only with reduce=workspace.");
+  if (config.copy == CopyMethod::async) {
+    rules.require(task.target.can.async_copy, "this target has no asynchronous copy. Use copy=registers.");
+    rules.at_least("the alignment of the inputs' rows in bytes, for copy=async,",
+                   std::min(task.a.row_alignment, task.w.row_alignment), 4);
+  }
+}
+
+bool available(const Target& target, DataType input) {
+  return target.instruction(MatrixScope::warp, input, "") != nullptr;
+}
+
+}  // namespace
+
+const FamilyRecipe kStaged = {available, check, [](const GemmTask& task) { return Staged(task).declared(); },
+                              [](const GemmTask& task) { return Staged(task).build(); }};
+
+}  // namespace kw::recipe

@@ -1,0 +1,21 @@
+// The default search space. A style is a config whose tile width and stages are still to be chosen.
+#pragma once
+
+#include <vector>
+
+#include "problem/gemm.hpp"
+#include "recipe/gemm/config.hpp"
+#include "target/target.hpp"
+
+namespace kw::recipe {
+
+/// The styles of one family, with the pins applied. Some break the family's rules; `screen` tells.
+std::vector<GemmConfig> styles_of(Family family, const GemmProblem& problem, const Target& target, const Pins& pins);
+
+/// The style at each tile width worth trying.
+std::vector<GemmConfig> widths_of(const GemmConfig& style, const GemmProblem& problem, const Pins& pins);
+
+/// The depth beyond which more stages are not expected to help.
+int most_useful_stages(const GemmConfig& config, const GemmProblem& problem);
+
+}  // namespace kw::recipe
