@@ -1,0 +1,148 @@
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <utility>
+
+#include "emulator/operations.hpp"
+
+namespace kw::emulator {
+namespace {
+
+using ir::Opcode;
+using ir::Type;
+
+// Applies `function` to every active lane's operands, or just once if the result is uniform.
+template <size_t... operand, typename Function>
+void each_lane(const Step& step, const Function& function) {
+  const Lanes result = step.out();
+  const std::array inputs = {step.in(operand)...};
+  const int lanes = result.mask == 0 ? 1 : step.warp.lanes;
+  for (int lane = 0; lane < lanes; ++lane) result.cells[lane] = function(inputs[operand][lane]...);
+}
+
+template <size_t... operand, typename Function>
+void each_float(const Step& step, const Function& function) {
+  each_lane<operand...>(step, [&](auto... cells) -> int64_t {
+    const auto result = function(as_float(cells)...);
+    if constexpr (std::is_same_v<decltype(result), const float>) {
+      return as_cell(result);
+    } else {
+      return static_cast<int64_t>(result);
+    }
+  });
+}
+
+// `overflows` is one of the compiler's checked operations, on 64 bits.
+template <typename Checked>
+void each_checked(const Step& step, char symbol, const Checked& overflows) {
+  const bool narrow = step.type(step.op.results[0]) == Type::i32;
+  each_lane<0, 1>(step, [&](int64_t left, int64_t right) {
+    int64_t result = 0;
+    if (overflows(left, right, &result) || (narrow && !std::in_range<int32_t>(result))) {
+      fault("overflow", "{} {} {} overflows {} bits", left, symbol, right, narrow ? 32 : 64);
+    }
+    return result;
+  });
+}
+
+void divide(const Step& step) {
+  const bool quotient = step.op.code == Opcode::floor_divide;
+  each_lane<0, 1>(step, [&](int64_t left, int64_t right) -> int64_t {
+    if (left < 0 || right <= 0) fault("overflow", "{} is divided by {}, but division is unsigned", left, right);
+    const auto dividend = static_cast<uint32_t>(left);
+    const auto divisor = static_cast<uint32_t>(right);
+    return quotient ? dividend / divisor : dividend % divisor;
+  });
+}
+
+void shift(const Step& step) {
+  const int bits = step.type(step.op.results[0]) == Type::i32 ? 32 : 64;
+  const bool left = step.op.code == Opcode::shift_left;
+  each_lane<0, 1>(step, [&](int64_t value, int64_t count) -> int64_t {
+    if (count < 0 || count >= bits) fault("overflow", "a value of {} bits is shifted by {}", bits, count);
+    const uint64_t pattern = bits == 32 ? static_cast<uint32_t>(value) : static_cast<uint64_t>(value);
+    const uint64_t moved = left ? pattern << count : pattern >> count;
+    return bits == 32 ? static_cast<int32_t>(moved) : static_cast<int64_t>(moved);
+  });
+}
+
+int64_t narrowed(int64_t value) {
+  if (!std::in_range<int32_t>(value)) fault("overflow", "{} does not fit 32 bits", value);
+  return value;
+}
+
+// The approximate instructions flush subnormal inputs and results.
+float flushed(float value) { return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value; }
+
+float max_or_nan(float left, float right) {
+  return std::isnan(left) || std::isnan(right) ? std::numeric_limits<float>::quiet_NaN() : std::max(left, right);
+}
+
+void compute_floats(const Step& step) {
+  const DataType format = step.op.format;
+  switch (step.op.code) {
+    case Opcode::add: return each_float<0, 1>(step, std::plus());
+    case Opcode::subtract: return each_float<0, 1>(step, std::minus());
+    case Opcode::multiply: return each_float<0, 1>(step, std::multiplies());
+    case Opcode::maximum: return each_float<0, 1>(step, max_or_nan);
+    case Opcode::less: return each_float<0, 1>(step, std::less());
+    case Opcode::less_equal: return each_float<0, 1>(step, std::less_equal());
+    case Opcode::equal: return each_float<0, 1>(step, std::equal_to());
+    case Opcode::not_equal: return each_float<0, 1>(step, std::not_equal_to());
+    case Opcode::multiply_add:
+      return each_float<0, 1, 2>(step, [](float x, float y, float z) { return std::fma(x, y, z); });
+    case Opcode::exp2: return each_float<0>(step, [](float x) { return flushed(std::exp2(x)); });
+    case Opcode::reciprocal: return each_float<0>(step, [](float x) { return flushed(1 / flushed(x)); });
+    case Opcode::pack:
+      return each_float<0, 1>(step, [&](float low, float high) {
+        return static_cast<int32_t>(encode(format, low) | encode(format, high) << 16);
+      });
+    default: internal_error("{} is not arithmetic on floats", signature_of(step.op.code).name);
+  }
+}
+
+void compute_integers(const Step& step) {
+  using Cell = int64_t;
+  switch (step.op.code) {
+    case Opcode::add:
+      return each_checked(step, '+', [](Cell x, Cell y, Cell* z) { return __builtin_add_overflow(x, y, z); });
+    case Opcode::subtract:
+      return each_checked(step, '-', [](Cell x, Cell y, Cell* z) { return __builtin_sub_overflow(x, y, z); });
+    case Opcode::multiply:
+      return each_checked(step, '*', [](Cell x, Cell y, Cell* z) { return __builtin_mul_overflow(x, y, z); });
+    case Opcode::floor_divide:
+    case Opcode::remainder: return divide(step);
+    case Opcode::minimum: return each_lane<0, 1>(step, [](Cell x, Cell y) { return std::min(x, y); });
+    case Opcode::maximum: return each_lane<0, 1>(step, [](Cell x, Cell y) { return std::max(x, y); });
+    case Opcode::bit_and: return each_lane<0, 1>(step, std::bit_and());
+    case Opcode::bit_or: return each_lane<0, 1>(step, std::bit_or());
+    case Opcode::bit_xor: return each_lane<0, 1>(step, std::bit_xor());
+    case Opcode::shift_left:
+    case Opcode::shift_right: return shift(step);
+    case Opcode::less: return each_lane<0, 1>(step, std::less());
+    case Opcode::less_equal: return each_lane<0, 1>(step, std::less_equal());
+    case Opcode::equal: return each_lane<0, 1>(step, std::equal_to());
+    case Opcode::not_equal: return each_lane<0, 1>(step, std::not_equal_to());
+    case Opcode::select: return each_lane<0, 1, 2>(step, [](Cell p, Cell x, Cell y) { return p != 0 ? x : y; });
+    case Opcode::widen: return each_lane<0>(step, std::identity());
+    case Opcode::narrow: return each_lane<0>(step, narrowed);
+    case Opcode::join:
+      return each_lane<0, 1>(step, [](Cell low, Cell high) { return high << 32 | (low & 0xffffffff); });
+    case Opcode::unpack:
+      return each_lane<0>(step,
+                          [&](Cell word) { return as_cell(decode(step.op.format, static_cast<uint32_t>(word))); });
+    default: internal_error("{} is not arithmetic on integers", signature_of(step.op.code).name);
+  }
+}
+
+}  // namespace
+
+void compute(const Step& step) {
+  if (step.type(step.op.operands[0]) != Type::f32) {
+    compute_integers(step);
+  } else if (step.machine.numeric) {
+    compute_floats(step);
+  }
+}
+
+}  // namespace kw::emulator

@@ -1,0 +1,133 @@
+// The copy engine (TMA). A box moves when it is issued.
+#include <algorithm>
+#include <cstring>
+
+#include "emulator/interpreter.hpp"
+#include "emulator/operations.hpp"
+
+namespace kw::emulator {
+namespace {
+
+constexpr int64_t kChunk = 16;
+
+class Box {
+ public:
+  Box(const Step& step, size_t first_coordinate)
+      : map_(step.machine.kernel.maps[step.op.map]),
+        tensor_(step.machine.launch.tensors[map_.tensor]),
+        data_(step.machine.tensors[map_.tensor]),
+        size_(bytes_of(tensor_.type)),
+        rows_(step.machine.launch.box_rows[step.op.map]),
+        row_bytes_(map_.box_columns * size_),
+        column_(step.uniform(first_coordinate)),
+        row_(step.uniform(first_coordinate + 1)),
+        plane_(map_.rank == 3 ? step.uniform(first_coordinate + 2) : 0) {
+    if (column_ * size_ % kChunk != 0) {
+      fault("misaligned", "a box of {} starts at column {}, which is not a multiple of 16 bytes", tensor_.name,
+            column_);
+    }
+    // The engine would fill or clip these too, but no kernel means to ask for them.
+    if (column_ < 0 || row_ < 0 || plane_ < 0 || plane_ >= tensor_.batch) {
+      fault("out_of_bounds", "a box starts at column {}, row {}, matrix {} of {}, which has {} matrices", column_, row_,
+            plane_, tensor_.name, tensor_.batch);
+    }
+  }
+
+  [[nodiscard]] int64_t bytes() const { return rows_ * row_bytes_; }
+
+  /// Visits each 16-byte chunk with its place in shared memory, its place in the tensor, and its bytes that exist.
+  template <typename Visit>
+  void each_chunk(Block& block, int64_t address, const Visit& visit) const {
+    for (int64_t row = 0; row < rows_; ++row) {
+      const int64_t present = row_ + row < tensor_.rows ? (tensor_.columns - column_) * size_ : 0;
+      const int64_t first = (plane_ * tensor_.batch_stride + (row_ + row) * tensor_.leading + column_) * size_;
+      for (int64_t byte = 0; byte < row_bytes_; byte += kChunk) {
+        const int64_t valid = std::clamp<int64_t>(present - byte, 0, kChunk);
+        visit(&block.shared[swizzled(address + row * row_bytes_ + byte, map_.swizzle_bytes)],
+              valid > 0 ? data_ + first + byte : nullptr, valid);
+      }
+    }
+  }
+
+ private:
+  const ir::TensorMap& map_;
+  const ir::BoundTensor& tensor_;
+  std::byte* data_;
+  int64_t size_;
+  int64_t rows_;
+  int64_t row_bytes_;
+  int64_t column_;
+  int64_t row_;
+  int64_t plane_;
+};
+
+// The swizzle permutes chunks within 128 bytes, so a box occupies whole multiples of that.
+int64_t box_address(const Step& step, const Box& box) {
+  return step.shared_address(step.op.buffer, step.uniform(0), round_up(box.bytes(), 128), 128);
+}
+
+std::string_view broken_rule(const ir::TensorMap& map, const ir::BoundTensor& tensor, int box_rows) {
+  const int64_t size = bytes_of(tensor.type);
+  const auto legal_stride = [&](int64_t stride) {
+    return stride * size % kChunk == 0 && stride * size < int64_t{1} << 40;
+  };
+  const int64_t row_bytes = map.box_columns * size;
+  if (tensor.empty()) return "the tensor is empty";
+  if (tensor.alignment < kChunk) return "the pointer is not known to be aligned to 16 bytes";
+  if (!legal_stride(tensor.leading) || (map.rank == 3 && !legal_stride(tensor.batch_stride))) {
+    return "a stride is not a multiple of 16 bytes below 2^40";
+  }
+  if (box_rows < 1 || box_rows > 256 || map.box_columns < 1 || map.box_columns > 256)
+    return "a side of the box is not from 1 to 256";
+  if (row_bytes % kChunk != 0) return "a row of the box is not a multiple of 16 bytes";
+  if (map.swizzle_bytes != 0 && row_bytes != map.swizzle_bytes) return "a row of the box is not as wide as the swizzle";
+  return {};
+}
+
+}  // namespace
+
+std::optional<Finding> check_tensor_maps(const ir::BoundLaunch& launch) {
+  for (size_t i = 0; i < launch.box_rows.size(); ++i) {
+    const ir::TensorMap& map = launch.kernel->maps[i];
+    const ir::BoundTensor& tensor = launch.tensors[map.tensor];
+    if (const std::string_view rule = broken_rule(map, tensor, launch.box_rows[i]); !rule.empty()) {
+      return Finding{"tensor_map", fmt::format("the map of {} (box {}x{}, rows {} apart) is illegal: {}", tensor.name,
+                                               launch.box_rows[i], map.box_columns, tensor.leading, rule)};
+    }
+  }
+  return std::nullopt;
+}
+
+void tensor_load(const Step& step) {
+  const Box box(step, 3);
+  const int64_t address = box_address(step, box);
+  const int64_t receivers = step.op.immediate != 0 ? step.uniform(2) : 1 << step.warp.rank;
+  for (int rank = 0; rank < 16; ++rank) {
+    if ((receivers >> rank & 1) == 0) continue;
+    Block& receiver = step.peer(rank);
+    if (step.machine.numeric) {
+      box.each_chunk(receiver, address, [](std::byte* shared, const std::byte* global, int64_t valid) {
+        if (valid == kChunk) {
+          std::memcpy(shared, global, kChunk);
+          return;
+        }
+        std::memset(shared, 0, kChunk);
+        if (valid > 0) std::memcpy(shared, global, valid);
+      });
+    }
+    step.barrier(receiver, step.uniform(1)).update(0, -box.bytes());  // The whole box counts, filled or not.
+  }
+}
+
+void tensor_prefetch(const Step& step) { [[maybe_unused]] const Box checked(step, 0); }
+
+void tensor_store(const Step& step) {
+  const Box box(step, 1);
+  const int64_t address = box_address(step, box);
+  if (!step.machine.numeric) return;
+  box.each_chunk(step.block(), address, [](const std::byte* shared, std::byte* global, int64_t valid) {
+    if (valid > 0) std::memcpy(global, shared, valid);
+  });
+}
+
+}  // namespace kw::emulator

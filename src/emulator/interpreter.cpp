@@ -1,0 +1,202 @@
+#include "emulator/interpreter.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "emulator/operations.hpp"
+
+namespace kw::emulator {
+namespace {
+
+using ir::Opcode;
+
+void declare_array(const Step& step) {
+  const ir::Kernel& kernel = step.machine.kernel;
+  std::fill_n(step.registers(0), kernel.arrays[step.op.array].count * kernel.warp_size, ~0U);  // NaN, as an f32.
+}
+
+// A uniform register keeps its value in the first lane alone.
+void read_register(const Step& step) {
+  const Lanes result = step.out();
+  const uint32_t* from = step.registers(step.op.immediate);
+  const int lanes = result.mask == 0 ? 1 : step.warp.lanes;
+  for (int lane = 0; lane < lanes; ++lane) result.cells[lane] = static_cast<int32_t>(from[lane]);
+}
+
+void write_register(const Step& step) {
+  const Lanes value = step.in(0);
+  uint32_t* to = step.registers(step.op.immediate);
+  const int lanes = step.machine.kernel.arrays[step.op.array].uniform ? 1 : step.warp.lanes;
+  for (int lane = 0; lane < lanes; ++lane) to[lane] = static_cast<uint32_t>(value[lane]);
+}
+
+// In a cluster, a shared address carries the block's rank in its top bits.
+int64_t shared_address(const Step& step) {
+  return int64_t{step.warp.rank} << 24 | step.machine.kernel.buffers[step.op.buffer].offset;
+}
+
+// A jump names the operation before the one to run next.
+void begin_loop(const Step& step) {
+  if (step.uniform(2) <= 0) fault("deadlock", "a loop with a step of {} never ends", step.uniform(2));
+  step.out()[0] = step.uniform(0);
+  if (step.uniform(0) >= step.uniform(1)) step.warp.next = step.op.partner;
+}
+
+void end_scope(const Step& step) {
+  const Step opener(step.machine, step.warp, step.machine.kernel.ops[step.op.partner]);
+  if (opener.op.code == Opcode::one_lane_begin) step.warp.lanes = step.machine.kernel.warp_size;
+  if (opener.op.code != Opcode::loop_begin) return;
+  const int64_t counter = opener.out()[0] += opener.uniform(2);
+  if (!std::in_range<int32_t>(counter))
+    fault("overflow", "a loop's counter reaches {}, which overflows 32 bits", counter);
+  if (counter < opener.uniform(1)) step.warp.next = step.op.partner;
+}
+
+// Returns false if the operation has to wait.
+bool execute(const Step& step) {
+  const ir::Op& op = step.op;
+  Warp& warp = step.warp;
+  switch (op.code) {
+    case Opcode::parameter: step.out()[0] = step.machine.parameters[op.immediate]; break;
+    case Opcode::lane:
+      for (int lane = 0; lane < warp.lanes; ++lane) step.out()[lane] = lane;
+      break;
+    case Opcode::warp: step.out()[0] = warp.index; break;
+    case Opcode::block: step.out()[0] = step.block().index; break;
+    case Opcode::shared_address: step.out()[0] = shared_address(step); break;
+
+    case Opcode::add:
+    case Opcode::subtract:
+    case Opcode::multiply:
+    case Opcode::floor_divide:
+    case Opcode::remainder:
+    case Opcode::minimum:
+    case Opcode::maximum:
+    case Opcode::bit_and:
+    case Opcode::bit_or:
+    case Opcode::bit_xor:
+    case Opcode::shift_left:
+    case Opcode::shift_right:
+    case Opcode::less:
+    case Opcode::less_equal:
+    case Opcode::equal:
+    case Opcode::not_equal:
+    case Opcode::select:
+    case Opcode::widen:
+    case Opcode::narrow:
+    case Opcode::join:
+    case Opcode::multiply_add:
+    case Opcode::exp2:
+    case Opcode::reciprocal:
+    case Opcode::pack:
+    case Opcode::unpack: compute(step); break;
+
+    case Opcode::declare_array: declare_array(step); break;
+    case Opcode::read_register: read_register(step); break;
+    case Opcode::write_register: write_register(step); break;
+
+    case Opcode::if_begin:
+      if (step.uniform(0) == 0) warp.next = op.partner;
+      break;
+    case Opcode::else_begin: warp.next = op.partner; break;
+    case Opcode::loop_begin: begin_loop(step); break;
+    case Opcode::one_lane_begin: warp.lanes = 1; break;
+    case Opcode::end: end_scope(step); break;
+
+    case Opcode::load_global:
+    case Opcode::load_shared: load(step); break;
+    case Opcode::store_global:
+    case Opcode::store_shared: store(step); break;
+    case Opcode::load_matrix: load_matrix(step); break;
+    case Opcode::store_matrix: store_matrix(step); break;
+    case Opcode::copy_async: copy_async(step); break;
+    case Opcode::send: send(step); break;
+    case Opcode::tensor_load: tensor_load(step); break;
+    case Opcode::tensor_prefetch: tensor_prefetch(step); break;
+    case Opcode::tensor_store: tensor_store(step); break;
+    case Opcode::mma: mma(step); break;
+    case Opcode::wgmma: wgmma(step); break;
+
+    case Opcode::sync_warps: return sync_warps(step);
+    case Opcode::arrive_warps: arrive_warps(step); break;
+    case Opcode::cluster_arrive: cluster_arrive(step); break;
+    case Opcode::cluster_wait: return cluster_wait(step);
+    case Opcode::barrier_init: barrier_init(step); break;
+    case Opcode::barrier_arrive:
+    case Opcode::barrier_arrive_at:
+    case Opcode::barrier_expect: barrier_arrive(step); break;
+    case Opcode::barrier_wait: return barrier_wait(step);
+    case Opcode::shrink_registers:
+    case Opcode::grow_registers: return change_registers(step);
+
+    // Lanes move in step, data moves when a copy is issued, and launches run one after another. So these have
+    // nothing left to order, and the emulator does not notice when one is missing.
+    case Opcode::pin_array:
+    case Opcode::copy_commit:
+    case Opcode::copy_wait:
+    case Opcode::map_prefetch:
+    case Opcode::store_commit:
+    case Opcode::store_wait:
+    case Opcode::sync_warp:
+    case Opcode::barrier_publish:
+    case Opcode::proxy_fence:
+    case Opcode::await_previous_kernel:
+    case Opcode::start_next_kernel:
+    case Opcode::wgmma_fence:
+    case Opcode::wgmma_commit:
+    case Opcode::wgmma_wait: break;
+  }
+  return true;
+}
+
+std::string who(const Step& step) {
+  return fmt::format("{}: {} in warp {} of block {}", ir::describe(step.op.place), signature_of(step.op.code).name,
+                     step.warp.index, step.block().index);
+}
+
+// One line for each place in the recipe where warps are stuck.
+Finding deadlock(Machine& machine) {
+  std::map<size_t, std::pair<Warp*, int>> stuck;
+  for (Warp& warp : machine.warps) {
+    if (warp.next < machine.kernel.ops.size()) ++stuck.try_emplace(warp.next, &warp, 0).first->second.second;
+  }
+  std::string message = "no warp can move";
+  for (const auto& [place, waiting] : stuck) {
+    const Step step(machine, *waiting.first, machine.kernel.ops[place]);
+    message += fmt::format("; {} waits for {}", who(step), describe_wait(step));
+    if (waiting.second > 1) message += fmt::format(" ({} warps wait there)", waiting.second);
+  }
+  return {"deadlock", message};
+}
+
+// Returns whether anything changed. Arriving at a barrier is a change even if the warp then has to wait.
+bool run_until_blocked(Machine& machine, Warp& warp) {
+  const std::vector<ir::Op>& ops = machine.kernel.ops;
+  if (warp.next == ops.size()) return false;
+  const bool had_arrived = warp.awaited_generation.has_value();
+  bool moved = false;
+  for (; warp.next < ops.size() && execute({machine, warp, ops[warp.next]}); ++warp.next) moved = true;
+  if (warp.next == ops.size()) --machine.blocks[warp.rank].running_warps;
+  return moved || had_arrived != warp.awaited_generation.has_value();
+}
+
+}  // namespace
+
+std::optional<Finding> run_cluster(Machine& machine, int64_t number) {
+  machine.reset(number);
+  const std::vector<ir::Op>& ops = machine.kernel.ops;
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (Warp& warp : machine.warps) {
+      try {
+        moved = run_until_blocked(machine, warp) || moved;
+      } catch (const Fault& seen) {
+        return Finding{seen.kind(), fmt::format("{}: {}", who({machine, warp, ops[warp.next]}), seen.what())};
+      }
+    }
+  }
+  const bool finished = std::ranges::all_of(machine.warps, [&](const Warp& warp) { return warp.next == ops.size(); });
+  return finished ? std::nullopt : std::optional(deadlock(machine));
+}
+
+}  // namespace kw::emulator
