@@ -1,0 +1,78 @@
+/* Kernwright's C API: prepare a plan, ask for its workspace size, and run it on your stream.
+ *
+ * Every function that can fail returns a status, and kw_last_error() then gives the message. None throws or exits.
+ * A struct's first member is its size, so that later versions can add members without breaking old callers. */
+#ifndef KERNWRIGHT_KERNWRIGHT_H_
+#define KERNWRIGHT_KERNWRIGHT_H_
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size): this is C. */
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum kw_status {
+  KW_OK = 0,
+  KW_ERROR_INPUT = 1,       /* A size, key, file or pointer that makes no sense. */
+  KW_ERROR_UNSUPPORTED = 2, /* A sensible request that no kernel can serve; fall back to something else. */
+  KW_ERROR_SYSTEM = 3,      /* The driver or the compiler is missing or failed, or memory ran out. */
+  KW_ERROR_INTERNAL = 4     /* A bug in Kernwright. */
+} kw_status;
+
+/* As a device: run the same kernels on the CPU emulator. All pointers are then host pointers. */
+#define KW_DEVICE_EMULATOR (-1)
+
+typedef struct kw_options {
+  size_t size;        /* sizeof(kw_options) */
+  int device;         /* A CUDA device's number, or KW_DEVICE_EMULATOR. */
+  const char* target; /* NULL: sm_90a. */
+  const char* config; /* Keys to pin, as in "tile=128x256x64 stages=4". NULL: none. */
+  const char* tables; /* A ':' list of tables. NULL: those of KERNWRIGHT_TABLES. */
+} kw_options;
+
+typedef struct kw_gemm_arguments {
+  size_t size; /* sizeof(kw_gemm_arguments) */
+  const void* a;
+  const void* w;
+  const void* c;    /* Read only if the problem's beta is not 0. It may be d itself, with the same strides. */
+  const void* bias; /* Read only if the problem has bias=1. */
+  void* d;          /* Must not overlap a, w or bias. */
+  void* workspace;  /* Aligned to 16 bytes. Its content does not matter, but runs that may overlap need one each. */
+  size_t workspace_bytes;
+  const float* alpha; /* Host pointers. NULL: the problem's value. */
+  const float* beta;  /* Must be 0 exactly if the problem's is. */
+} kw_gemm_arguments;
+
+typedef struct kw_plan kw_plan;
+
+/* Chooses a kernel for a problem line such as "gemm m=16 n=4096 k=4096 a=bf16 w=bf16 out=bf16". For a GPU it also
+ * verifies, compiles and loads it, so call this before capturing a graph. NULL options mean device 0 and defaults.
+ * On failure *plan is NULL. */
+kw_status kw_prepare(const char* problem, const kw_options* options, kw_plan** plan);
+
+kw_status kw_workspace_bytes(const kw_plan* plan, size_t* bytes);
+
+/* Enqueues the plan on `stream`, a CUstream or cudaStream_t. It does not allocate, compile or wait, so it can be
+ * captured in a graph, and several threads may run one plan at once. On the emulator it computes the result before
+ * it returns, and ignores the stream. */
+kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, void* stream);
+
+/* The kernel's name, and where it came from: "table", "near" or "model". Both live as long as the plan. */
+const char* kw_plan_name(const kw_plan* plan);
+const char* kw_plan_source(const kw_plan* plan);
+
+/* Accepts NULL. Work that is already enqueued or captured stays valid. */
+void kw_destroy(kw_plan* plan);
+
+/* The message of this thread's latest failure, valid until its next one. */
+const char* kw_last_error(void);
+
+const char* kw_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,performance-enum-size) */
+
+#endif

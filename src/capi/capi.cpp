@@ -1,0 +1,113 @@
+#include <cstdio>
+#include <utility>
+
+#include "kernwright/kernwright.h"
+#include "problem/gemm_text.hpp"
+#include "runtime/launcher.hpp"
+#include "runtime/selection.hpp"
+
+struct kw_plan {
+  kw::runtime::Launcher launcher;
+  std::string name;
+  std::string source;
+};
+
+namespace kw {
+namespace {
+
+// A fixed buffer, so that reporting a failure cannot itself fail.
+thread_local std::array<char, 4096> last_error{};
+
+kw_status report(kw_status status, const char* message) noexcept {
+  std::snprintf(last_error.data(), last_error.size(), "%s", message);
+  return status;
+}
+
+template <typename Body>
+kw_status guarded(const Body& body) noexcept try {
+  body();
+  return KW_OK;
+} catch (const Error& error) {
+  constexpr std::array kStatuses = {KW_ERROR_INPUT, KW_ERROR_UNSUPPORTED, KW_ERROR_SYSTEM, KW_ERROR_INTERNAL};
+  return report(kStatuses[static_cast<size_t>(error.kind())], error.what());
+} catch (const std::bad_alloc&) {
+  return report(KW_ERROR_SYSTEM, "out of host memory.");
+} catch (const std::exception& error) {
+  return report(KW_ERROR_INTERNAL, error.what());
+} catch (...) {
+  return report(KW_ERROR_INTERNAL, "an unknown exception.");
+}
+
+template <typename Pointee>
+Pointee& required(Pointee* pointer, const char* name) {
+  if (pointer == nullptr) bad_input("{} is NULL.", name);
+  return *pointer;
+}
+
+// A later version takes the members that a smaller struct lacks as zero. This first one has nothing smaller to accept.
+template <typename Struct>
+const Struct& sized(const Struct* given, const char* name) {
+  if (required(given, name).size != sizeof(Struct)) {
+    bad_input(
+        "the size member of {} is {}, but this version's struct has {} bytes. Set it with sizeof, and use a library "
+        "at least as new as the header.",
+        name, given->size, sizeof(Struct));
+  }
+  return *given;
+}
+
+std::optional<std::string> text(const char* given) {
+  return given == nullptr ? std::nullopt : std::optional<std::string>(given);
+}
+
+kw_plan prepare(const char* line, const kw_options& options) {
+  const GemmProblem problem = parse_problem(line);
+  const recipe::Pins pins = with_context("config", [&] { return recipe::Pins(text(options.config).value_or("")); });
+  const bool emulated = options.device == KW_DEVICE_EMULATOR;
+  const runtime::Platform platform = emulated ? runtime::Platform::emulated(text(options.target))
+                                              : runtime::Platform::on_device(options.device, text(options.target));
+  const runtime::Selection chosen =
+      runtime::select(problem, {platform, pins, runtime::load_tables(text(options.tables)), !emulated});
+  if (!emulated) chosen.solution->require_verified();  // The emulator checks every run as it goes.
+  return {{chosen.solution, platform.device}, chosen.solution->name(), chosen.source};
+}
+
+void run(const runtime::Launcher& launcher, const kw_gemm_arguments& given, void* stream) {
+  if (std::cmp_less(given.workspace_bytes, launcher.workspace_bytes())) {
+    bad_input("workspace_bytes is {}, but the plan needs {}. Ask kw_workspace_bytes.", given.workspace_bytes,
+              launcher.workspace_bytes());
+  }
+  const GemmProblem& problem = launcher.solution().problem();
+  launcher.run(
+      {given.a, given.w, given.c, given.bias, given.d, given.workspace,
+       given.alpha != nullptr ? *given.alpha : problem.alpha, given.beta != nullptr ? *given.beta : problem.beta},
+      stream);
+}
+
+}  // namespace
+}  // namespace kw
+
+using kw::guarded;
+using kw::required;
+
+kw_status kw_prepare(const char* problem, const kw_options* options, kw_plan** plan) {
+  return guarded([&] {
+    required(plan, "plan") = nullptr;
+    const kw_options chosen = options == nullptr ? kw_options{} : kw::sized(options, "options");
+    *plan = new kw_plan(kw::prepare(&required(problem, "problem"), chosen));
+  });
+}
+
+kw_status kw_workspace_bytes(const kw_plan* plan, size_t* bytes) {
+  return guarded([&] { required(bytes, "bytes") = required(plan, "plan").launcher.workspace_bytes(); });
+}
+
+kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, void* stream) {
+  return guarded([&] { kw::run(required(plan, "plan").launcher, kw::sized(arguments, "arguments"), stream); });
+}
+
+const char* kw_plan_name(const kw_plan* plan) { return plan == nullptr ? "" : plan->name.c_str(); }
+const char* kw_plan_source(const kw_plan* plan) { return plan == nullptr ? "" : plan->source.c_str(); }
+void kw_destroy(kw_plan* plan) { delete plan; }
+const char* kw_last_error() { return kw::last_error.data(); }
+const char* kw_version() { return KW_VERSION; }

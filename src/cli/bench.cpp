@@ -1,0 +1,50 @@
+#include "cli/job.hpp"
+#include "tune/benchmark.hpp"
+#include "tune/cublaslt.hpp"
+
+namespace kw::cli {
+
+int bench(const Options& options) {
+  Job job(options);
+  const device::Device* device = job.platform().device;
+  if (device == nullptr) {
+    fail(ErrorKind::unsupported,
+         "bench needs a GPU of the architecture {}, and there is none. Use explain for an estimate.",
+         job.platform().target.name);
+  }
+  Ratios ratios;
+  job.for_each([&](const import::ListedProblem& listed) {
+    const runtime::Selection selection = job.select(listed.problem, true);
+    selection.solution->require_verified();
+    const tune::Measurement result = tune::benchmark(selection.solution, *device, options.sustain_seconds);
+    const double tflops = result.us > 0 ? listed.problem.flops() / result.us / 1e6 : 0;
+    std::string peer = "no peer";
+    if (result.peer_us) {
+      ratios.add(listed.text, *result.peer_us / result.us);
+      peer = fmt::format("cuBLASLt {:.2f} us ({:.3f}x)", *result.peer_us, *result.peer_us / result.us);
+    }
+    JsonObject row;
+    row.set("problem", listed.text)
+        .set("name", selection.solution->name())
+        .set("source", selection.source)
+        .set("device", device->name)
+        .set("us", result.us)
+        .set("us_without_overlap", result.us_without_overlap)
+        .set("peer", tune::peer_version())
+        .set("peer_us", result.peer_us)
+        .set("floor_us", result.floor_us)
+        .set("tflops", tflops)
+        .set("error", result.error);
+    job.print(
+        row,
+        fmt::format(
+            "{}\n  {:.2f} us, {:.0f} TFLOP/s ({:.2f} us without dependent launch); {}; data-sheet floor {:.2f} us\n"
+            "  {}, from the {}",
+            listed.text, result.us, tflops, result.us_without_overlap, peer, result.floor_us,
+            selection.solution->name(), selection.source == "model" ? "cost model" : "table"));
+  });
+  job.say(ratios.summary(device->name));
+  return job.status();
+}
+
+}  // namespace kw::cli

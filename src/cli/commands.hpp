@@ -1,0 +1,38 @@
+// The commands of the `kernwright` program, each returning its exit status.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kw::cli {
+
+constexpr int kDone = 0;
+constexpr int kFailed = 1;    // A kernel failed, or a problem was left without a result.
+constexpr int kBadUsage = 2;  // Also unreadable input, and a lone problem that was refused.
+
+struct Options {
+  std::vector<std::string> problems;
+  std::optional<std::string> target;
+  std::optional<std::string> tables;
+  std::string config;
+  bool json = false;
+
+  bool all = false;
+  std::string output;
+  std::optional<std::string> profile;
+  int top_k = 1;
+  int candidates = 24;
+  double sustain_seconds = 2;
+};
+
+int info(const Options& options);
+int problems(const Options& options);
+int candidates(const Options& options);
+int explain(const Options& options);
+int verify(const Options& options);
+int compile(const Options& options);
+int tune(const Options& options);
+int bench(const Options& options);
+
+}  // namespace kw::cli

@@ -1,0 +1,137 @@
+// Writes a solution's sources and binaries, and plan.json, which holds all that another launcher needs.
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "cli/job.hpp"
+#include "compile/nvrtc.hpp"
+#include "print/cuda.hpp"
+#include "problem/gemm_text.hpp"
+#include "runtime/launcher.hpp"
+
+namespace kw::cli {
+namespace {
+
+constexpr int kPlanFormat = 1;
+
+std::string stem_of(const runtime::Solution& solution, size_t launch) {
+  return fmt::format("{}_{}", name_of(solution.config().family), solution.kernel_keys()[launch].substr(0, 16));
+}
+
+JsonObject argument_for(int offset, std::string_view kind, const ir::BoundTensor& tensor) {
+  JsonObject argument;
+  argument.set("offset", offset).set("kind", kind).set("tensor", tensor.workspace_offset ? "workspace" : tensor.name);
+  return argument.set("tensor_offset", tensor.workspace_offset.value_or(0)).set("alignment", tensor.alignment);
+}
+
+std::vector<JsonObject> arguments_of(const ir::BoundLaunch& launch, const ir::ArgumentLayout& layout) {
+  const ir::Kernel& kernel = *launch.kernel;
+  std::vector<JsonObject> arguments;
+  for (size_t i = 0; i < kernel.maps.size(); ++i) {
+    const device::TensorMapShape shape = runtime::tensor_map_shape(launch, i, nullptr);
+    const auto first = [](const auto& values, int count) {
+      return std::vector(values.begin(), values.begin() + count);
+    };
+    arguments.push_back(argument_for(layout.maps[i], "tensor_map", launch.tensors[kernel.maps[i].tensor])
+                            .set("element_bytes", shape.element_bytes)
+                            .set("extents", first(shape.extents, shape.rank))
+                            .set("stride_bytes", first(shape.stride_bytes, shape.rank - 1))
+                            .set("box", first(shape.box, shape.rank))
+                            .set("swizzle_bytes", shape.swizzle_bytes));
+  }
+  for (size_t i = 0; i < launch.tensors.size(); ++i)
+    arguments.push_back(argument_for(layout.tensors[i], "pointer", launch.tensors[i]));
+  for (size_t i = 0; i < kernel.parameters.size(); ++i) {
+    const ir::Parameter& parameter = kernel.parameters[i];
+    JsonObject argument;
+    argument.set("offset", layout.parameters[i]).set("kind", name_of(parameter.type)).set("name", parameter.name);
+    if (parameter.type != ir::Type::f32) argument.set("value", launch.parameters[i]);
+    arguments.push_back(argument);
+  }
+  return arguments;
+}
+
+JsonObject plan_json(const runtime::Solution& solution) {
+  const ir::BoundPlan bound = solution.bind();
+  std::vector<JsonObject> launches;
+  for (const ir::BoundLaunch& launch : bound.launches) {
+    const ir::Kernel& kernel = *launch.kernel;
+    const size_t index = solution.index_of(kernel);
+    const ir::ArgumentLayout layout(kernel);
+    JsonObject entry;
+    entry.set("key", solution.kernel_keys()[index])
+        .set("source", stem_of(solution, index) + ".cu")
+        .set("binary", stem_of(solution, index) + ".cubin")
+        .set("entry", print::kEntryName)
+        .set("blocks", launch.blocks)
+        .set("threads", kernel.threads())
+        .set("cluster", kernel.cluster)
+        .set("shared_bytes", kernel.shared_bytes())
+        .set("dependent_launch", launch.overlaps)
+        .set("argument_bytes", layout.bytes)
+        .set("arguments", arguments_of(launch, layout));
+    launches.push_back(entry);
+  }
+  JsonObject plan;
+  return plan.set("format", kPlanFormat)
+      .set("problem", to_text(solution.problem()))
+      .set("target", solution.target().name)
+      .set("name", solution.name())
+      .set("config", to_text(solution.config()))
+      .set("key", solution.key())
+      .set("workspace_bytes", bound.workspace_bytes)
+      .set("launches", launches);
+}
+
+void write_sources(const runtime::Solution& solution, const std::string& folder) {
+  make_folders(folder);
+  require_writable(folder + "/plan.json");
+  for (size_t i = 0; i < solution.sources().size(); ++i) {
+    const std::string stem = folder + "/" + stem_of(solution, i);
+    replace_file(stem + ".cu", solution.sources()[i]);
+    replace_file(stem + ".ir", ir::dump(solution.plan().launches[i].kernel));
+  }
+  replace_file(folder + "/plan.json", plan_json(solution).indented_text() + "\n");
+}
+
+}  // namespace
+
+int compile(const Options& options) {
+  Job job(options);
+  job.for_each([&](const import::ListedProblem& listed) {
+    const GemmProblem& problem = listed.problem;
+    const runtime::SolutionPointer solution = job.select(problem, compile::Nvrtc::find() != nullptr).solution;
+    solution->require_verified();
+    const std::string folder = job.lone() ? options.output
+                                          : fmt::format("{}/gemm_{}x{}x{}_{}", options.output, problem.m, problem.n,
+                                                        problem.k, sha256(listed.text).substr(0, 8));
+    write_sources(*solution, folder);
+    const auto kernels =
+        with_context("only the source and the plan are in " + folder, [&] { return solution->compile(); });
+    for (size_t i = 0; i < kernels.size(); ++i)
+      replace_file(fmt::format("{}/{}.cubin", folder, stem_of(*solution, i)), *kernels[i].binary);
+
+    // The kernel that multiplies is the one with shared memory; any others only copy or add.
+    const std::vector<ir::Launch>& launches = solution->plan().launches;
+    const size_t main =
+        std::ranges::max_element(launches, {}, [](const ir::Launch& each) { return each.kernel.shared_bytes(); }) -
+        launches.begin();
+    const std::string stem = folder + "/" + stem_of(*solution, main);
+    const compile::Audit& audit = kernels[main].audit;
+    JsonObject row;
+    row.set("problem", listed.text)
+        .set("name", solution->name())
+        .set("key", solution->key())
+        .set("source", stem + ".cu")
+        .set("binary", stem + ".cubin")
+        .set("plan", folder + "/plan.json")
+        .set("registers", audit.registers)
+        .set("spills", audit.spilled_bytes)
+        .set("shared_bytes", solution->plan().shared_bytes());
+    job.print(row, fmt::format("{}\n  {}: {} registers, {} of shared memory\n  {}.cubin", listed.text, solution->name(),
+                               audit.registers, describe_bytes(solution->plan().shared_bytes()), stem));
+  });
+  return job.status();
+}
+
+}  // namespace kw::cli

@@ -1,0 +1,81 @@
+#include "cli/job.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "tune/cublaslt.hpp"
+
+namespace kw::cli {
+
+void warn(std::string_view message) { fmt::print(stderr, "kernwright: {}\n", message); }
+
+int exit_status_of(const Error& error) {
+  return error.kind() == ErrorKind::input || error.kind() == ErrorKind::unsupported ? kBadUsage : kFailed;
+}
+
+Job::Job(const Options& options)
+    : options_(options),
+      platform_(runtime::Platform::detect(options.target)),
+      pins_(with_context("--config", [&] { return recipe::Pins(options.config); })),
+      list_(import::read_problems(options.problems)) {
+  if (lone() && !list_.refusals.empty()) fail(ErrorKind::unsupported, "{}", list_.refusals.front());
+  for (const std::string& notice : list_.notices) warn(notice);
+  for (const std::string& refusal : list_.refusals) {
+    warn(refusal);
+    note_failure();
+  }
+  if (list_.problems.empty() && list_.refusals.empty())
+    warn(fmt::format("{} holds no problems.", join(options.problems, ", ")));
+}
+
+runtime::Selection Job::select(const GemmProblem& problem, bool audited) const {
+  return runtime::select(problem, {platform_, pins_, runtime::load_tables(options_.tables), audited});
+}
+
+void Job::for_each(const std::function<void(const import::ListedProblem&)>& body) {
+  for (const import::ListedProblem& listed : list_.problems) {
+    try {
+      body(listed);
+    } catch (const Error& error) {
+      if (lone() || error.kind() == ErrorKind::input) throw;
+      const std::string_view message = error.what();
+      warn(message.find(listed.text) == std::string_view::npos ? fmt::format("{}: {}", listed.text, message) : message);
+      note_failure();
+    }
+  }
+}
+
+void Job::print(const JsonObject& object, std::string_view text) const {
+  fmt::print("{}\n", options_.json ? object.text() : text);
+  std::fflush(stdout);
+}
+
+void Job::say(std::string_view text) const {
+  if (!options_.json && !text.empty()) print({}, text);
+}
+
+JsonObject json_of(const ir::Rejection& rejection) {
+  return JsonObject()
+      .set("code", rejection.code)
+      .set("needed", rejection.needed)
+      .set("limit", rejection.limit)
+      .set("message", rejection.message);
+}
+
+void Ratios::add(const std::string& problem, double ratio) { ratios_.emplace_back(ratio, problem); }
+
+std::string Ratios::summary(const std::string& device) const {
+  if (ratios_.empty()) return {};
+  double logarithms = 0;
+  for (const auto& [ratio, problem] : ratios_) logarithms += std::log(ratio);
+  const auto [worst, best] = std::ranges::minmax_element(ratios_);
+  const auto ahead = std::ranges::count_if(ratios_, [](const auto& entry) { return entry.first > 1; });
+  return fmt::format(
+      "Against {} on {} (its time / ours): {:.3f} as a geometric mean, ahead on {} of {}.\n  best  {:.3f}  {}\n  worst "
+      "{:.3f}  {}",
+      tune::peer_version().value_or("the peer"), device, std::exp(logarithms / static_cast<double>(ratios_.size())),
+      ahead, ratios_.size(), best->first, best->second, worst->first, worst->second);
+}
+
+}  // namespace kw::cli

@@ -1,0 +1,62 @@
+// What every command that takes problems has in common: reading them, going through them, and the exit status.
+#pragma once
+
+#include "cli/commands.hpp"
+#include "import/problem_list.hpp"
+#include "runtime/selection.hpp"
+
+namespace kw::cli {
+
+/// One line on stderr.
+void warn(std::string_view message);
+
+int exit_status_of(const Error& error);
+
+class Job {
+ public:
+  /// Reads all the input, so that a mistake in it is reported before any work is done.
+  explicit Job(const Options& options);
+
+  [[nodiscard]] const runtime::Platform& platform() const { return platform_; }
+  [[nodiscard]] const recipe::Pins& pins() const { return pins_; }
+  [[nodiscard]] const std::vector<import::ListedProblem>& problems() const { return list_.problems; }
+  [[nodiscard]] bool lone() const { return list_.problems.size() + list_.refusals.size() == 1; }
+
+  /// The kernel that a program would get for the problem.
+  [[nodiscard]] runtime::Selection select(const GemmProblem& problem, bool audited) const;
+
+  /// Runs `body` for each problem. Unless it is the only one, a problem's error is a warning and the rest go on.
+  void for_each(const std::function<void(const import::ListedProblem&)>& body);
+
+  /// With --json the object, otherwise the text.
+  void print(const JsonObject& object, std::string_view text) const;
+
+  /// Text that --json leaves out.
+  void say(std::string_view text) const;
+
+  void note_failure() { status_ = kFailed; }
+  [[nodiscard]] int status() const { return status_; }
+
+ private:
+  const Options& options_;
+  runtime::Platform platform_;
+  recipe::Pins pins_;
+  import::ProblemList list_;
+  int status_ = kDone;
+};
+
+JsonObject json_of(const ir::Rejection& rejection);
+
+/// Speed ratios, the peer's time over ours, summed up.
+class Ratios {
+ public:
+  void add(const std::string& problem, double ratio);
+
+  /// Empty if there are none.
+  [[nodiscard]] std::string summary(const std::string& device) const;
+
+ private:
+  std::vector<std::pair<double, std::string>> ratios_;
+};
+
+}  // namespace kw::cli

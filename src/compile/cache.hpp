@@ -1,0 +1,20 @@
+// Kernels' identity, and the folder that keeps their binaries between runs.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "compile/nvrtc.hpp"
+
+namespace kw::compile {
+
+/// The SHA-256 of everything that the compiler is given, and of its version.
+std::string kernel_key(const std::string& source, const std::string& architecture);
+
+/// KERNWRIGHT_CACHE, else a folder in the user's cache. Nothing if there is no home to put it in.
+std::optional<std::string> cache_folder();
+
+/// From this process's memory, the folder, or the compiler. A damaged or unwritable folder only costs time.
+const CompilerOutput& compile_cached(const std::string& source, const std::string& architecture);
+
+}  // namespace kw::compile

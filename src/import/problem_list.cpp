@@ -1,0 +1,63 @@
+#include "import/problem_list.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "import/aiter.hpp"
+#include "import/text_file.hpp"
+#include "problem/gemm_text.hpp"
+
+namespace kw::import {
+namespace {
+
+std::string_view without_comment(std::string_view line) { return trim(line.substr(0, line.find('#'))); }
+
+bool looks_like_problem(std::string_view line) {
+  const std::vector<std::string_view> words = split_words(line);
+  const bool known = !words.empty() && (words[0] == "gemm" || words[0] == "attention");
+  return words.size() > 1 ? words[1].find('=') != std::string_view::npos : known;
+}
+
+void read_one_file(const std::string& path, ProblemList& list) {
+  const std::string text = with_context(path, [content = read_file(path)] { return decode_text(content); });
+  const std::vector<std::string_view> lines = split(text, '\n');
+  if (std::ranges::all_of(lines, [](std::string_view line) { return without_comment(line).empty(); })) return;
+  if (read_aiter_csv(path, text, list)) return;
+  if (std::ranges::none_of(lines, [](std::string_view line) { return looks_like_problem(without_comment(line)); })) {
+    bad_input(
+        "{}:1: the format is not recognised. Give a CSV whose header has the columns M, N and K, or lines such "
+        "as: gemm m=16 n=4096 k=4096",
+        path);
+  }
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const std::string_view line = without_comment(lines[i]);
+    if (!line.empty()) list.add(fmt::format("{}:{}", path, i + 1), [&] { return parse_problem(line); });
+  }
+}
+
+}  // namespace
+
+void ProblemList::add(const std::string& place, const std::function<GemmProblem()>& read) try {
+  const GemmProblem problem = with_context(place, read);
+  std::string text = to_text(problem);
+  const auto [entry, added] = positions_.try_emplace(text, problems.size());
+  if (added) problems.push_back({problem, std::move(text)});
+  ++problems[entry->second].count;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::unsupported) throw;
+  refusals.emplace_back(error.what());
+}
+
+ProblemList read_problems(const std::vector<std::string>& arguments) {
+  ProblemList list;
+  for (const std::string& argument : arguments) {
+    if (looks_like_problem(argument) && !file_exists(argument)) {
+      list.add(quote(argument), [&] { return parse_problem(argument); });
+    } else {
+      read_one_file(argument, list);
+    }
+  }
+  return list;
+}
+
+}  // namespace kw::import

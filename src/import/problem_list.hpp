@@ -1,0 +1,34 @@
+// Reading the problems that a user names: problem lines, files of them, and other tools' files.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "problem/gemm.hpp"
+
+namespace kw::import {
+
+struct ListedProblem {
+  GemmProblem problem;
+  std::string text;
+  int64_t count = 0;
+};
+
+struct ProblemList {
+  std::vector<ListedProblem> problems;  // Distinct, in order of first appearance.
+  std::vector<std::string> refusals;    // Rows that make sense but have no kernels, each with its place and reason.
+  std::vector<std::string> notices;
+
+  /// Adds what `read` gives, or notes its refusal. Any other error is thrown on, with `place` in front.
+  void add(const std::string& place, const std::function<GemmProblem()>& read);
+
+ private:
+  std::map<std::string, size_t> positions_;
+};
+
+/// Each argument is a problem line or a file. A file's format is told by its content.
+ProblemList read_problems(const std::vector<std::string>& arguments);
+
+}  // namespace kw::import

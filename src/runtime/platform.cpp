@@ -1,0 +1,60 @@
+#include "runtime/platform.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/files.hpp"
+
+namespace kw::runtime {
+namespace {
+
+constexpr int64_t kGiB = int64_t{1} << 30;
+
+Target target_named(const std::optional<std::string>& name) { return find_target(name.value_or("sm_90a")); }
+
+recipe::WorkspaceLimit workspace_limit(const device::Device* device) {
+  constexpr const char* kVariable = "KERNWRIGHT_MAX_WORKSPACE_BYTES";
+  if (const auto text = environment(kVariable)) {
+    return {parse_integer(kVariable, *text, 0, std::numeric_limits<int64_t>::max()), kVariable};
+  }
+  if (device == nullptr) return {3 * kGiB / 2, "the default without a device"};
+  return {std::clamp(device->memory_bytes / 8, kGiB, 8 * kGiB), "an eighth of device memory, kept within 1 to 8 GiB"};
+}
+
+}  // namespace
+
+Platform make_platform(Target target, const device::Device* device) {
+  if (device != nullptr) {
+    target.compute_units = device->compute_units;
+    target.shared_bytes = device->shared_bytes;
+    target.shared_bytes_source = fmt::format("device {} ({})", device->ordinal, device->name);
+  }
+  return {std::move(target), workspace_limit(device), device};
+}
+
+Platform Platform::detect(const std::optional<std::string>& target) {
+  Target wanted = target_named(target);
+  const std::vector<device::Device>& all = device::devices();
+  const auto found = std::ranges::find(all, wanted.name, &device::Device::architecture);
+  return make_platform(std::move(wanted), found == all.end() ? nullptr : &*found);
+}
+
+Platform Platform::emulated(const std::optional<std::string>& target) {
+  return make_platform(target_named(target), nullptr);
+}
+
+Platform Platform::on_device(int ordinal, const std::optional<std::string>& target) {
+  Target wanted = target_named(target);
+  const std::vector<device::Device>& all = device::devices();
+  if (all.empty()) fail(ErrorKind::system, "there is no GPU: {}. Use the emulator.", device::Driver::why_absent());
+  if (ordinal < 0 || ordinal >= std::ssize(all))
+    bad_input("there is no device {}. Give 0 to {}.", ordinal, all.size() - 1);
+  const device::Device& chosen = all[ordinal];
+  if (chosen.architecture != wanted.name) {
+    fail(ErrorKind::unsupported, "device {} ({}) is {}, but the kernels are for {}.", ordinal, chosen.name,
+         chosen.architecture, wanted.name);
+  }
+  return make_platform(std::move(wanted), &chosen);
+}
+
+}  // namespace kw::runtime

@@ -1,0 +1,96 @@
+#include "runtime/selection.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "problem/gemm_text.hpp"
+
+namespace kw::runtime {
+namespace {
+
+struct Match {
+  const TableRow* row;
+  bool exact;
+  size_t table;
+};
+
+// In order of preference: the very problem; measured; on this model of GPU; the earlier table; rank; time.
+std::vector<Match> matches(const GemmProblem& problem, const SelectionRequest& request) {
+  const auto sizes = [](const GemmProblem& of) {
+    return std::tuple(of.m, of.n, of.k, of.batch, of.a.transposed, of.w.transposed);
+  };
+  const std::string key = lookup_key(problem);
+  std::vector<Match> found;
+  for (size_t table = 0; table < request.tables.size(); ++table) {
+    for (const TableRow& row : *request.tables[table]) {
+      if (!row.problem || sizes(*row.problem) != sizes(problem) || row.target != request.platform.target.name) continue;
+      if (request.pins.admit(row.config)) found.push_back({&row, row.lookup_key == key, table});
+    }
+  }
+  const std::string device = request.platform.device_name();
+  std::ranges::stable_sort(found, {}, [&](const Match& match) {
+    return std::tuple(!match.exact, !match.row->measured, match.row->device != device, match.table, match.row->rank,
+                      match.row->us);
+  });
+  return found;
+}
+
+std::string reason_for(const Match& match, const std::vector<Match>& all) {
+  const TableRow& row = *match.row;
+  std::string reason =
+      fmt::format("{} holds {}, {}", row.place, match.exact ? "this problem" : "a problem of the same sizes",
+                  row.measured ? "measured on " + row.device : "with an estimate");
+  for (const Match& other : all) {
+    if (other.row == match.row || other.row->lookup_key != row.lookup_key || other.row->rank != row.rank) continue;
+    reason += fmt::format(
+        "; the duplicate at {} is not used (measured rows win, then rows of this GPU, then the earlier "
+        "table, then the lower time)",
+        other.row->place);
+  }
+  return reason;
+}
+
+}  // namespace
+
+void refuse(const GemmProblem& problem, const recipe::GemmConfig& config, const ir::Rejection& rejection) {
+  if (rejection.code == "target")
+    fail(ErrorKind::unsupported, "no kernel for {}: {}", to_text(problem), rejection.message);
+  fail(ErrorKind::unsupported, "no kernel for {}: with {}, {}", to_text(problem), short_name(config),
+       rejection.message);
+}
+
+Selection select(const GemmProblem& problem, const SelectionRequest& request) {
+  const recipe::SearchSpace space = request.platform.space(request.pins);
+  std::optional<ir::Rejection> objection;
+  const auto attempt = [&](const recipe::Candidate& candidate) -> SolutionPointer {
+    objection = candidate.screening.rejection;
+    if (objection) return nullptr;
+    auto solution = std::make_shared<const Solution>(problem, candidate.config, space.target);
+    objection = request.audited ? solution->audit() : std::nullopt;
+    return objection ? nullptr : solution;
+  };
+
+  std::string passed_over;
+  const std::vector<Match> rows = matches(problem, request);
+  for (const Match& match : rows) {
+    if (SolutionPointer solution = attempt(recipe::assess(problem, match.row->config, space))) {
+      return {std::move(solution), match.exact ? "table" : "near", passed_over + reason_for(match, rows),
+              match.row->us};
+    }
+    if (objection) passed_over += fmt::format("{} is passed over: {} ", match.row->place, objection->message);
+  }
+
+  const std::vector<recipe::Candidate> candidates = recipe::search(problem, space);
+  std::optional<ir::Rejection> first_objection;
+  for (const recipe::Candidate& candidate : candidates) {
+    if (SolutionPointer solution = attempt(candidate)) {
+      const char* why = request.tables.empty() ? "no tables are given" : "no table has a usable row for it";
+      return {std::move(solution), "model", fmt::format("{}{}, so the cost model chose", passed_over, why),
+              candidate.estimated_us};
+    }
+    if (!first_objection) first_objection = objection;
+  }
+  refuse(problem, candidates.front().config, first_objection.value_or(ir::Rejection{}));
+}
+
+}  // namespace kw::runtime

@@ -1,0 +1,28 @@
+// Which kernel a problem gets: a table's row for it, else a row of the same sizes, else the cost model's choice.
+#pragma once
+
+#include "runtime/solution.hpp"
+#include "runtime/table.hpp"
+
+namespace kw::runtime {
+
+struct Selection {
+  SolutionPointer solution;
+  std::string source;  // "table", "near" or "model".
+  std::string reason;
+  double us = 0;  // The row's time, or the model's estimate.
+};
+
+struct SelectionRequest {
+  const Platform& platform;
+  recipe::Pins pins;
+  std::vector<std::shared_ptr<const Table>> tables;
+  bool audited = false;  // Compile each choice, and pass over it if the audit objects.
+};
+
+/// An `unsupported` error, with the first rejection's message, if nothing can serve the problem.
+Selection select(const GemmProblem& problem, const SelectionRequest& request);
+
+[[noreturn]] void refuse(const GemmProblem& problem, const recipe::GemmConfig& config, const ir::Rejection& rejection);
+
+}  // namespace kw::runtime

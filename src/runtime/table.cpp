@@ -1,0 +1,111 @@
+#include "runtime/table.hpp"
+
+#include <sys/stat.h>
+
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "base/files.hpp"
+#include "problem/gemm_text.hpp"
+
+namespace kw::runtime {
+namespace {
+
+Table read_table(const std::string& path) {
+  const std::string content = read_file(path);
+  Table table;
+  int number = 0;
+  for (const std::string_view line : split(content, '\n')) {
+    const std::string place = fmt::format("{}:{}", path, ++number);
+    if (trim(line).empty() || trim(line) == "\xef\xbb\xbf") continue;
+    table.push_back(
+        with_context(place + ": not a table row", [&] { return TableRow::from_json(JsonObject::parse(line), place); }));
+  }
+  return table;
+}
+
+std::string version_of(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return {};
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+std::string slot_of(const TableRow& row) { return fmt::format("{}\n{}\n{}", row.lookup_key, row.target, row.device); }
+
+}  // namespace
+
+std::string lookup_key(GemmProblem problem) {
+  problem.alpha = 1;
+  problem.beta = problem.reads_c() ? 1 : 0;
+  return to_text(problem);
+}
+
+TableRow TableRow::from_json(JsonObject json, std::string place) {
+  if (const int64_t format = json.integer("format"); format != kTableFormat) {
+    bad_input("its format is {}, and this version of Kernwright reads format {}. Upgrade Kernwright.", format,
+              kTableFormat);
+  }
+  constexpr std::array<std::string_view, 2> kEvidence = {"estimated", "run"};
+  TableRow row{.place = std::move(place)};
+  row.lookup_key = json.string("problem");
+  row.target = json.string("target");
+  row.device = json.string("device");
+  row.rank = json.integer("rank");
+  row.us = json.number("us");
+  row.measured = parse_choice("evidence", json.string("evidence"), kEvidence) == 1;
+  try {
+    row.problem = parse_problem(row.lookup_key);
+    row.lookup_key = runtime::lookup_key(*row.problem);
+    row.config = recipe::Pins(json.string("config")).values();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+  }
+  row.json = std::move(json);
+  return row;
+}
+
+std::shared_ptr<const Table> load_table(const std::string& path) {
+  static std::mutex mutex;
+  static std::map<std::string, std::pair<std::string, std::shared_ptr<const Table>>> known;
+  const std::scoped_lock lock(mutex);
+  const std::string version = version_of(path);
+  auto& [known_version, table] = known[path];
+  if (!table || version != known_version) {
+    table = std::make_shared<const Table>(read_table(path));
+    known_version = version;
+  }
+  return table;
+}
+
+std::vector<std::shared_ptr<const Table>> load_tables(const std::optional<std::string>& list) {
+  const std::string paths = list ? *list : environment("KERNWRIGHT_TABLES").value_or("");
+  std::vector<std::shared_ptr<const Table>> tables;
+  for (const std::string_view path : split(paths, ':')) {
+    if (path.empty()) continue;
+    tables.push_back(
+        with_context(list ? "tables" : "KERNWRIGHT_TABLES", [&] { return load_table(std::string(path)); }));
+  }
+  return tables;
+}
+
+void update_table(const std::string& path, const Table& rows) {
+  std::map<std::string, std::string> fresh;
+  for (const TableRow& row : rows) fresh[slot_of(row)] += row.json.text() + "\n";
+
+  // New rows stand where the old ones stood, so that a diff shows only what changed.
+  std::string content;
+  const auto write_fresh = [&](const TableRow& row) {
+    const auto found = fresh.find(slot_of(row));
+    if (found != fresh.end()) content += std::exchange(found->second, {});
+    return found != fresh.end();
+  };
+  const FolderLock lock(path);
+  for (const TableRow& old : file_exists(path) ? read_table(path) : Table()) {
+    if (!write_fresh(old)) content += old.json.text() + "\n";
+  }
+  for (const TableRow& row : rows) write_fresh(row);
+  replace_file(path, content);
+}
+
+}  // namespace kw::runtime

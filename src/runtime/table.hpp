@@ -1,0 +1,46 @@
+// Tables of tuned configs: JSON Lines, one row a line. docs/tables.md describes the format.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/json.hpp"
+#include "problem/gemm.hpp"
+#include "recipe/gemm/config.hpp"
+
+namespace kw::runtime {
+
+constexpr int kTableFormat = 1;
+
+struct TableRow {
+  JsonObject json;                     // All of it, keys that this version does not know included.
+  std::string place;                   // "table.jsonl:12"
+  std::optional<GemmProblem> problem;  // Absent if it is of a kind that this version has no kernels for.
+  std::string lookup_key;
+  std::string target;
+  std::string device;
+  int64_t rank = 0;
+  double us = 0;
+  bool measured = false;
+  recipe::GemmConfig config;
+
+  /// An input error if a key is missing or malformed, or the format is newer than ours.
+  static TableRow from_json(JsonObject json, std::string place);
+};
+
+using Table = std::vector<TableRow>;
+
+/// The problem's text without the values of alpha and beta, which do not change the choice of a kernel.
+std::string lookup_key(GemmProblem problem);
+
+/// Reads a table, or gives the one read before if the file has not changed. Never writes.
+std::shared_ptr<const Table> load_table(const std::string& path);
+
+/// The tables of a ':' list, or of KERNWRIGHT_TABLES if none is given, in order.
+std::vector<std::shared_ptr<const Table>> load_tables(const std::optional<std::string>& list = std::nullopt);
+
+/// Puts `rows` in place of the file's rows for the same problem, target and device, and keeps all the others. The
+/// file is replaced atomically, and not at all if it cannot be read as a table.
+void update_table(const std::string& path, const Table& rows);
+
+}  // namespace kw::runtime

@@ -1,0 +1,36 @@
+#include "tune/benchmark.hpp"
+
+#include "recipe/gemm/cost.hpp"
+#include "tune/cublaslt.hpp"
+
+namespace kw::tune {
+
+Measurement benchmark(const runtime::SolutionPointer& solution, const device::Device& device, double sustain_seconds) {
+  const GemmProblem& problem = solution->problem();
+  Measurement result{.floor_us = recipe::CostModel(problem, solution->target()).floor_microseconds()};
+  if (problem.empty()) return result;
+
+  recipe::GemmConfig alone = solution->config();
+  alone.overlap = recipe::Overlap::off;
+  alone.prefetch = 0;
+  Workbench bench(device, problem);
+  std::vector<Contender> contenders = {
+      Contender::of(solution, device),
+      Contender::of(std::make_shared<const runtime::Solution>(problem, alone, solution->target()), device)};
+  for (const Contender& ours : contenders) {
+    const Verdict verdict = bench.check(ours);
+    if (!verdict.right()) internal_error("{}: {}", solution->name(), verdict.complaint());
+    result.error = verdict.relative_error();
+  }
+  const std::optional<Contender> peer = best_peer(bench);
+  if (peer) contenders.push_back(*peer);
+
+  const bool sustained = sustain_seconds > 0 && result.floor_us > kPowerLimitedMicroseconds;
+  const std::vector<double> times = sustained ? bench.sustain(contenders, sustain_seconds) : bench.race(contenders, 15);
+  result.us = times[0];
+  result.us_without_overlap = times[1];
+  if (peer) result.peer_us = times[2];
+  return result;
+}
+
+}  // namespace kw::tune

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "runtime/solution.hpp"
+
+namespace kw::tune {
+
+struct Measurement {
+  double us = 0;
+  double us_without_overlap = 0;  // The same kernel with dependent launch off, as the peer runs.
+  std::optional<double> peer_us;
+  double floor_us = 0;  // From the data sheet, not measured.
+  double error = 0;
+};
+
+/// Checks the solution on the GPU and races it against cuBLASLt's best algorithm. A problem whose floor is over
+/// `kPowerLimitedMicroseconds` is timed in turns of `sustain_seconds`, unless that is 0.
+Measurement benchmark(const runtime::SolutionPointer& solution, const device::Device& device, double sustain_seconds);
+
+constexpr double kPowerLimitedMicroseconds = 50;
+
+}  // namespace kw::tune

@@ -1,0 +1,202 @@
+#include "tune/cublaslt.hpp"
+
+#include <algorithm>
+
+#include "base/parallel.hpp"
+#include "base/shared_library.hpp"
+
+namespace kw::tune {
+namespace {
+
+using device::Handle;
+using device::Owned;
+
+constexpr int64_t kWorkspaceBytes = 128 << 20;
+constexpr int kSuggestions = 16;
+
+struct Suggestion {
+  std::array<uint64_t, 8> algorithm;
+  size_t workspace_bytes;
+  int status;
+  float waves;
+  std::array<int, 4> reserved;
+};
+
+struct Library {
+  using SetAttribute = int (*)(Handle, int, const void*, size_t);
+
+  explicit Library(const SharedLibrary& library) {
+    library.bind(version, "cublasLtGetVersion");
+    library.bind(create, "cublasLtCreate");
+    library.bind(create_operation, "cublasLtMatmulDescCreate");
+    library.bind(destroy_operation, "cublasLtMatmulDescDestroy");
+    library.bind(set_operation, "cublasLtMatmulDescSetAttribute");
+    library.bind(create_layout, "cublasLtMatrixLayoutCreate");
+    library.bind(destroy_layout, "cublasLtMatrixLayoutDestroy");
+    library.bind(set_layout, "cublasLtMatrixLayoutSetAttribute");
+    library.bind(create_preference, "cublasLtMatmulPreferenceCreate");
+    library.bind(destroy_preference, "cublasLtMatmulPreferenceDestroy");
+    library.bind(set_preference, "cublasLtMatmulPreferenceSetAttribute");
+    library.bind(suggest, "cublasLtMatmulAlgoGetHeuristic");
+    library.bind(multiply, "cublasLtMatmul");
+  }
+
+  size_t (*version)() = nullptr;
+  int (*create)(Handle*) = nullptr;
+  int (*create_operation)(Handle*, int, int) = nullptr;
+  int (*destroy_operation)(Handle) = nullptr;
+  SetAttribute set_operation = nullptr;
+  int (*create_layout)(Handle*, int, uint64_t, uint64_t, int64_t) = nullptr;
+  int (*destroy_layout)(Handle) = nullptr;
+  SetAttribute set_layout = nullptr;
+  int (*create_preference)(Handle*) = nullptr;
+  int (*destroy_preference)(Handle) = nullptr;
+  SetAttribute set_preference = nullptr;
+  int (*suggest)(Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, Suggestion*, int*) = nullptr;
+  int (*multiply)(Handle, Handle, const void*, const void*, Handle, const void*, Handle, const void*, const void*,
+                  Handle, void*, Handle, const void*, void*, size_t, Handle) = nullptr;
+};
+
+const Library* find_library() {
+  static const std::optional<Library> kFound = [] {
+    const auto library = SharedLibrary::open_cuda("cublasLt");
+    return library ? std::optional(Library(*library)) : std::nullopt;
+  }();
+  return kFound ? &*kFound : nullptr;
+}
+
+template <typename Value>
+void set(Library::SetAttribute setter, const Owned& object, int attribute, const Value& value) {
+  setter(object.get(), attribute, static_cast<const void*>(&value), sizeof(Value));
+}
+
+int type_code(DataType type) { return type == DataType::f32 ? 0 : (type == DataType::f16 ? 2 : 14); }
+
+// cuBLASLt is column-major, so it computes D transposed: W is its first operand, and its rows are our columns.
+class Operation {
+ public:
+  Operation(const Library& library, const Workbench& bench)
+      : library_(library),
+        problem_(bench.problem()),
+        tensors_(problem_.tensors()),
+        handle_(handle_for(bench.device())) {
+    constexpr int kComputeF32 = 68;
+    constexpr int kTransposeFirst = 3;
+    constexpr int kTransposeSecond = 4;
+    constexpr int kEpilogue = 7;
+    constexpr int kBiasType = 26;
+    Handle operation = nullptr;
+    library.create_operation(&operation, kComputeF32, type_code(DataType::f32));
+    operation_ = {operation, library.destroy_operation};
+    set(library.set_operation, operation_, kTransposeFirst, problem_.w.transposed ? 0 : 1);
+    set(library.set_operation, operation_, kTransposeSecond, problem_.a.transposed ? 1 : 0);
+    const int activation =
+        problem_.activation == Activation::none ? 0 : (problem_.activation == Activation::relu ? 2 : 32);
+    set(library.set_operation, operation_, kEpilogue, std::max(1, activation | (problem_.bias ? 4 : 0)));
+    if (problem_.bias && problem_.bias != problem_.d.type)
+      set(library.set_operation, operation_, kBiasType, type_code(*problem_.bias));
+    for (const Matrix* matrix : operands()) layouts_.push_back(layout_of(*matrix));
+  }
+
+  [[nodiscard]] std::vector<Suggestion> suggestions() const {
+    constexpr int kMaxWorkspace = 1;
+    constexpr int kFirstAlignment = 5;
+    Handle created = nullptr;
+    library_.create_preference(&created);
+    const Owned preference(created, library_.destroy_preference);
+    set(library_.set_preference, preference, kMaxWorkspace, kWorkspaceBytes);
+    int attribute = kFirstAlignment;
+    for (const Matrix* matrix : operands()) {
+      set(library_.set_preference, preference, attribute++,
+          matrix->alignment < kFullAlignment ? matrix->alignment : 256);
+    }
+    std::vector<Suggestion> found(kSuggestions);
+    int count = 0;
+    library_.suggest(handle_, operation_.get(), layouts_[0].get(), layouts_[1].get(), layouts_[2].get(),
+                     layouts_[3].get(), preference.get(), kSuggestions, found.data(), &count);
+    found.resize(count);
+    return found;
+  }
+
+  void enqueue(const Suggestion& suggestion, const runtime::GemmArguments& arguments, Handle stream) const {
+    constexpr int kBiasPointer = 8;
+    if (problem_.bias)
+      set(library_.set_operation, operation_, kBiasPointer, reinterpret_cast<uintptr_t>(arguments.bias));
+    const int status = library_.multiply(
+        handle_, operation_.get(), &arguments.alpha, arguments.w, layouts_[0].get(), arguments.a, layouts_[1].get(),
+        &arguments.beta, problem_.reads_c() ? arguments.c : arguments.d, layouts_[2].get(), arguments.d,
+        layouts_[3].get(), suggestion.algorithm.data(), arguments.workspace, kWorkspaceBytes, stream);
+    if (status != 0) fail(ErrorKind::unsupported, "cublasLtMatmul failed with status {}.", status);
+  }
+
+ private:
+  [[nodiscard]] Handle handle_for(const device::Device& device) const {
+    static Memo<Handle> handles;
+    return handles.get(std::to_string(device.ordinal), [&] {
+      Handle handle = nullptr;
+      if (const int status = library_.create(&handle); status != 0)
+        fail(ErrorKind::system, "cublasLtCreate failed with status {}.", status);
+      return handle;
+    });
+  }
+
+  [[nodiscard]] std::array<const Matrix*, 4> operands() const {
+    return {&tensors_.at("w"), &tensors_.at("a"), &tensors_.at(problem_.reads_c() ? "c" : "d"), &tensors_.at("d")};
+  }
+
+  [[nodiscard]] Owned layout_of(const Matrix& matrix) const {
+    constexpr int kBatchCount = 5;
+    constexpr int kBatchStride = 6;
+    Handle created = nullptr;
+    library_.create_layout(&created, type_code(matrix.type), matrix.columns, matrix.rows, matrix.leading);
+    Owned layout(created, library_.destroy_layout);
+    set(library_.set_layout, layout, kBatchCount, static_cast<int32_t>(matrix.batch));
+    set(library_.set_layout, layout, kBatchStride, matrix.batch_stride);
+    return layout;
+  }
+
+  const Library& library_;
+  GemmProblem problem_;
+  std::map<std::string, Matrix> tensors_;
+  Handle handle_;
+  Owned operation_{nullptr, nullptr};
+  std::vector<Owned> layouts_;
+};
+
+// Some of its algorithms round partial sums, and its GELU is the tanh form, so only the norm of the error is judged.
+bool works(Workbench& bench, const Contender& contender) try {
+  return bench.check(contender).relative_error() < 1e-2;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::unsupported) throw;
+  return false;
+}
+
+}  // namespace
+
+std::optional<std::string> peer_version() {
+  const Library* library = find_library();
+  if (library == nullptr) return std::nullopt;
+  const size_t version = library->version();
+  return fmt::format("cuBLASLt {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+std::optional<Contender> best_peer(Workbench& bench) {
+  const GemmProblem& problem = bench.problem();
+  const Library* library = find_library();
+  if (library == nullptr || problem.empty() || problem.k == 0 || problem.activation == Activation::silu)
+    return std::nullopt;
+  const auto operation = std::make_shared<const Operation>(*library, bench);
+  std::vector<Contender> algorithms;
+  for (const Suggestion& suggestion : operation->suggestions()) {
+    Contender contender{[operation, suggestion](const runtime::GemmArguments& arguments, Handle stream) {
+                          operation->enqueue(suggestion, arguments, stream);
+                        },
+                        kWorkspaceBytes};
+    if (works(bench, contender)) algorithms.push_back(std::move(contender));
+  }
+  if (algorithms.empty()) return std::nullopt;
+  const std::vector<double> times = bench.race(algorithms, 3);
+  return algorithms[std::ranges::min_element(times) - times.begin()];
+}
+
+}  // namespace kw::tune

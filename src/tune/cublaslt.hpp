@@ -1,0 +1,15 @@
+// cuBLASLt as the peer to race against.
+#pragma once
+
+#include "tune/workbench.hpp"
+
+namespace kw::tune {
+
+/// "cuBLASLt 13.1.0", or nothing if the library is not installed.
+std::optional<std::string> peer_version();
+
+/// The fastest correct one of the algorithms that cuBLASLt suggests, with 128 MiB of workspace. Nothing if the
+/// library is missing or cannot do the problem in one call.
+std::optional<Contender> best_peer(Workbench& bench);
+
+}  // namespace kw::tune
