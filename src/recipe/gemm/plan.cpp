@@ -20,8 +20,9 @@ class Wiring {
  public:
   Wiring(const GemmProblem& problem, const GemmConfig& config, const Target& target)
       : problem_(problem), matrices_(problem.tensors()), task_{.target = target, .config = config} {
-    task_.batched = problem.batch > 1;
-    if (!task_.batched) assume("batch", Expr::symbol("batch"), 1, "the batch");
+    task_.batched = problem.batch != 1;  // An empty batch too: its launch must have no blocks.
+    const Expr batch = Expr::symbol("batch");
+    if (!task_.batched) assume("batch", max(batch - 1, 1 - batch), 0, "the batch's distance from 1");
     task_.a = input("a", "m");
     task_.w = input("w", "n");
     final_ = destination();

@@ -1,0 +1,114 @@
+"""The C API of include/kernwright/kernwright.h, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import weakref
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_void_p
+from pathlib import Path
+
+EMULATOR = -1
+
+
+class Unsupported(ValueError):
+    """A sensible request that no kernel can serve. The caller may fall back to something else."""
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_int),
+        ("target", c_char_p),
+        ("config", c_char_p),
+        ("tables", c_char_p),
+    )
+
+
+class _GemmArguments(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("a", c_void_p),
+        ("w", c_void_p),
+        ("c", c_void_p),
+        ("bias", c_void_p),
+        ("d", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("alpha", POINTER(c_float)),
+        ("beta", POINTER(c_float)),
+    )
+
+
+def _find_library() -> str:
+    if chosen := os.environ.get("KERNWRIGHT_LIBRARY"):
+        return chosen
+    package = Path(__file__).resolve().parent
+    places = [package / "libkernwright.so", package.parents[1] / "build" / "libkernwright.so"]
+    for place in places:
+        if place.exists():
+            return str(place)
+    raise OSError(
+        f"there is no library at {places[0]} or {places[1]}. "
+        "Build it with ./run --version, or set KERNWRIGHT_LIBRARY to the path of libkernwright.so."
+    )
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(_find_library())
+    library.kw_prepare.argtypes = (c_char_p, POINTER(_Options), POINTER(c_void_p))
+    library.kw_workspace_bytes.argtypes = (c_void_p, POINTER(c_size_t))
+    library.kw_run_gemm.argtypes = (c_void_p, POINTER(_GemmArguments), c_void_p)
+    library.kw_destroy.argtypes = (c_void_p,)
+    library.kw_destroy.restype = None
+    library.kw_last_error.restype = c_char_p
+    library.kw_version.restype = c_char_p
+    return library
+
+
+def _check(status: int) -> None:
+    if status != 0:
+        kind = {1: ValueError, 2: Unsupported}.get(status, RuntimeError)
+        raise kind(_library().kw_last_error().decode(errors="replace"))
+
+
+def _encoded(name: str, text: str | None) -> bytes | None:
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise TypeError(f"{name} is a {type(text).__name__}. Give a string or None.")
+    if "\0" in text:
+        raise ValueError(f"{name} is {text!r}, which holds a zero byte. Remove it.")
+    return text.encode()
+
+
+def version() -> str:
+    """The version of the native library."""
+    return str(_library().kw_version().decode())
+
+
+class Plan:
+    """A prepared problem: its kernel is chosen, verified and loaded."""
+
+    def __init__(self, problem: str, device: int, target: str | None, config: str | None) -> None:
+        library = _library()
+        options = _Options(ctypes.sizeof(_Options), device, _encoded("target", target), _encoded("config", config))
+        self._handle = c_void_p()
+        _check(library.kw_prepare(problem.encode(), byref(options), byref(self._handle)))
+        weakref.finalize(self, library.kw_destroy, self._handle).atexit = False  # Other threads may still run it.
+        size = c_size_t()
+        _check(library.kw_workspace_bytes(self._handle, byref(size)))
+        self.workspace_bytes = size.value
+
+    def run(self, addresses: list[int], alpha: float, beta: float, stream: int) -> None:
+        """The addresses are those of a, w, c, bias, d and the workspace."""
+        arguments = _GemmArguments(
+            ctypes.sizeof(_GemmArguments),
+            *addresses,
+            self.workspace_bytes,
+            ctypes.pointer(c_float(alpha)),
+            ctypes.pointer(c_float(beta)),
+        )
+        _check(_library().kw_run_gemm(self._handle, arguments, stream))

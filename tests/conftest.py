@@ -1,0 +1,32 @@
+import pytest
+
+pytest.register_assert_rewrite("program", "tensors")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in ("KERNWRIGHT_TABLES", "KERNWRIGHT_MAX_WORKSPACE_BYTES", "KERNWRIGHT_NO_COMPILE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def gpu():
+    from program import info
+
+    if info()["device"] == "none":
+        pytest.skip("needs a Hopper GPU")
+    return "cuda"
+
+
+@pytest.fixture
+def compiler():
+    from program import info
+
+    if info()["compiler"] is None:
+        pytest.skip("needs NVRTC")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """The emulator, and the card where there is one."""
+    return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"
