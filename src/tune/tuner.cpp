@@ -14,6 +14,9 @@ namespace {
 using recipe::Candidate;
 using runtime::Platform;
 
+constexpr double kHotFlops = 12e9;  // About 12 microseconds of the tensor cores.
+constexpr double kSustainSeconds = 0.8;
+
 // A candidate after the emulator, the compiler and the audit.
 struct Built {
   runtime::SolutionPointer solution;
@@ -51,7 +54,7 @@ size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform
 class Tuner {
  public:
   Tuner(const GemmProblem& problem, const Platform& platform, const TuneOptions& options)
-      : problem_(problem), platform_(platform), options_(options), space_(platform.space(options.pins)) {}
+      : problem_(problem), platform_(platform), options_(options), space_(platform.space(options.pins)), hot_(problem.flops() > kHotFlops) {}
 
   Outcome run() {
     const std::vector<Candidate> ranked = recipe::search(problem_, space_);
@@ -76,7 +79,8 @@ class Tuner {
       race_finalists();
     }
 
-    keep_best(options_.top_k);
+    std::ranges::stable_sort(entrants_, {}, &Entrant::us);
+    entrants_.resize(std::min<size_t>(entrants_.size(), options_.top_k));
     for (const Entrant& entrant : entrants_) outcome_.rows.push_back(row_for(entrant));
     if (entrants_.empty() && outcome_.failures.empty()) outcome_.refusal = first_rejection_;
     return std::move(outcome_);
@@ -96,8 +100,10 @@ class Tuner {
     if (!first_rejection_) first_rejection_ = rejection.message;
   }
 
+  // Busy tensor cores make the clock jump by a tenth, and short turns flatter a kernel that draws more power. The
+  // estimate has neither fault, so until the last race it counts as much as the time does.
   void keep_best(size_t count) {
-    std::ranges::stable_sort(entrants_, {}, &Entrant::us);
+    std::ranges::stable_sort(entrants_, {}, [&](const Entrant& of) { return of.us * (hot_ ? of.estimated_us : 1); });
     if (entrants_.size() > count) entrants_.resize(count);
   }
 
@@ -117,7 +123,7 @@ class Tuner {
     }
     if (!bench_ || problem_.empty()) return;
     const std::span<Entrant> fresh = std::span(entrants_).subspan(first);
-    time(fresh, 3);
+    time(fresh, hot_ ? 7 : 3);
     for (const Entrant& entrant : fresh)
       outcome_.trials.push_back({entrant.solution->config(), entrant.estimated_us, entrant.us});
   }
@@ -131,22 +137,22 @@ class Tuner {
     return verdict.right();
   }
 
-  // Returns the time of `peer`, which races along.
-  std::optional<double> time(std::span<Entrant> entrants, int rounds,
-                             const std::optional<Contender>& peer = std::nullopt) {
+  static std::vector<Contender> contenders_of(std::span<const Entrant> entrants) {
     std::vector<Contender> contenders;
     for (const Entrant& entrant : entrants) contenders.push_back(entrant.contender);
-    if (peer) contenders.push_back(*peer);
-    const std::vector<double> times = bench_->race(contenders, rounds);
+    return contenders;
+  }
+
+  void time(std::span<Entrant> entrants, int rounds) {
+    const std::vector<double> times = bench_->race(contenders_of(entrants), rounds);
     for (size_t i = 0; i < entrants.size(); ++i) entrants[i].us = times[i];
-    return peer ? std::optional(times.back()) : std::nullopt;
   }
 
   // Climbs from the leaders through the choices that the cost model cannot see.
   void refine() {
     for (const size_t leaders : {2, 1}) {
       keep_best(options_.top_k + 5);
-      time(entrants_, 3);
+      time(entrants_, hot_ ? 7 : 3);
       keep_best(entrants_.size());
       std::vector<Candidate> near;
       for (size_t i = 0; i < std::min(leaders, entrants_.size()); ++i) {
@@ -161,8 +167,14 @@ class Tuner {
   void race_finalists() {
     keep_best(options_.top_k + 4);
     time(entrants_, 9);
-    keep_best(options_.top_k);
-    outcome_.peer_us = time(entrants_, 9, best_peer(*bench_));
+    const bool sustained = bench_->power_limited();
+    keep_best(options_.top_k + (sustained ? 2 : 0));
+    std::vector<Contender> contenders = contenders_of(entrants_);
+    const std::optional<Contender> peer = best_peer(*bench_);
+    if (peer) contenders.push_back(*peer);
+    const std::vector<double> times = sustained ? bench_->sustain(contenders, kSustainSeconds) : bench_->race(contenders, 9);
+    for (size_t i = 0; i < entrants_.size(); ++i) entrants_[i].us = times[i];
+    if (peer) outcome_.peer_us = times.back();
   }
 
   [[nodiscard]] runtime::TableRow row_for(const Entrant& entrant) const {
@@ -190,6 +202,7 @@ class Tuner {
   const Platform& platform_;
   const TuneOptions& options_;
   recipe::SearchSpace space_;
+  bool hot_;
   std::unique_ptr<Workbench> bench_;
   std::set<std::string> seen_;
   std::vector<Entrant> entrants_;

@@ -28,6 +28,9 @@ class Workbench {
   /// four times the L2's worth of inputs, and they take turns in random order.
   [[nodiscard]] std::vector<double> race(const std::vector<Contender>& contenders, int rounds);
 
+  /// Whether the problem keeps the tensor cores busy for long enough that it should be timed by `sustain`.
+  [[nodiscard]] bool power_limited() const { return problem_.flops() > 50e9; }
+
   /// For kernels that reach the power limit. Short turns share one throttled clock, which flatters the hungrier
   /// kernel. Here each runs alone for `seconds`, and the second half is timed.
   [[nodiscard]] std::vector<double> sustain(const std::vector<Contender>& contenders, double seconds);

@@ -12,29 +12,77 @@ namespace {
 constexpr double kPeakBytesPerMicrosecond = 3.35e6;
 constexpr double kPeakFlopsPerMicrosecond = 989e6;
 
-constexpr double kClocksPerMicrosecond = 1700;
-constexpr double kMemoryBytesPerMicrosecond = 3.1e6;
-constexpr double kUnitBytesPerClock = 55;  // From L2 into one compute unit.
-constexpr double kL2BytesPerClock = 3600;  // From L2 into all of them.
-constexpr double kLaunchMicroseconds = 1.9;
-constexpr double kHelperMicroseconds = 1.6;
-constexpr double kClusterSumClocks = 500;
-constexpr double kStepClocks = 60;
+// A step takes the longest of several limits. The rates are fitted together to the times of some thousands of
+// kernels, so none is a fact about the chip on its own. Times are in microseconds.
+constexpr double kColumnTime = 0.000197;  // For each column of a wgmma.
+constexpr double kSharedReadFactor = 1.15;
+constexpr double kStepTime = 0.0365;
+constexpr double kLoneStepTime = 0.0481;  // With no second warpgroup to fill the gaps.
+constexpr double kSkinnyStepTime = 0.119;
+constexpr double kUnitByteTime = 6.31e-6;  // From L2 into one compute unit.
+constexpr double kL2ByteTime = 6e-8;  // From L2 into all of them.
+constexpr double kMemoryByteTime = 3.34e-7;
+constexpr double kFilledRowFactor = 5.18;
+constexpr double kSplitLineFactor = 1.98;
+constexpr double kRereadShare = 0.201;
+constexpr double kExposedOutputShare = 0.196;
+constexpr double kLoadsInARoundTrip = 1.67;
+constexpr double kMultipliesInARoundTrip = 2.63;
+
+// At the power limit, time is energy.
+constexpr double kFlopEnergy = 1.08e-9;
+constexpr double kSharedByteEnergy = 3.67e-9;
+constexpr double kL2ByteEnergy = 2.46e-9;
+
+constexpr double kLaunchTime = 1.47;
+constexpr double kSkinnyLaunchTime = 0.981;
+constexpr double kCrowdedLaunchTime = 0.145;  // If it cannot start beside the kernel before it.
+constexpr double kClusterBlockTime = 0.0209;
+constexpr double kRestartTime = 0.253;
+constexpr double kHelperTime = 1.17;
+
+constexpr double kEpilogueTime = 0.0711;
+constexpr double kOutputTime = 5.21e-5;  // For each element, as are the next two.
+constexpr double kSkinnyOutputTime = 6.91e-5;
+constexpr double kClusterSumTime = 7.04e-5;
+constexpr double kDeferredShare = 0.649;
+constexpr double kPingpongShare = 0.156;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-// Two limits that are close slow each other down; when they are far apart only the larger counts.
-double combined(double first, double second) {
-  const auto fourth = [](double x) { return x * x * x * x; };
-  return std::sqrt(std::sqrt(fourth(first) + fourth(second)));
+// Limits that are close slow each other down; when they are far apart only the largest counts.
+double combined(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
+}
+
+// A tile as wgmma sees it: blocks of 64 rows by so many columns.
+struct WgmmaShape {
+  int blocks;
+  int columns;
+
+  explicit WgmmaShape(const GemmConfig& config)
+      : blocks(ceil_div(config.family == Family::skinny ? config.tile.n : config.tile.m, 64)),
+        columns(config.family == Family::skinny ? config.tile.m : config.tile.n) {}
+};
+
+double launch_time(const GemmConfig& config, bool half_idle) {
+  constexpr int64_t kHalfOfSharedMemory = 108 << 10;
+  const bool skinny = config.family == Family::skinny;
+  const bool small = int64_t{2} * config.stages * (config.tile.m + config.tile.n) * config.tile.k <= kHalfOfSharedMemory;
+  return (skinny ? kSkinnyLaunchTime : kLaunchTime) + (half_idle || (skinny && small) ? 0 : kCrowdedLaunchTime) +
+         kClusterBlockTime * config.cluster.count() * config.cluster_parts();
 }
 
 }  // namespace
 
 struct CostModel::Spread {
-  double waves;   // Tiles that the busiest compute unit takes.
-  double active;  // Compute units that work at once.
-  double steps;   // In the longest part of K.
+  double tile_rows;  // Of clusters.
+  double blocks;     // Counting each tile of a persistent block as one.
+  double resident;   // Blocks that work at once.
+  double waves;
+  double steps;  // In the longest part of K.
 };
 
 CostModel::CostModel(const GemmProblem& problem, const Target& target)
@@ -48,6 +96,7 @@ CostModel::CostModel(const GemmProblem& problem, const Target& target)
     const Matrix& input = tensors.at(name);
     input_bytes_ += bytes(input);
     input_alignment_ = std::min(input_alignment_, row_alignment(input));
+    split_lines_ = split_lines_ || (!needs_repack(input) && input.leading % 64 != 0);
     repacked_bytes_ += needs_repack(input) ? bytes(input) : 0;
     repacks_ += needs_repack(input) ? 1 : 0;
   }
@@ -64,58 +113,64 @@ double CostModel::floor_microseconds() const {
 
 CostModel::Spread CostModel::spread(const GemmConfig& config) const {
   const int cluster = config.cluster.count() * config.cluster_parts();
-  const double clusters = real(ceil_div(problem_.m, int64_t{config.tile.m} * config.cluster.m)) *
-                          real(ceil_div(problem_.n, int64_t{config.tile.n} * config.cluster.n)) * real(problem_.batch) *
-                          (config.uses_partials() ? config.split_k : 1);
-  const double resident = std::max(1, compute_units_ * cluster_reach(cluster) / 132 / cluster);
-  return {std::ceil(clusters / resident), std::min(clusters, resident) * cluster,
+  const double tile_rows = real(ceil_div(problem_.m, int64_t{config.tile.m} * config.cluster.m));
+  const double blocks = tile_rows * real(ceil_div(problem_.n, int64_t{config.tile.n} * config.cluster.n)) *
+                        real(problem_.batch) * config.cluster.count() * config.split_k;
+  const int resident = std::max(1, compute_units_ * cluster_reach(cluster) / 132 / cluster) * cluster;
+  return {tile_rows, blocks, real(resident), std::ceil(blocks / resident),
           real(ceil_div(ceil_div(problem_.k, config.tile.k), config.split_k))};
 }
 
-// For one step. A wgmma is bound by the tensor cores, or by reading its operands from shared memory.
-double CostModel::multiply_clocks(const GemmConfig& config) const {
+// For one step. A matrix instruction is bound by the tensor cores, or by reading its operands from shared memory.
+double CostModel::multiply_time(const GemmConfig& config) const {
   const auto [m, n, k] = config.tile;
-  const auto wgmma = [](int rows, int columns) {
-    return ceil_div(rows, 64) * std::max(columns / 2.0, columns / 4.0 + 16);
-  };
-  switch (config.family) {
-    case Family::specialised: return wgmma(m, n) * k / 16;
-    case Family::skinny: return wgmma(n, m) * k / 16 + kStepClocks;
-    case Family::staged: break;
+  if (config.family == Family::staged) {  // Counted in clocks; this family is the fallback, and was not fitted.
+    const double fragment_bytes = 2.0 * k * (m * config.waves.n + n * config.waves.m);
+    const double copies = 2.0 * k * (m + n) / input_alignment_ / 32;
+    return (std::max(real(m) * n * k / 1200, fragment_bytes / 128) + copies * 4 + 240) / 1600;
   }
-  const double fragment_bytes = 2.0 * k * (m * config.waves.n + n * config.waves.m);
-  const double copies = 2.0 * k * (m + n) / input_alignment_ / 32;
-  return std::max(real(m) * n * k / 1200, fragment_bytes / 128) + copies * 4 + 4 * kStepClocks;
+  const auto [blocks, columns] = WgmmaShape(config);
+  const double each = std::max(real(columns), (columns + 64) * kSharedReadFactor / 2) * kColumnTime;
+  const bool lone = config.waves.count() == 4 || config.schedule == Schedule::pingpong;
+  const double gaps = lone ? kLoneStepTime : kStepTime;
+  return blocks * each * k / 16 + (config.family == Family::skinny ? kSkinnyStepTime : gaps);
 }
 
-double CostModel::load_clocks(const GemmConfig& config, const Spread& spread) const {
-  const double a_bytes = 2.0 * config.tile.k * real(std::min<int64_t>(config.tile.m, problem_.m));
-  const double w_bytes = 2.0 * config.tile.k * real(std::min<int64_t>(config.tile.n, problem_.n));
-  const double from_l2 = a_bytes / config.cluster.n + w_bytes / config.cluster.m;
-  return std::max((a_bytes + w_bytes) / kUnitBytesPerClock, from_l2 * spread.active / kL2BytesPerClock);
+double CostModel::step_time(const GemmConfig& config, const Spread& spread, double active) const {
+  const auto [m, n, k] = config.tile;
+  const double a_rows = real(std::min<int64_t>(m, problem_.m));
+  const double w_rows = real(std::min<int64_t>(n, problem_.n));
+  const double filled_rows = (config.cluster.n > 1 ? m - a_rows : 0) + (config.cluster.m > 1 ? n - w_rows : 0);
+  const double row_bytes = 2.0 * k * (split_lines_ ? kSplitLineFactor : 1);
+  const double load = (a_rows + w_rows + kFilledRowFactor * filled_rows) * row_bytes * kUnitByteTime;
+  const double l2_bytes = (a_rows / config.cluster.n + w_rows / config.cluster.m) * row_bytes;
+  const double memory_bytes = (input_bytes_ + kExposedOutputShare * output_bytes_) *
+                              (1 + kRereadShare * (1 - 1 / spread.tile_rows)) / spread.blocks / spread.steps;
+  const double multiply = multiply_time(config);
+  const auto [blocks, columns] = WgmmaShape(config);
+  const double energy = 2.0 * k * (real(m) * n * kFlopEnergy + blocks * (columns + 64) * kSharedByteEnergy) + l2_bytes * kL2ByteEnergy;
+  const double round_trip = kLoadsInARoundTrip * load + kMultipliesInARoundTrip * multiply;
+  return combined({multiply, load, round_trip / config.stages, active * l2_bytes * kL2ByteTime,
+                   active * memory_bytes * kMemoryByteTime, active * energy});
 }
 
-double CostModel::epilogue_clocks(const GemmConfig& config, const Spread& spread) const {
+double CostModel::epilogue_time(const GemmConfig& config, const Spread& spread) const {
   const double elements = real(config.tile.m) * config.tile.n;
-  const bool wide = config.uses_partials() || problem_.d.type == DataType::f32;
-  const double each = 300 + elements / (wide || !aligned_output_ ? 8 : 24);
+  const bool slow = !config.uses_partials() && (problem_.d.type == DataType::f32 || !aligned_output_);
+  const double each = kEpilogueTime + elements * (config.family == Family::skinny ? kSkinnyOutputTime : kOutputTime) * (slow ? 2 : 1);
   double exposed = 1;  // Of every tile's but the last.
-  if (config.schedule == Schedule::defer) exposed = 0.4;
-  if (config.schedule == Schedule::pingpong) exposed = 0.1;
+  if (config.schedule == Schedule::defer) exposed = kDeferredShare;
+  if (config.schedule == Schedule::pingpong) exposed = kPingpongShare;
   const bool persistent = config.family == Family::specialised && config.cluster_parts() == 1;
-  const double restart = persistent ? 0 : kLaunchMicroseconds * kClocksPerMicrosecond;
-  const double summing = config.cluster_parts() > 1 ? kClusterSumClocks + elements / 8 : 0;
-  const double last = config.schedule == Schedule::defer || config.schedule == Schedule::pingpong ? 1.3 * each : each;
-  return last + (spread.waves - 1) * (each * exposed + restart) + spread.waves * summing;
+  const double summing = config.cluster_parts() > 1 ? elements * kClusterSumTime : 0;
+  return each + (spread.waves - 1) * (each * exposed + (persistent ? 0 : kRestartTime)) + spread.waves * summing;
 }
 
-double CostModel::helper_microseconds(const GemmConfig& config) const {
+double CostModel::helper_time(const GemmConfig& config) const {
   double time = 0;
-  if (config.family != Family::staged)
-    time += repacks_ * kHelperMicroseconds + 2 * repacked_bytes_ / kMemoryBytesPerMicrosecond;
+  if (config.family != Family::staged) time += repacks_ * kHelperTime + 2 * repacked_bytes_ * kMemoryByteTime;
   if (config.uses_partials()) {
-    const double partial_bytes = 4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k;
-    time += kHelperMicroseconds + partial_bytes / kMemoryBytesPerMicrosecond;
+    time += kHelperTime + 4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * kMemoryByteTime;
   }
   return time;
 }
@@ -123,11 +178,13 @@ double CostModel::helper_microseconds(const GemmConfig& config) const {
 double CostModel::microseconds(const GemmConfig& config) const {
   if (problem_.empty()) return 0;
   const Spread work = spread(config);
-  const double step = combined(multiply_clocks(config), load_clocks(config, work));
-  const double streaming = (input_bytes_ + output_bytes_) / kMemoryBytesPerMicrosecond;
-  const double first_step = work.steps > 0 ? multiply_clocks(config) : 0;  // The last cannot overlap any load.
-  return kLaunchMicroseconds + combined(work.waves * work.steps * step / kClocksPerMicrosecond, streaming) +
-         (first_step + epilogue_clocks(config, work)) / kClocksPerMicrosecond + helper_microseconds(config);
+  double time = launch_time(config, 2 * work.blocks <= compute_units_) + epilogue_time(config, work) + helper_time(config);
+  if (work.steps > 0) {
+    const double in_last_wave = work.blocks - (work.waves - 1) * work.resident;
+    time += work.steps * ((work.waves - 1) * step_time(config, work, work.resident) + step_time(config, work, in_last_wave));
+    time += multiply_time(config);  // The last step's cannot overlap any load.
+  }
+  return std::max(time, floor_microseconds());
 }
 
 }  // namespace kw::recipe

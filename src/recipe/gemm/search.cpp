@@ -34,6 +34,19 @@ Candidate deepest(const GemmProblem& problem, GemmConfig config, int most, const
   return best;
 }
 
+// What `deepest` will probably find. It only serves the ranking: whether a config fits is read off its plan.
+int likely_stages(const GemmConfig& config, const GemmProblem& problem, const Target& target) {
+  const int64_t stage_bytes = int64_t{2} * (config.tile.m + config.tile.n) * config.tile.k;
+  const int64_t room = target.shared_bytes - int64_t{2048} * config.waves.count();
+  return static_cast<int>(std::clamp<int64_t>(room / stage_bytes, 2, most_useful_stages(config, problem)));
+}
+
+// These schedules hide a tile's epilogue behind the block's next tile, so they need there to be one.
+bool has_nothing_to_hide(const GemmConfig& config, const GemmProblem& problem, const Target& target) {
+  const double tiles = static_cast<double>(ceil_div(problem.m, config.tile.m) * ceil_div(problem.n, config.tile.n)) * static_cast<double>(problem.batch);
+  return (config.schedule == Schedule::defer || config.schedule == Schedule::pingpong) && tiles <= target.compute_units;
+}
+
 void add_once(std::vector<Candidate>& candidates, const Candidate& candidate) {
   if (std::ranges::find(candidates, candidate.config, &Candidate::config) == candidates.end())
     candidates.push_back(candidate);
@@ -56,7 +69,9 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
   const std::vector<GemmConfig> styles = styles_of(family, problem, space.target, space.pins);
   std::vector<Option> options;
   for (size_t style = 0; style < styles.size(); ++style) {
-    for (const GemmConfig& config : widths_of(styles[style], problem, space.pins)) {
+    for (GemmConfig& config : widths_of(styles[style], problem, space.pins)) {
+      if (!space.pins.has("schedule") && has_nothing_to_hide(config, problem, space.target)) continue;
+      if (!space.pins.has("stages")) config.stages = likely_stages(config, problem, space.target);
       options.push_back({model.microseconds(config), style, config});
     }
   }
@@ -120,8 +135,26 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
   if (problem.m > int64_t{4} * config.tile.m * config.cluster.m) {
     vary(&GemmConfig::group_m, {std::max(1, config.group_m / 2), config.group_m * 2});
   }
-  if (config.family == Family::staged) vary(&GemmConfig::stages, {config.stages - 1});
-  if (config.family != Family::skinny) return found;
+  if (config.family == Family::staged) {
+    vary(&GemmConfig::stages, {config.stages - 1});
+    return found;
+  }
+
+  // The model may be a few per cent out, which is as much as neighbouring widths differ.
+  const CostModel model(problem, space.target);
+  for (const int more : {-32, -16, -8, 8, 16, 32}) {
+    GemmConfig changed = config;
+    changed.tile.n += problem.w.transposed ? 8 * more : more;
+    if (changed.tile.n <= 0) continue;
+    if (config.family == Family::skinny) changed.waves.n = 4 * ceil_div(changed.tile.n, 64);
+    if (model.microseconds(changed) > 1.1 * model.microseconds(config)) continue;
+    offer(deepest(problem, changed, most_useful_stages(changed, problem), space));
+  }
+  if (config.family == Family::specialised) {
+    vary(&GemmConfig::cluster, {Arrangement{1, 1}, Arrangement{2, 1}, Arrangement{1, 2}});
+    if (config.stages >= 8) vary(&GemmConfig::stages, {config.stages * 3 / 4});
+    return found;
+  }
 
   vary(&GemmConfig::schedule, {Schedule::plain, Schedule::drain});
   for (const int most : {config.stages * 2 / 3, config.stages * 3 / 2, config.stages * 3}) {

@@ -29,7 +29,7 @@ Candidate assess(const GemmProblem& problem, const GemmConfig& config, const Sea
 /// Configs that break a rule of their family are listed only if there is nothing else.
 std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& space);
 
-/// Accepted configs that differ from `config` in one of the choices that the cost model does not see.
+/// Accepted configs that differ from `config` in one choice, which the cost model does not see or sees only roughly.
 std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& config, const SearchSpace& space);
 
 }  // namespace kw::recipe

@@ -26,7 +26,7 @@ Configs specialised_styles() {
                         .waves = {team.waves, 1},
                         .cluster = cluster,
                         .schedule = team.schedule,
-                        .group_m = std::max(1, 1024 / team.rows / cluster.m),
+                        .group_m = std::max(1, 2048 / team.rows / cluster.m),
                         .prefetch = 2});
     }
   }
