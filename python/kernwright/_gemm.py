@@ -62,7 +62,8 @@ def _clobbered(inputs: dict[str, Tensor], out: Tensor) -> list[str]:
     return [
         name
         for name, tensor in inputs.items()
-        if _overlap(tensor, out) and not (name == "c" and tensor.data_ptr() == out.data_ptr() and _view(tensor) == _view(out))
+        if _overlap(tensor, out)
+        and not (name == "c" and tensor.data_ptr() == out.data_ptr() and _view(tensor) == _view(out))
     ]
 
 

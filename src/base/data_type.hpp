@@ -10,7 +10,7 @@
 namespace kw {
 
 enum class DataType : uint8_t { f32, f16, bf16 };
-std::span<const std::string_view> spellings(DataType);
+std::span<const std::string_view> spellings(DataType tag);
 
 /// Tells a type that has no kernels (unsupported) from a word that is no type at all (bad input).
 DataType parse_data_type(std::string_view what, std::string_view text);

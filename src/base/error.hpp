@@ -3,13 +3,14 @@
 
 #include <fmt/core.h>
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 namespace kw {
 
-enum class ErrorKind {
+enum class ErrorKind : std::uint8_t {
   input,        // The caller's: a file, flag, size or pointer that makes no sense.
   unsupported,  // A sensible request that no kernel can serve. The caller may fall back.
   system,       // The machine's: a driver, compiler or disk that failed.

@@ -100,7 +100,7 @@ class Row {
   [[nodiscard]] int64_t size(std::string_view column) const {
     std::string digits = cell(column);
     const size_t point = digits.find_first_of(".,");
-    if (point != std::string::npos && point <= 3 && digits.size() == point + 4) {
+    if (point <= 3 && digits.size() == point + 4) {
       bad_input("{} is {}, where the mark may separate thousands or decimals. Write plain digits.", column,
                 quote(digits));
     }

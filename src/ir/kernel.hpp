@@ -18,7 +18,7 @@ using Here = std::source_location;
 std::string describe(const Here& place);
 
 enum class Type : uint8_t { predicate, i32, i64, f32 };
-std::span<const std::string_view> spellings(Type);
+std::span<const std::string_view> spellings(Type tag);
 
 constexpr int kNone = -1;
 

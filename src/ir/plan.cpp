@@ -80,7 +80,7 @@ BoundPlan bind(const Plan& plan, const Sizes& sizes) {
     corners = {0, next.blocks / kernel.cluster - 1};
     for (const Expr& corner : launch.corner_clusters) corners.push_back(corner.evaluate(sizes));
     std::ranges::sort(corners);
-    corners.erase(std::unique(corners.begin(), corners.end()), corners.end());
+    corners.erase(std::ranges::unique(corners).begin(), corners.end());
     bound.launches.push_back(std::move(next));
   }
   return bound;

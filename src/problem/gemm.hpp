@@ -11,7 +11,7 @@
 namespace kw {
 
 enum class Activation : uint8_t { none, relu, gelu, gelu_tanh, silu };
-std::span<const std::string_view> spellings(Activation);
+std::span<const std::string_view> spellings(Activation tag);
 
 /// Kernels index rows and columns in 32 bits; this leaves room for a cluster of tiles past the edge.
 constexpr int64_t kMaxExtent = (int64_t{1} << 31) - (1 << 16);

@@ -9,7 +9,7 @@ enum class CopyMethod : uint8_t {
   async,      // Straight to shared memory. Rows must start on multiples of four bytes.
   registers,  // A load before the step's arithmetic and a store after it. Takes any alignment.
 };
-std::span<const std::string_view> spellings(CopyMethod);
+std::span<const std::string_view> spellings(CopyMethod tag);
 
 class LaneTiles {
  public:

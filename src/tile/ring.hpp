@@ -19,13 +19,13 @@ class Ring {
     explicit Cursor(const Ring& ring);
 
     /// Producer, in one lane: waits until the stage is free, and announces the bytes on their way to it.
-    ir::Value acquire(const ir::Operand& bytes) const;
+    [[nodiscard]] ir::Value acquire(const ir::Operand& bytes) const;
 
     /// Producer: waits for the last releases. A block must not exit while its peers can still signal it.
     void drain(ir::Here at = ir::Here::current()) const;
 
     /// Consumer: waits until the stage has landed.
-    ir::Value await(ir::Here at = ir::Here::current()) const;
+    [[nodiscard]] ir::Value await(ir::Here at = ir::Here::current()) const;
 
     void advance() const;
     void skip(ir::Value steps) const;

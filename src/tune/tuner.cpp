@@ -54,7 +54,11 @@ size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform
 class Tuner {
  public:
   Tuner(const GemmProblem& problem, const Platform& platform, const TuneOptions& options)
-      : problem_(problem), platform_(platform), options_(options), space_(platform.space(options.pins)), hot_(problem.flops() > kHotFlops) {}
+      : problem_(problem),
+        platform_(platform),
+        options_(options),
+        space_(platform.space(options.pins)),
+        hot_(problem.flops() > kHotFlops) {}
 
   Outcome run() {
     const std::vector<Candidate> ranked = recipe::search(problem_, space_);
@@ -172,7 +176,8 @@ class Tuner {
     std::vector<Contender> contenders = contenders_of(entrants_);
     const std::optional<Contender> peer = best_peer(*bench_);
     if (peer) contenders.push_back(*peer);
-    const std::vector<double> times = sustained ? bench_->sustain(contenders, kSustainSeconds) : bench_->race(contenders, 9);
+    const std::vector<double> times =
+        sustained ? bench_->sustain(contenders, kSustainSeconds) : bench_->race(contenders, 9);
     for (size_t i = 0; i < entrants_.size(); ++i) entrants_[i].us = times[i];
     if (peer) outcome_.peer_us = times.back();
   }

@@ -39,7 +39,9 @@ def test_a_batch_past_the_grid_limit_passes_on_the_corner_blocks(family):
     assert rows("verify", "gemm m=1 n=32 k=64 batch=65539", "--config", family)[0]["verdict"] == "PASS"
 
 
-@pytest.mark.parametrize(("a_shape", "w_shape"), [((0, 8), (4, 8)), ((4, 8), (0, 8)), ((0, 3, 8), (4, 8)), ((0, 0), (0, 0))])
+@pytest.mark.parametrize(
+    ("a_shape", "w_shape"), [((0, 8), (4, 8)), ((4, 8), (0, 8)), ((0, 3, 8), (4, 8)), ((0, 0), (0, 0))]
+)
 def test_an_empty_size_gives_an_empty_output(device, a_shape, w_shape):
     result = kw.gemm(normal(*a_shape, device=device), normal(*w_shape, device=device))
     assert result.shape == (*a_shape[:-1], w_shape[0])
@@ -69,7 +71,9 @@ def split_plan(device, family):
         return out
 
     def buffers(fill):
-        return poisoned(64, 256, device=device), torch.full((plan.workspace_bytes,), fill, device=device, dtype=torch.uint8)
+        return poisoned(64, 256, device=device), torch.full(
+            (plan.workspace_bytes,), fill, device=device, dtype=torch.uint8
+        )
 
     clean = run(*buffers(0))
     assert_right(clean, a, w)
@@ -99,7 +103,9 @@ def test_a_split_replays_from_graphs_on_two_streams(gpu, family):
         assert all(torch.equal(out, clean) for _, _, out, _ in lanes)
 
 
-@pytest.mark.parametrize("config", ["family=specialised", "family=skinny", "family=skinny reduce=workspace", "family=staged"])
+@pytest.mark.parametrize(
+    "config", ["family=specialised", "family=skinny", "family=skinny reduce=workspace", "family=staged"]
+)
 def test_partial_sums_are_rounded_once(device, config):
     """On small integers every f32 partial sum is exact, while one in bf16 would not be."""
     n = 4096 if device == "cuda" else 64

@@ -88,7 +88,9 @@ def test_deferred_stores_survive_many_tiles_a_block(device):
 def test_random_problems_with_the_default_kernel(device, seed):
     draw = random.Random(seed)
     most = 1500 if device == "cuda" else 200
-    m, n, k = (draw.choice([1, draw.randint(2, 40), draw.randint(40, most), 8 * draw.randint(1, most // 8)]) for _ in "mnk")
+    m, n, k = (
+        draw.choice([1, draw.randint(2, 40), draw.randint(40, most), 8 * draw.randint(1, most // 8)]) for _ in "mnk"
+    )
     batch, dtype = draw.choice([(), (), (3,)]), draw.choice([BF16, F16])
     out_dtype = draw.choice([dtype, F32])
 

@@ -9,7 +9,7 @@
 namespace kw::recipe {
 
 enum class Family : uint8_t { specialised, skinny, staged };
-std::span<const std::string_view> spellings(Family);
+std::span<const std::string_view> spellings(Family tag);
 
 enum class Schedule : uint8_t {
   plain,
@@ -17,11 +17,11 @@ enum class Schedule : uint8_t {
   pingpong,  // Specialised: two warpgroups own a tile each, and take turns on the tensor cores.
   drain,     // Skinny: finish and free each stage before waiting for the next.
 };
-std::span<const std::string_view> spellings(Schedule);
+std::span<const std::string_view> spellings(Schedule tag);
 
 /// Where the parts of a split K are added up.
 enum class Reduce : uint8_t { cluster, workspace };
-std::span<const std::string_view> spellings(Reduce);
+std::span<const std::string_view> spellings(Reduce tag);
 
 /// Dependent launch. Unless it is off, the kernel may start early, and waits before it reads any input.
 enum class Overlap : uint8_t {
@@ -29,7 +29,7 @@ enum class Overlap : uint8_t {
   late,   // The next kernel may start when this one's blocks exit.
   off,
 };
-std::span<const std::string_view> spellings(Overlap);
+std::span<const std::string_view> spellings(Overlap tag);
 
 struct TileShape {
   int m = 0;

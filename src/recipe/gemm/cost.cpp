@@ -20,7 +20,7 @@ constexpr double kStepTime = 0.0365;
 constexpr double kLoneStepTime = 0.0481;  // With no second warpgroup to fill the gaps.
 constexpr double kSkinnyStepTime = 0.119;
 constexpr double kUnitByteTime = 6.31e-6;  // From L2 into one compute unit.
-constexpr double kL2ByteTime = 6e-8;  // From L2 into all of them.
+constexpr double kL2ByteTime = 6e-8;       // From L2 into all of them.
 constexpr double kMemoryByteTime = 3.34e-7;
 constexpr double kFilledRowFactor = 5.18;
 constexpr double kSplitLineFactor = 1.98;
@@ -70,7 +70,8 @@ struct WgmmaShape {
 double launch_time(const GemmConfig& config, bool half_idle) {
   constexpr int64_t kHalfOfSharedMemory = 108 << 10;
   const bool skinny = config.family == Family::skinny;
-  const bool small = int64_t{2} * config.stages * (config.tile.m + config.tile.n) * config.tile.k <= kHalfOfSharedMemory;
+  const bool small =
+      int64_t{2} * config.stages * (config.tile.m + config.tile.n) * config.tile.k <= kHalfOfSharedMemory;
   return (skinny ? kSkinnyLaunchTime : kLaunchTime) + (half_idle || (skinny && small) ? 0 : kCrowdedLaunchTime) +
          kClusterBlockTime * config.cluster.count() * config.cluster_parts();
 }
@@ -148,7 +149,8 @@ double CostModel::step_time(const GemmConfig& config, const Spread& spread, doub
                               (1 + kRereadShare * (1 - 1 / spread.tile_rows)) / spread.blocks / spread.steps;
   const double multiply = multiply_time(config);
   const auto [blocks, columns] = WgmmaShape(config);
-  const double energy = 2.0 * k * (real(m) * n * kFlopEnergy + blocks * (columns + 64) * kSharedByteEnergy) + l2_bytes * kL2ByteEnergy;
+  const double energy =
+      2.0 * k * (real(m) * n * kFlopEnergy + blocks * (columns + 64) * kSharedByteEnergy) + l2_bytes * kL2ByteEnergy;
   const double round_trip = kLoadsInARoundTrip * load + kMultipliesInARoundTrip * multiply;
   return combined({multiply, load, round_trip / config.stages, active * l2_bytes * kL2ByteTime,
                    active * memory_bytes * kMemoryByteTime, active * energy});
@@ -157,7 +159,8 @@ double CostModel::step_time(const GemmConfig& config, const Spread& spread, doub
 double CostModel::epilogue_time(const GemmConfig& config, const Spread& spread) const {
   const double elements = real(config.tile.m) * config.tile.n;
   const bool slow = !config.uses_partials() && (problem_.d.type == DataType::f32 || !aligned_output_);
-  const double each = kEpilogueTime + elements * (config.family == Family::skinny ? kSkinnyOutputTime : kOutputTime) * (slow ? 2 : 1);
+  const double each =
+      kEpilogueTime + elements * (config.family == Family::skinny ? kSkinnyOutputTime : kOutputTime) * (slow ? 2 : 1);
   double exposed = 1;  // Of every tile's but the last.
   if (config.schedule == Schedule::defer) exposed = kDeferredShare;
   if (config.schedule == Schedule::pingpong) exposed = kPingpongShare;
@@ -170,7 +173,8 @@ double CostModel::helper_time(const GemmConfig& config) const {
   double time = 0;
   if (config.family != Family::staged) time += repacks_ * kHelperTime + 2 * repacked_bytes_ * kMemoryByteTime;
   if (config.uses_partials()) {
-    time += kHelperTime + 4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * kMemoryByteTime;
+    time +=
+        kHelperTime + 4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * kMemoryByteTime;
   }
   return time;
 }
@@ -178,10 +182,12 @@ double CostModel::helper_time(const GemmConfig& config) const {
 double CostModel::microseconds(const GemmConfig& config) const {
   if (problem_.empty()) return 0;
   const Spread work = spread(config);
-  double time = launch_time(config, 2 * work.blocks <= compute_units_) + epilogue_time(config, work) + helper_time(config);
+  double time =
+      launch_time(config, 2 * work.blocks <= compute_units_) + epilogue_time(config, work) + helper_time(config);
   if (work.steps > 0) {
     const double in_last_wave = work.blocks - (work.waves - 1) * work.resident;
-    time += work.steps * ((work.waves - 1) * step_time(config, work, work.resident) + step_time(config, work, in_last_wave));
+    time += work.steps *
+            ((work.waves - 1) * step_time(config, work, work.resident) + step_time(config, work, in_last_wave));
     time += multiply_time(config);  // The last step's cannot overlap any load.
   }
   return std::max(time, floor_microseconds());

@@ -9,7 +9,7 @@ namespace kw::recipe {
 namespace {
 
 constexpr size_t kWidthsOfAStyle = 2;
-constexpr size_t kMostRejected = 16;  // Of each family.
+constexpr int kMostRejected = 8;  // Of each family, for each reason.
 
 size_t most_accepted(Family family) { return family == Family::staged ? 4 : 24; }
 
@@ -43,13 +43,15 @@ int likely_stages(const GemmConfig& config, const GemmProblem& problem, const Ta
 
 // These schedules hide a tile's epilogue behind the block's next tile, so they need there to be one.
 bool has_nothing_to_hide(const GemmConfig& config, const GemmProblem& problem, const Target& target) {
-  const double tiles = static_cast<double>(ceil_div(problem.m, config.tile.m) * ceil_div(problem.n, config.tile.n)) * static_cast<double>(problem.batch);
+  const double tiles = static_cast<double>(ceil_div(problem.m, config.tile.m) * ceil_div(problem.n, config.tile.n)) *
+                       static_cast<double>(problem.batch);
   return (config.schedule == Schedule::defer || config.schedule == Schedule::pingpong) && tiles <= target.compute_units;
 }
 
-void add_once(std::vector<Candidate>& candidates, const Candidate& candidate) {
-  if (std::ranges::find(candidates, candidate.config, &Candidate::config) == candidates.end())
-    candidates.push_back(candidate);
+bool add_once(std::vector<Candidate>& candidates, const Candidate& candidate) {
+  const bool fresh = std::ranges::find(candidates, candidate.config, &Candidate::config) == candidates.end();
+  if (fresh) candidates.push_back(candidate);
+  return fresh;
 }
 
 struct Found {
@@ -78,6 +80,7 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
   std::ranges::stable_sort(options, {}, &Option::estimate);
 
   Found found;
+  std::map<std::string, int> reasons;
   std::vector<size_t> taken(styles.size());
   for (const Option& option : options) {
     if (found.accepted.size() == most_accepted(family)) break;
@@ -87,8 +90,9 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
     if (candidate.accepted()) {
       add_once(found.accepted, candidate);
       ++taken[option.style];
-    } else if (auto& list = malformed ? found.malformed : found.rejected; list.size() < kMostRejected) {
-      add_once(list, candidate);
+    } else if (const auto& rejection = candidate.screening.rejection;
+               rejection && reasons[rejection->code] < kMostRejected) {
+      reasons[rejection->code] += add_once(malformed ? found.malformed : found.rejected, candidate) ? 1 : 0;
     }
     if (rejected_for(candidate, "target") || rejected_for(candidate, "empty")) break;  // So would all the rest be.
   }
@@ -112,6 +116,8 @@ std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& spa
     all.malformed.insert(all.malformed.end(), found.malformed.begin(), found.malformed.end());
   }
   std::ranges::stable_sort(all.accepted, {}, &Candidate::estimated_us);
+  // If nothing is accepted, the first rejection is the user's message. One that only lacks workspace came closest.
+  std::ranges::stable_sort(all.rejected, {}, [](const Candidate& of) { return !rejected_for(of, "workspace"); });
   all.accepted.insert(all.accepted.end(), all.rejected.begin(), all.rejected.end());
   return all.accepted.empty() ? all.malformed : all.accepted;
 }

@@ -230,7 +230,8 @@ void check(const GemmTask& task, ShapeRules& rules) {
 
 }  // namespace
 
-const FamilyRecipe kSkinny = {has_warpgroup_path, check, [](const GemmTask& task) { return Skinny(task).declared(); },
-                              [](const GemmTask& task) { return Skinny(task).build(); }};
+constexpr FamilyRecipe kSkinny = {has_warpgroup_path, check,
+                                  [](const GemmTask& task) { return Skinny(task).declared(); },
+                                  [](const GemmTask& task) { return Skinny(task).build(); }};
 
 }  // namespace kw::recipe

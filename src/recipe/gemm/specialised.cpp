@@ -262,8 +262,8 @@ void check(const GemmTask& task, ShapeRules& rules) {
 
 }  // namespace
 
-const FamilyRecipe kSpecialised = {has_warpgroup_path, check,
-                                   [](const GemmTask& task) { return Specialised(task).declared(); },
-                                   [](const GemmTask& task) { return Specialised(task).build(); }};
+constexpr FamilyRecipe kSpecialised = {has_warpgroup_path, check,
+                                       [](const GemmTask& task) { return Specialised(task).declared(); },
+                                       [](const GemmTask& task) { return Specialised(task).build(); }};
 
 }  // namespace kw::recipe

@@ -151,7 +151,7 @@ bool available(const Target& target, DataType input) {
 
 }  // namespace
 
-const FamilyRecipe kStaged = {available, check, [](const GemmTask& task) { return Staged(task).declared(); },
-                              [](const GemmTask& task) { return Staged(task).build(); }};
+constexpr FamilyRecipe kStaged = {available, check, [](const GemmTask& task) { return Staged(task).declared(); },
+                                  [](const GemmTask& task) { return Staged(task).build(); }};
 
 }  // namespace kw::recipe

@@ -10,6 +10,9 @@ namespace {
 
 using Configs = std::vector<GemmConfig>;
 
+// The tiles in flight together then form a near square, which moves the fewest bytes into L2.
+constexpr int kBandRows = 2048;
+
 Configs specialised_styles() {
   struct Team {
     int rows;
@@ -26,7 +29,6 @@ Configs specialised_styles() {
                         .waves = {team.waves, 1},
                         .cluster = cluster,
                         .schedule = team.schedule,
-                        .group_m = std::max(1, 2048 / team.rows / cluster.m),
                         .prefetch = 2});
     }
   }
@@ -122,6 +124,9 @@ Configs styles_of(Family family, const GemmProblem& problem, const Target& targe
   styles = with_splits(styles, problem, target, pins);
   for (GemmConfig& style : styles) {
     style = pins.applied_to(style);
+    if (family == Family::specialised && !pins.has("group_m")) {
+      style.group_m = std::max(1, kBandRows / style.tile.m / style.cluster.m);
+    }
     if (style.overlap == Overlap::off && !pins.has("prefetch")) style.prefetch = 0;
   }
   return styles;

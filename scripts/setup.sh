@@ -1,0 +1,66 @@
+# Functions shared by ./run, ./run-tests and .ci/run. Everything that they print goes to stderr.
+
+root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
+tools=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/kernwright-dev
+build_packages=(g++ cmake ninja-build ccache libfmt-dev nlohmann-json3-dev libcli11-dev libmd-dev)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv)
+
+say() { echo "kernwright: $*" >&2; }
+
+as_root() {
+  if [[ $(id -u) == 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+not_installed() {
+  local package
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || echo "$package"
+  done
+}
+
+# Installs what it can and names the rest. It never fails: the machine may have them from elsewhere.
+install_packages() {
+  local missing package apt=(as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  if ! command -v apt-get >/dev/null; then
+    [[ -x $root/build/kernwright ]] || say "there is no apt-get here. Install your system's equivalents of: $*"
+    return 0
+  fi
+  mapfile -t missing < <(not_installed "$@")
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  "${apt[@]}" update </dev/null >&2 || true
+  if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >&2; then
+    for package in "${missing[@]}"; do
+      "${apt[@]}" install -y --no-install-recommends "$package" </dev/null >&2 || true
+    done
+  fi
+  mapfile -t missing < <(not_installed "$@")
+  ((${#missing[@]} == 0)) || say "could not install ${missing[*]}. Install them, or their equivalents, yourself."
+}
+
+# build FOLDER TARGETS [CMAKE OPTION...]. Several calls at once take turns.
+build() (
+  local folder=$root/$1 targets=$2
+  shift 2
+  mkdir -p "$folder"
+  exec 9>"$folder/lock"
+  flock 9
+  if [[ ! -f $folder/build.ninja || $# -gt 0 ]]; then
+    cmake -S "$root" -B "$folder" -G Ninja --log-level=WARNING "$@" >&2 || exit
+  fi
+  cd "$folder"
+  # shellcheck disable=SC2086
+  ninja -j "$(nproc)" $targets | sed -u '/Re-checking globbed/d; /^ninja: no work/d' >&2
+)
+
+# Sets $python to an interpreter that has the packages of a requirements file, in an environment of our own.
+python_with() {
+  local requirements=$root/$1 stamp=$tools/venv/${1//\//-}
+  python=$tools/venv/bin/python
+  if ! cmp -s "$requirements" "$stamp"; then
+    say "installing the Python packages of $1 into $tools/venv"
+    [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv" >&2
+    "$python" -m pip install --quiet --disable-pip-version-check -r "$requirements" >&2
+    cp "$requirements" "$stamp"
+  fi
+}
