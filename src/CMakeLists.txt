@@ -14,7 +14,8 @@ layer(ir target)
 layer(tile ir)
 layer(recipe tile problem)
 layer(print ir)
-layer(emulator ir)
+layer(race base)
+layer(emulator ir race)
 layer(verify emulator problem)
 layer(compile print)
 layer(device base)
@@ -32,8 +33,16 @@ foreach(front_end kw_capi kw_cli)
   target_compile_definitions(${front_end} PRIVATE KW_VERSION="${PROJECT_VERSION}")
 endforeach()
 
+# A cached verdict holds for one version of the source.
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS *.cpp *.hpp)
+set(digest ${CMAKE_CURRENT_BINARY_DIR}/generated/source_digest.inc)
+add_custom_command(OUTPUT ${digest} DEPENDS ${all_sources} COMMAND ${CMAKE_COMMAND} -DOUTPUT=${digest}
+                   -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/scripts/source_digest.cmake)
+target_sources(kw_runtime PRIVATE ${digest})
+target_include_directories(kw_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 # The emulator is fifty times slower without optimisation, so it has it in every kind of build.
-foreach(hot kw_emulator kw_verify kw_problem)
+foreach(hot kw_race kw_emulator kw_verify kw_problem)
   target_compile_options(${hot} PRIVATE -O3)
 endforeach()
 set_source_files_properties(emulator/tensor_core.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

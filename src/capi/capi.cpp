@@ -68,7 +68,6 @@ kw_plan prepare(const char* line, const kw_options& options) {
                                               : runtime::Platform::on_device(options.device, text(options.target));
   const runtime::Selection chosen =
       runtime::select(problem, {platform, pins, runtime::load_tables(text(options.tables)), !emulated});
-  if (!emulated) chosen.solution->require_verified();  // The emulator checks every run as it goes.
   return {{chosen.solution, platform.device}, chosen.solution->name(), chosen.source};
 }
 

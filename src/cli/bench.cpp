@@ -15,7 +15,6 @@ int bench(const Options& options) {
   Ratios ratios;
   job.for_each([&](const import::ListedProblem& listed) {
     const runtime::Selection selection = job.select(listed.problem, true);
-    selection.solution->require_verified();
     const tune::Measurement result = tune::benchmark(selection.solution, *device, options.sustain_seconds);
     const double tflops = result.us > 0 ? listed.problem.flops() / result.us / 1e6 : 0;
     std::string peer = "no peer";

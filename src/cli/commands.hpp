@@ -1,6 +1,7 @@
 // The commands of the `kernwright` program, each returning its exit status.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +20,13 @@ struct Options {
   bool json = false;
 
   bool all = false;
+  bool mutate = false;
+  bool full = false;
+  bool no_cache = false;
+  std::string operation;
+  int samples = 100;
+  std::int64_t seed = 0;
+
   std::string output;
   std::optional<std::string> profile;
   int top_k = 1;
@@ -31,6 +39,7 @@ int problems(const Options& options);
 int candidates(const Options& options);
 int explain(const Options& options);
 int verify(const Options& options);
+int sweep(const Options& options);
 int compile(const Options& options);
 int tune(const Options& options);
 int bench(const Options& options);

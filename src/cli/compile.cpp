@@ -7,7 +7,8 @@
 #include "compile/nvrtc.hpp"
 #include "print/cuda.hpp"
 #include "problem/gemm_text.hpp"
-#include "runtime/launcher.hpp"
+#include "runtime/loaded_plan.hpp"
+#include "runtime/verdict.hpp"
 
 namespace kw::cli {
 namespace {
@@ -15,7 +16,10 @@ namespace {
 constexpr int kPlanFormat = 1;
 
 std::string stem_of(const runtime::Solution& solution, size_t launch) {
-  return fmt::format("{}_{}", name_of(solution.config().family), solution.kernel_keys()[launch].substr(0, 16));
+  const std::string& role = solution.plan().launches[launch].role;
+  return recipe::file_stem(
+      role == "product" ? readable_name(solution.problem(), solution.config(), recipe::NameOf::kernel) : role,
+      solution.kernel_keys()[launch]);
 }
 
 JsonObject argument_for(int offset, std::string_view kind, const ir::BoundTensor& tensor) {
@@ -101,7 +105,7 @@ int compile(const Options& options) {
   job.for_each([&](const import::ListedProblem& listed) {
     const GemmProblem& problem = listed.problem;
     const runtime::SolutionPointer solution = job.select(problem, compile::Nvrtc::find() != nullptr).solution;
-    solution->require_verified();
+    require_verified(*solution);
     const std::string folder = job.lone() ? options.output
                                           : fmt::format("{}/gemm_{}x{}x{}_{}", options.output, problem.m, problem.n,
                                                         problem.k, sha256(listed.text).substr(0, 8));
@@ -111,16 +115,12 @@ int compile(const Options& options) {
     for (size_t i = 0; i < kernels.size(); ++i)
       replace_file(fmt::format("{}/{}.cubin", folder, stem_of(*solution, i)), *kernels[i].binary);
 
-    // The kernel that multiplies is the one with shared memory; any others only copy or add.
     const std::vector<ir::Launch>& launches = solution->plan().launches;
-    const size_t main =
-        std::ranges::max_element(launches, {}, [](const ir::Launch& each) { return each.kernel.shared_bytes(); }) -
-        launches.begin();
+    const size_t main = std::ranges::find(launches, "product", &ir::Launch::role) - launches.begin();
     const std::string stem = folder + "/" + stem_of(*solution, main);
     const compile::Audit& audit = kernels[main].audit;
     JsonObject row;
-    row.set("problem", listed.text)
-        .set("name", solution->name())
+    set_names(row.set("problem", listed.text), problem, solution->config())
         .set("key", solution->key())
         .set("source", stem + ".cu")
         .set("binary", stem + ".cubin")

@@ -85,8 +85,7 @@ int candidates(const Options& options) {
       const auto& [config, screening, estimate] = found[i];
       const auto& rejection = screening.rejection;
       JsonObject row;
-      row.set("problem", listed.text)
-          .set("name", short_name(config))
+      set_names(row.set("problem", listed.text), listed.problem, config)
           .set("key", keys[i])
           .set("config", to_text(config))
           .set("shared_bytes", screening.shared_bytes)
@@ -107,8 +106,7 @@ int explain(const Options& options) {
     const std::string config = to_text(solution->config());
     const int64_t workspace = solution->bind().workspace_bytes;
     JsonObject row;
-    row.set("problem", listed.text)
-        .set("name", solution->name())
+    set_names(row.set("problem", listed.text), listed.problem, solution->config())
         .set("source", source)
         .set("reason", reason)
         .set("config", config)

@@ -25,7 +25,7 @@ Job::Job(const Options& options)
     warn(refusal);
     note_failure();
   }
-  if (list_.problems.empty() && list_.refusals.empty())
+  if (list_.problems.empty() && list_.refusals.empty() && !options.problems.empty())
     warn(fmt::format("{} holds no problems.", join(options.problems, ", ")));
 }
 
@@ -61,6 +61,12 @@ JsonObject json_of(const ir::Rejection& rejection) {
       .set("needed", rejection.needed)
       .set("limit", rejection.limit)
       .set("message", rejection.message);
+}
+
+JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::GemmConfig& config) {
+  return row.set("name", readable_name(problem, config))
+      .set("kernel_name", readable_name(problem, config, recipe::NameOf::kernel))
+      .set("full_name", readable_name(problem, config, recipe::NameOf::everything));
 }
 
 void Ratios::add(const std::string& problem, double ratio) { ratios_.emplace_back(ratio, problem); }

@@ -47,6 +47,9 @@ class Job {
 
 JsonObject json_of(const ir::Rejection& rejection);
 
+/// Adds `name`, which is the solution's, `kernel_name` and `full_name`.
+JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::GemmConfig& config);
+
 /// Speed ratios, the peer's time over ours, summed up.
 class Ratios {
  public:

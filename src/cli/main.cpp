@@ -18,8 +18,25 @@ class CommandLine {
     with_problems(add("problems", problems, "Read files and print each distinct problem", " shapes.csv"));
     with_problems(add("candidates", candidates, "List the configs for a problem, rejected ones too", kExample));
     choosing(add("explain", explain, "Say which kernel a problem gets, and why", kExample));
-    choosing(add("verify", verify, "Check the chosen kernel on the emulator", std::string(kExample) + " --all"))
-        .add_flag("--all", options_.all, "Check every candidate");
+    CLI::App& verifying =
+        choosing(add("verify", verify, "Check the chosen kernel on the emulator", std::string(kExample) + " --all"));
+    verifying.add_flag("--all", options_.all, "Check every candidate");
+    verifying.add_flag("--mutate", options_.mutate, "Plant faults in the kernel, and check that each is caught");
+    verifying.add_flag("--full", options_.full, "Also emulate the whole problem, which must be small");
+
+    CLI::App& sweeping =
+        add("sweep", sweep, "Check random problems with random configs", " gemm --samples 200 --seed 1");
+    sweeping.add_option("OPERATION", options_.operation, "What to draw")
+        ->required()
+        ->check(CLI::IsMember({"gemm", "attention"}));
+    sweeping.add_option("--samples", options_.samples, "How many to draw")
+        ->check(CLI::Range(0, 1000000000))
+        ->capture_default_str();
+    sweeping.add_option("--seed", options_.seed, "The same seed gives the same draws")->capture_default_str();
+    sweeping.add_option("--config", options_.config, "Keys to pin in every draw");
+    for (CLI::App* command : {&verifying, &sweeping})
+      command->add_flag("--no-cache", options_.no_cache, "Ignore earlier verdicts");
+
     choosing(add("compile", compile, "Write a kernel's source, binary and plan.json",
                  std::string(kExample) + " --out kernel"))
         .add_option("--out", options_.output, "The folder to write to")

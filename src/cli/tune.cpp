@@ -98,7 +98,7 @@ class TuneRun {
       speed += fmt::format(", {:.2f}x cuBLASLt", *outcome.peer_us / best.us);
     }
     fmt::print(stderr, "[{}/{} {:.0f}s] {}: {}, {}\n", started_, job_.problems().size(), seconds_since(start_),
-               listed.text, speed, short_name(best.config));
+               listed.text, speed, config_tags(best.config));
   }
 
   void save() {

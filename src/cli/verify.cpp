@@ -1,13 +1,94 @@
+// The commands that run the verifier: verify and sweep.
 #include <algorithm>
 
 #include "base/parallel.hpp"
 #include "cli/job.hpp"
+#include "problem/gemm_text.hpp"
+#include "recipe/gemm/draw.hpp"
+#include "recipe/gemm/names.hpp"
+#include "runtime/verdict.hpp"
+#include "verify/mutants.hpp"
 
 namespace kw::cli {
 namespace {
 
+using recipe::Candidate;
+using verify::Finding;
+
+constexpr size_t kMutantsForEachHarmlessOne = 10;
+
+std::vector<JsonObject> json_of(const std::optional<Finding>& finding) {
+  if (!finding) return {};
+  JsonObject object;
+  object.set("kind", finding->kind)
+      .set("message", finding->message)
+      .set("lines", finding->lines)
+      .set("warp", finding->warp)
+      .set("iteration", finding->iteration)
+      .set("buffer", finding->buffer)
+      .set("element", finding->element);
+  return {object};
+}
+
+// One config on one problem.
+struct Trial {
+  GemmProblem problem;
+  Candidate candidate;
+  runtime::Scrutiny scrutiny;
+  runtime::Verdict verdict;
+
+  void run(const Target& target) try {
+    if (candidate.accepted()) verdict = verdict_on(runtime::Solution(problem, candidate.config, target), scrutiny);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::internal) throw;
+    verdict.finding = {"malformed", error.what()};
+  }
+
+  [[nodiscard]] std::string outcome() const {
+    return !candidate.accepted() ? "INVALID" : (verdict.finding ? "FAIL" : "PASS");
+  }
+
+  [[nodiscard]] std::string command(const Target& target) const {
+    return fmt::format(R"(kernwright verify "{}" --config "{}" --target {}{})", to_text(problem),
+                       to_text(candidate.config), target.name, scrutiny.full ? " --full" : "");
+  }
+
+  [[nodiscard]] JsonObject json() const {
+    const auto& rejection = candidate.screening.rejection;
+    JsonObject row;
+    row.set("problem", to_text(problem))
+        .set("name", readable_name(problem, candidate.config))
+        .set("config", to_text(candidate.config))
+        .set("verdict", outcome())
+        .set("findings", json_of(verdict.finding))
+        .set("rejected", rejection ? std::optional(cli::json_of(*rejection)) : std::nullopt);
+    return row;
+  }
+
+  [[nodiscard]] std::string text() const {
+    std::string detail;
+    if (const auto& rejection = candidate.screening.rejection) detail = ": " + rejection->message;
+    if (verdict.finding) detail = fmt::format(": {}: {}", verdict.finding->kind, verdict.finding->message);
+    return fmt::format("{:<7} {}  {}{}", outcome(), to_text(problem), readable_name(problem, candidate.config), detail);
+  }
+};
+
+class Tally {
+ public:
+  void add(const Trial& trial) { ++counts_[trial.outcome()]; }
+  [[nodiscard]] bool failed() const { return counts_.contains("FAIL"); }
+
+  [[nodiscard]] std::string text() const {
+    auto counts = counts_;
+    return fmt::format("{} PASS, {} INVALID, {} FAIL", counts["PASS"], counts["INVALID"], counts["FAIL"]);
+  }
+
+ private:
+  std::map<std::string, int> counts_;
+};
+
 // Without --all, the one that would be chosen; or the first rejected one, if none would.
-std::vector<recipe::Candidate> subjects(const Job& job, const GemmProblem& problem, bool all) {
+std::vector<Candidate> subjects(const Job& job, const GemmProblem& problem, bool all) {
   const recipe::SearchSpace space = job.platform().space(job.pins());
   if (all) return recipe::search(problem, space);
   try {
@@ -18,48 +99,99 @@ std::vector<recipe::Candidate> subjects(const Job& job, const GemmProblem& probl
   }
 }
 
+void mutate(Job& job, const Trial& trial) {
+  const runtime::Solution solution(trial.problem, trial.candidate.config, job.platform().target);
+  const std::vector<verify::Mutant> mutants = verify::mutants_of(solution.plan());
+  std::vector<std::optional<Finding>> findings(mutants.size());
+  parallel_for(mutants.size(),
+               [&](size_t i) { findings[i] = finding_in(mutants[i].applied_to(solution.plan()), solution); });
+
+  size_t harmless = 0;
+  size_t missed = 0;
+  for (size_t i = 0; i < mutants.size(); ++i) {
+    const auto& finding = findings[i];
+    const std::string& description = mutants[i].description;
+    std::optional<std::string> reason;
+    std::string text = fmt::format("  MISSED    {}", description);
+    if (finding) {
+      text = fmt::format("  caught    {}: {}", description, finding->kind);
+    } else if (mutants[i].excuse != nullptr) {
+      reason = mutants[i].excuse;
+      text = fmt::format("  harmless  {}: {}", description, *reason);
+      ++harmless;
+    } else {
+      ++missed;
+    }
+    job.print(trial.json()
+                  .set("verdict", finding ? "FAIL" : "PASS")
+                  .set("findings", json_of(finding))
+                  .set("mutant", description)
+                  .set("caught", finding.has_value())
+                  .set("reason", reason),
+              text);
+  }
+  job.say(fmt::format("  {} mutants: {} caught, {} harmless, {} missed", mutants.size(),
+                      mutants.size() - harmless - missed, harmless, missed));
+  if (missed == 0 && harmless * kMutantsForEachHarmlessOne <= mutants.size()) return;
+  warn(fmt::format(
+      "{}: of {} mutants, {} are missed and {} are listed as harmless. None may be missed, and one in {} listed.",
+      solution.name(), mutants.size(), missed, harmless, kMutantsForEachHarmlessOne));
+  job.note_failure();
+}
+
 }  // namespace
 
 int verify(const Options& options) {
   Job job(options);
-  std::map<std::string, int> tally;
+  Tally tally;
   job.for_each([&](const import::ListedProblem& listed) {
-    const std::vector<recipe::Candidate> all = subjects(job, listed.problem, options.all);
-    std::vector<std::optional<verify::Finding>> findings(all.size());
-    parallel_for(all.size(), [&](size_t i) {
-      if (all[i].accepted())
-        findings[i] = runtime::Solution(listed.problem, all[i].config, job.platform().target).verify();
-    });
-    for (size_t i = 0; i < all.size(); ++i) {
-      const auto& rejection = all[i].screening.rejection;
-      const auto& finding = findings[i];
-      std::string verdict = "PASS";
-      std::string detail;
-      std::vector<JsonObject> listed_findings;
-      if (rejection) {
-        verdict = "INVALID";
-        detail = ": " + rejection->message;
-      } else if (finding) {
-        verdict = "FAIL";
-        detail = fmt::format(": {}: {}", finding->kind, finding->message);
-        listed_findings.push_back(JsonObject().set("kind", finding->kind).set("message", finding->message));
-        job.note_failure();
-      }
-      ++tally[verdict];
-      JsonObject row;
-      row.set("problem", listed.text)
-          .set("name", short_name(all[i].config))
-          .set("config", to_text(all[i].config))
-          .set("verdict", verdict)
-          .set("findings", listed_findings)
-          .set("rejected", rejection ? std::optional(json_of(*rejection)) : std::nullopt);
-      job.print(row, fmt::format("{:<7} {}  {}{}", verdict, listed.text, short_name(all[i].config), detail));
+    std::vector<Trial> trials;
+    for (const Candidate& candidate : subjects(job, listed.problem, options.all)) {
+      trials.push_back({listed.problem, candidate, {.cached = !options.no_cache, .full = options.full}});
     }
-    if (const auto& rejection = all.front().screening.rejection)
-      runtime::refuse(listed.problem, all.front().config, *rejection);
+    parallel_for(trials.size(), [&](size_t i) { trials[i].run(job.platform().target); });
+    for (const Trial& trial : trials) {
+      tally.add(trial);
+      const runtime::Verdict& verdict = trial.verdict;
+      job.print(trial.json()
+                    .set("cached", trial.candidate.accepted() && !verdict.hazard_ms)
+                    .set("hazard_ms", verdict.hazard_ms)
+                    .set("numeric_ms", verdict.numeric_ms),
+                trial.text());
+      if (options.mutate && trial.outcome() == "PASS") mutate(job, trial);
+    }
+    const Candidate& first = trials.front().candidate;
+    if (const auto& rejection = first.screening.rejection) runtime::refuse(listed.problem, first.config, *rejection);
   });
-  job.say(fmt::format("{} PASS, {} INVALID, {} FAIL", tally["PASS"], tally["INVALID"], tally["FAIL"]));
-  return job.status();
+  job.say(tally.text());
+  return tally.failed() ? kFailed : job.status();
+}
+
+int sweep(const Options& options) {
+  constexpr int kTogether = 64;
+  if (options.operation == "attention") fail(ErrorKind::unsupported, "there are no kernels for attention. Sweep gemm.");
+  const Job job(options);
+  const recipe::SearchSpace space = job.platform().space(job.pins());
+  Tally tally;
+  for (int first = 0; first < options.samples; first += kTogether) {
+    std::vector<Trial> trials(std::min(kTogether, options.samples - first));
+    parallel_for(trials.size(), [&](size_t i) {
+      const auto [problem, config] = recipe::draw(options.seed, first + i);
+      trials[i] = {problem,
+                   recipe::assess(problem, space.pins.applied_to(config), space),
+                   {.cached = !options.no_cache, .full = runtime::small_enough_to_run(problem)}};
+      trials[i].run(space.target);
+    });
+    for (const Trial& trial : trials) {
+      tally.add(trial);
+      const bool failed = trial.outcome() == "FAIL";
+      const std::string command = trial.command(space.target);
+      job.print(trial.json().set("command", command),
+                failed ? fmt::format("{}\n  {}", trial.text(), command) : trial.text());
+    }
+  }
+  job.say(tally.text());
+  return tally.failed() ? kFailed : kDone;
 }
 
 }  // namespace kw::cli

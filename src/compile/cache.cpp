@@ -9,30 +9,57 @@
 namespace kw::compile {
 namespace {
 
-// An entry is the SHA-256 of the rest, the log, a zero byte, and the binary.
 constexpr size_t kDigestBytes = 64;
 
-std::optional<CompilerOutput> read_entry(const std::string& path) try {
-  const std::string entry = read_file(path);
-  const size_t log_end = entry.find('\0', kDigestBytes);
-  if (log_end == std::string::npos || !entry.starts_with(sha256(std::string_view(entry).substr(kDigestBytes)))) {
-    return std::nullopt;
+std::string path_of(const std::string& folder, std::string_view kind, const std::string& key) {
+  return fmt::format("{}/{}_{}", folder, kind, key.substr(0, 48));
+}
+
+struct Attempt {
+  CompilerOutput output;
+  std::optional<std::string> failure;
+};
+
+// A kernel's entry is its log, a zero byte, and its binary.
+Attempt fetch_or_compile(const std::string& key, const std::string& source, const std::string& architecture) {
+  if (const auto entry = read_cache("kernel", key)) {
+    const size_t log_end = entry->find('\0');
+    return {{entry->substr(log_end + 1), entry->substr(0, log_end)}};
   }
-  return CompilerOutput{entry.substr(log_end + 1), entry.substr(kDigestBytes, log_end - kDigestBytes)};
+  if (parse_flag("KERNWRIGHT_NO_COMPILE", environment("KERNWRIGHT_NO_COMPILE").value_or("0"))) {
+    fail(ErrorKind::unsupported, "kernel {} is not in the cache, and KERNWRIGHT_NO_COMPILE forbids compiling it.", key);
+  }
+  try {
+    CompilerOutput output = Nvrtc::require().compile(source, architecture);
+    write_cache("kernel", key, output.log + '\0' + output.binary);
+    return {std::move(output)};
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::internal) throw;
+    return {.failure = error.what()};
+  }
+}
+
+}  // namespace
+
+// A file starts with the SHA-256 of the whole key and the content.
+std::optional<std::string> read_cache(std::string_view kind, const std::string& key) try {
+  const std::optional<std::string> folder = cache_folder();
+  const std::string file = folder ? read_file(path_of(*folder, kind, key)) : "";
+  const std::string content = file.substr(std::min(kDigestBytes, file.size()));
+  return file.starts_with(sha256(key + content)) ? std::optional(content) : std::nullopt;
 } catch (const Error&) {
   return std::nullopt;
 }
 
-bool write_entry(const std::string& folder, const std::string& path, const CompilerOutput& output) try {
-  const std::string body = output.log + '\0' + output.binary;
-  make_folders(folder);
-  replace_file(path, sha256(body) + body);
+bool write_cache(std::string_view kind, const std::string& key, const std::string& content) try {
+  const std::optional<std::string> folder = cache_folder();
+  if (!folder) return false;
+  make_folders(*folder);
+  replace_file(path_of(*folder, kind, key), sha256(key + content) + content);
   return true;
 } catch (const Error&) {
   return false;
 }
-
-}  // namespace
 
 std::string kernel_key(const std::string& source, const std::string& architecture) {
   const Nvrtc* compiler = Nvrtc::find();
@@ -48,20 +75,11 @@ std::optional<std::string> cache_folder() {
 }
 
 const CompilerOutput& compile_cached(const std::string& source, const std::string& architecture) {
-  static Memo<CompilerOutput> memo;
+  static Memo<Attempt> attempts;
   const std::string key = kernel_key(source, architecture);
-  return memo.get(key, [&] {
-    const std::optional<std::string> folder = cache_folder();
-    const std::string path = fmt::format("{}/{}.kernel", folder.value_or(""), key);
-    if (auto stored = folder ? read_entry(path) : std::nullopt) return *std::move(stored);
-    if (parse_flag("KERNWRIGHT_NO_COMPILE", environment("KERNWRIGHT_NO_COMPILE").value_or("0"))) {
-      fail(ErrorKind::unsupported, "kernel {} is not in the cache, and KERNWRIGHT_NO_COMPILE forbids compiling it.",
-           key);
-    }
-    CompilerOutput output = Nvrtc::require().compile(source, architecture);
-    if (folder) write_entry(*folder, path, output);
-    return output;
-  });
+  const Attempt& attempt = attempts.get(key, [&] { return fetch_or_compile(key, source, architecture); });
+  if (attempt.failure) internal_error("kernel {}: {}", key.substr(0, 16), *attempt.failure);
+  return attempt.output;
 }
 
 }  // namespace kw::compile

@@ -1,4 +1,4 @@
-// Kernels' identity, and the folder that keeps their binaries between runs.
+// Kernels' identity, and the folder that keeps their binaries and verdicts between runs.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,12 @@ std::string kernel_key(const std::string& source, const std::string& architectur
 /// KERNWRIGHT_CACHE, else a folder in the user's cache. Nothing if there is no home to put it in.
 std::optional<std::string> cache_folder();
 
-/// From this process's memory, the folder, or the compiler. A damaged or unwritable folder only costs time.
+/// A damaged or unwritable folder only costs time: these two never fail.
+std::optional<std::string> read_cache(std::string_view kind, const std::string& key);
+bool write_cache(std::string_view kind, const std::string& key, const std::string& content);
+
+/// From this process's memory, the folder, or the compiler, which sees each key once. If it fails, so does every call
+/// with that key, with an internal error.
 const CompilerOutput& compile_cached(const std::string& source, const std::string& architecture);
 
 }  // namespace kw::compile

@@ -77,7 +77,8 @@ CompilerOutput Nvrtc::compile(const std::string& source, const std::string& arch
   const int status = compile_(program, static_cast<int>(pointers.size()), pointers.data());
   std::string log = fetch(log_size_, log_);
   std::erase(log, '\0');
-  if (status != 0) internal_error("{} failed with status {}: {}", version(), status, log.substr(0, 2000));
+  if (status != 0)
+    internal_error("{} failed with status {}: {}", version(), status, join(split_words(log.substr(0, 600)), " "));
   return {fetch(binary_size_, binary_), log};
 }
 

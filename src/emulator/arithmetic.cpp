@@ -11,6 +11,8 @@ namespace {
 using ir::Opcode;
 using ir::Type;
 
+constexpr int64_t kNan = 0x7fffffff;  // The only one that the chip's arithmetic gives.
+
 // Applies `function` to every active lane's operands, or just once if the result is uniform.
 template <size_t... operand, typename Function>
 void each_lane(const Step& step, const Function& function) {
@@ -25,7 +27,7 @@ void each_float(const Step& step, const Function& function) {
   each_lane<operand...>(step, [&](auto... cells) -> int64_t {
     const auto result = function(as_float(cells)...);
     if constexpr (std::is_same_v<decltype(result), const float>) {
-      return as_cell(result);
+      return std::isnan(result) ? kNan : as_cell(result);
     } else {
       return static_cast<int64_t>(result);
     }
@@ -75,7 +77,8 @@ int64_t narrowed(int64_t value) {
 float flushed(float value) { return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value; }
 
 float max_or_nan(float left, float right) {
-  return std::isnan(left) || std::isnan(right) ? std::numeric_limits<float>::quiet_NaN() : std::max(left, right);
+  if (std::isnan(left) || std::isnan(right)) return std::numeric_limits<float>::quiet_NaN();
+  return left == right && std::signbit(left) ? right : std::max(left, right);  // +0 is above -0.
 }
 
 void compute_floats(const Step& step) {
@@ -142,6 +145,8 @@ void compute(const Step& step) {
     compute_integers(step);
   } else if (step.machine.numeric) {
     compute_floats(step);
+  } else if (step.type(step.op.results[0]) == Type::predicate) {
+    each_lane<0>(step, [&](int64_t /*unknown*/) { return step.machine.mode.float_comparisons; });
   }
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "emulator/hazards.hpp"
 #include "emulator/interpreter.hpp"
 #include "emulator/operations.hpp"
 
@@ -13,9 +14,9 @@ constexpr int64_t kChunk = 16;
 class Box {
  public:
   Box(const Step& step, size_t first_coordinate)
-      : map_(step.machine.kernel.maps[step.op.map]),
+      : step_(step),
+        map_(step.machine.kernel.maps[step.op.map]),
         tensor_(step.machine.launch.tensors[map_.tensor]),
-        data_(step.machine.tensors[map_.tensor]),
         size_(bytes_of(tensor_.type)),
         rows_(step.machine.launch.box_rows[step.op.map]),
         row_bytes_(map_.box_columns * size_),
@@ -38,21 +39,23 @@ class Box {
   /// Visits each 16-byte chunk with its place in shared memory, its place in the tensor, and its bytes that exist.
   template <typename Visit>
   void each_chunk(Block& block, int64_t address, const Visit& visit) const {
+    if (!step_.machine.numeric && step_.machine.hazards == nullptr) return;
+    const Place start = step_.shared_place(block, 0);
     for (int64_t row = 0; row < rows_; ++row) {
       const int64_t present = row_ + row < tensor_.rows ? (tensor_.columns - column_) * size_ : 0;
-      const int64_t first = (plane_ * tensor_.batch_stride + (row_ + row) * tensor_.leading + column_) * size_;
+      const Place global = present > 0 ? step_.global_place(map_.tensor, plane_, row_ + row, column_) : Place{};
       for (int64_t byte = 0; byte < row_bytes_; byte += kChunk) {
         const int64_t valid = std::clamp<int64_t>(present - byte, 0, kChunk);
-        visit(&block.shared[swizzled(address + row * row_bytes_ + byte, map_.swizzle_bytes)],
-              valid > 0 ? data_ + first + byte : nullptr, valid);
+        visit(start.after(swizzled(address + row * row_bytes_ + byte, map_.swizzle_bytes)),
+              valid > 0 ? global.after(byte) : Place{}, valid);
       }
     }
   }
 
  private:
+  const Step& step_;
   const ir::TensorMap& map_;
   const ir::BoundTensor& tensor_;
-  std::byte* data_;
   int64_t size_;
   int64_t rows_;
   int64_t row_bytes_;
@@ -105,17 +108,21 @@ void tensor_load(const Step& step) {
   for (int rank = 0; rank < 16; ++rank) {
     if ((receivers >> rank & 1) == 0) continue;
     Block& receiver = step.peer(rank);
-    if (step.machine.numeric) {
-      box.each_chunk(receiver, address, [](std::byte* shared, const std::byte* global, int64_t valid) {
+    // The whole box counts, filled or not.
+    deliver(step, step.barrier(receiver, step.uniform(1)), 1, box.bytes(), [&](race::Epoch end) {
+      Probe source(step, Probe::reads, end, true);
+      Probe destination(step, Probe::writes, end, true);
+      box.each_chunk(receiver, address, [&](const Place& shared, const Place& global, int64_t valid) {
+        destination.write(shared, kChunk, 0, source.read(global, valid, 0));
+        if (shared.data == nullptr) return;
         if (valid == kChunk) {
-          std::memcpy(shared, global, kChunk);
+          std::memcpy(shared.data, global.data, kChunk);
           return;
         }
-        std::memset(shared, 0, kChunk);
-        if (valid > 0) std::memcpy(shared, global, valid);
+        std::memset(shared.data, 0, kChunk);
+        if (global.data != nullptr) std::memcpy(shared.data, global.data, valid);
       });
-    }
-    step.barrier(receiver, step.uniform(1)).update(0, -box.bytes());  // The whole box counts, filled or not.
+    });
   }
 }
 
@@ -124,9 +131,13 @@ void tensor_prefetch(const Step& step) { [[maybe_unused]] const Box checked(step
 void tensor_store(const Step& step) {
   const Box box(step, 1);
   const int64_t address = box_address(step, box);
-  if (!step.machine.numeric) return;
-  box.each_chunk(step.block(), address, [](const std::byte* shared, std::byte* global, int64_t valid) {
-    if (valid > 0) std::memcpy(global, shared, valid);
+  Probe source(step, Probe::reads, race::Track::stores, 1);
+  Probe destination(step, Probe::writes, race::kEndOfKernel, true);  // A wait only covers the reading.
+  box.each_chunk(step.block(), address, [&](const Place& shared, const Place& global, int64_t valid) {
+    Undefined undefined = source.read(shared, kChunk, 0);
+    undefined.halves &= (1U << valid / 2) - 1;
+    destination.write(global, valid, 0, undefined);
+    step.write_global(global, shared.data, valid);
   });
 }
 

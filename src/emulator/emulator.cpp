@@ -1,29 +1,71 @@
 #include "emulator/emulator.hpp"
 
+#include <algorithm>
+#include <utility>
+
+#include "emulator/hazards.hpp"
 #include "emulator/interpreter.hpp"
 
 namespace kw::emulator {
 namespace {
 
-std::optional<Finding> run_launches(const ir::BoundPlan& plan, const ir::Arguments* arguments) {
+std::optional<Finding> check_grid(const ir::BoundLaunch& launch) {
+  const ir::Kernel& kernel = *launch.kernel;
+  const bool legal = launch.blocks > 0 && std::in_range<int32_t>(launch.blocks) &&
+                     launch.blocks % kernel.cluster == 0 && kernel.cluster <= 8 && kernel.threads() <= 1024;
+  if (legal) return std::nullopt;
+  return Finding{"grid",
+                 fmt::format("{} blocks of {} threads in clusters of {} cannot be launched. The limits are 2^31 - 1 "
+                             "blocks, 1024 threads, and whole clusters of up to 8.",
+                             launch.blocks, kernel.threads(), kernel.cluster)};
+}
+
+std::optional<Finding> run_launches(const ir::BoundPlan& plan, const Mode& mode) {
   for (const ir::BoundLaunch& launch : plan.launches) {
+    if (auto finding = check_grid(launch)) return finding;
     if (auto finding = check_tensor_maps(launch)) return finding;
-    Machine machine(launch, arguments);
-    const int64_t clusters =
-        arguments != nullptr ? launch.blocks / launch.kernel->cluster : std::ssize(launch.corner_clusters);
+    Machine machine(launch, mode);
+    if (mode.hazards != nullptr) mode.hazards->begin_launch(machine);
+    const bool corners = mode.period > 0;
+    const int64_t clusters = corners ? std::ssize(launch.corner_clusters) : launch.blocks / launch.kernel->cluster;
     for (int64_t i = 0; i < clusters; ++i) {
-      if (auto finding = run_cluster(machine, arguments != nullptr ? i : launch.corner_clusters[i])) return finding;
+      if (auto finding = run_cluster(machine, corners ? launch.corner_clusters[i] : i)) return finding;
     }
   }
   return std::nullopt;
 }
 
-}  // namespace
-
-std::optional<Finding> run(const ir::BoundPlan& plan, const ir::Arguments& arguments) {
-  return run_launches(plan, &arguments);
+bool compares_floats(const ir::BoundLaunch& launch) {
+  const auto type = [&](int value) { return launch.kernel->values[value].type; };
+  return std::ranges::any_of(launch.kernel->ops, [&](const ir::Op& op) {
+    return op.results.size() == 1 && type(op.results[0]) == ir::Type::predicate && !op.operands.empty() &&
+           type(op.operands[0]) == ir::Type::f32;
+  });
 }
 
-std::optional<Finding> run_corners(const ir::BoundPlan& plan) { return run_launches(plan, nullptr); }
+template <typename Run>
+std::optional<Finding> both_ways(const ir::BoundPlan& plan, const Run& run_assuming) {
+  std::optional<Finding> finding = run_assuming(false);
+  return finding || std::ranges::none_of(plan.launches, compares_floats) ? finding : run_assuming(true);
+}
+
+}  // namespace
+
+std::optional<Finding> run(const ir::BoundPlan& plan, const ir::Arguments& arguments, Outputs outputs) {
+  return run_launches(plan, {.arguments = &arguments, .poisoned_outputs = outputs == Outputs::poisoned});
+}
+
+std::optional<Finding> run_hazards(const ir::BoundPlan& plan) {
+  return both_ways(plan, [&](bool assumed) {
+    Hazards hazards;
+    const std::optional<Finding> finding = run_launches(plan, {.hazards = &hazards, .float_comparisons = assumed});
+    return finding ? finding : hazards.unwritten_output();
+  });
+}
+
+std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period) {
+  return both_ways(plan,
+                   [&](bool assumed) { return run_launches(plan, {.period = period, .float_comparisons = assumed}); });
+}
 
 }  // namespace kw::emulator

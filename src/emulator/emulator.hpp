@@ -1,25 +1,29 @@
 // Runs a plan on the CPU. It shares no layout code or lane table with the recipes: it decodes real descriptor bits
 // and swizzles real addresses, so that one mistake made twice cannot cancel out.
+//
+// Each function stops at its first finding. All three check bounds, alignment, overflow, deadlock and the launch.
 #pragma once
 
-#include <optional>
-#include <string>
-
+#include "emulator/finding.hpp"
 #include "ir/plan.hpp"
 
 namespace kw::emulator {
 
-/// A fault of a kernel, and so a bug in its recipe.
-struct Finding {
-  std::string kind;  // out_of_bounds, misaligned, overflow, deadlock, barrier, early_exit, tensor_map, registers...
-  std::string message;
-};
+/// With `poisoned`, every byte of the outputs and the workspace is 0xff on entry. A store that replaces anything else
+/// must then bring the same bits.
+enum class Outputs : uint8_t { arbitrary, poisoned };
 
-/// Runs every block with real numerics on host memory. Undefined registers and shared memory hold NaN.
-std::optional<Finding> run(const ir::BoundPlan& plan, const ir::Arguments& arguments);
+/// Runs every block with real numerics on host memory.
+std::optional<Finding> run(const ir::BoundPlan& plan, const ir::Arguments& arguments,
+                           Outputs outputs = Outputs::arbitrary);
 
-/// Runs only each launch's corner clusters, and only their integers, addresses and barriers. No tensor needs to
-/// exist, so this works at any size.
-std::optional<Finding> run_corners(const ir::BoundPlan& plan);
+/// Runs every block without data, and finds races, faults of synchronisation, undefined values and unwritten outputs.
+/// If the plan compares floats, it runs once with every such comparison true and once with every one false.
+std::optional<Finding> run_hazards(const ir::BoundPlan& plan);
+
+/// Runs the integers, addresses and barriers of each launch's corner clusters, in a time that does not grow with the
+/// sizes. A long loop runs its first and last rounds, and leaves out a multiple of `period` in between, so its warps'
+/// barriers must be back in the same state after that many.
+std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period);
 
 }  // namespace kw::emulator

@@ -1,8 +1,10 @@
 #include "emulator/interpreter.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
+#include "emulator/hazards.hpp"
 #include "emulator/operations.hpp"
 
 namespace kw::emulator {
@@ -39,23 +41,47 @@ int64_t shared_address(const Step& step) {
 void begin_loop(const Step& step) {
   if (step.uniform(2) <= 0) fault("deadlock", "a loop with a step of {} never ends", step.uniform(2));
   step.out()[0] = step.uniform(0);
-  if (step.uniform(0) >= step.uniform(1)) step.warp.next = step.op.partner;
+  if (step.uniform(0) < step.uniform(1)) {
+    step.warp.held.iterations.push_back(0);
+  } else {
+    step.warp.next = step.op.partner;
+  }
+}
+
+void end_loop(const Step& step, const Step& opener) {
+  constexpr int kRoundsAtEachEnd = 2;
+  const int64_t end = opener.uniform(1);
+  const int64_t stride = opener.uniform(2);
+  int64_t& counter = opener.out()[0] += stride;
+  if (!std::in_range<int32_t>(counter))
+    fault("overflow", "a loop's counter reaches {}, which overflows 32 bits", counter);
+  if (counter >= end) return step.warp.held.iterations.pop_back();
+
+  step.warp.next = step.op.partner;
+  int& iteration = ++step.warp.held.iterations.back();
+  if (const int period = step.machine.mode.period; period > 0 && iteration == kRoundsAtEachEnd) {
+    const int64_t skipped = std::max<int64_t>(ceil_div(end - counter, stride) - kRoundsAtEachEnd, 0) / period * period;
+    counter += skipped * stride;
+    iteration += static_cast<int>(skipped);
+  }
 }
 
 void end_scope(const Step& step) {
   const Step opener(step.machine, step.warp, step.machine.kernel.ops[step.op.partner]);
-  if (opener.op.code == Opcode::one_lane_begin) step.warp.lanes = step.machine.kernel.warp_size;
-  if (opener.op.code != Opcode::loop_begin) return;
-  const int64_t counter = opener.out()[0] += opener.uniform(2);
-  if (!std::in_range<int32_t>(counter))
-    fault("overflow", "a loop's counter reaches {}, which overflows 32 bits", counter);
-  if (counter < opener.uniform(1)) step.warp.next = step.op.partner;
+  if (opener.op.code == Opcode::loop_begin) end_loop(step, opener);
+  if (opener.op.code != Opcode::one_lane_begin) return;
+  step.warp.lanes = step.machine.kernel.warp_size;
+  note_order(step);
 }
 
 // Returns false if the operation has to wait.
 bool execute(const Step& step) {
   const ir::Op& op = step.op;
   Warp& warp = step.warp;
+  if (step.machine.hazards != nullptr) {
+    follow_sums(step);
+    follow_poison(step);
+  }
   switch (op.code) {
     case Opcode::parameter: step.out()[0] = step.machine.parameters[op.immediate]; break;
     case Opcode::lane:
@@ -129,61 +155,61 @@ bool execute(const Step& step) {
     case Opcode::shrink_registers:
     case Opcode::grow_registers: return change_registers(step);
 
-    // Lanes move in step, data moves when a copy is issued, and launches run one after another. So these have
-    // nothing left to order, and the emulator does not notice when one is missing.
-    case Opcode::pin_array:
     case Opcode::copy_commit:
     case Opcode::copy_wait:
-    case Opcode::map_prefetch:
     case Opcode::store_commit:
     case Opcode::store_wait:
     case Opcode::sync_warp:
     case Opcode::barrier_publish:
     case Opcode::proxy_fence:
     case Opcode::await_previous_kernel:
-    case Opcode::start_next_kernel:
-    case Opcode::wgmma_fence:
     case Opcode::wgmma_commit:
-    case Opcode::wgmma_wait: break;
+    case Opcode::wgmma_wait: note_order(step); break;
+
+    case Opcode::pin_array:  // `follow_sums` has dealt with these two.
+    case Opcode::wgmma_fence:
+    case Opcode::map_prefetch:  // And these two are hints.
+    case Opcode::start_next_kernel: break;
   }
   return true;
 }
 
-std::string who(const Step& step) {
-  return fmt::format("{}: {} in warp {} of block {}", ir::describe(step.op.place), signature_of(step.op.code).name,
-                     step.warp.index, step.block().index);
-}
-
-// One line for each place in the recipe where warps are stuck.
+// Names every place in the recipe where warps are stuck. A wrong count or register split is the cause of the rest.
 Finding deadlock(Machine& machine) {
-  std::map<size_t, std::pair<Warp*, int>> stuck;
+  std::map<size_t, Finding> places;
   for (Warp& warp : machine.warps) {
-    if (warp.next < machine.kernel.ops.size()) ++stuck.try_emplace(warp.next, &warp, 0).first->second.second;
+    if (warp.next == machine.kernel.ops.size()) continue;
+    const Step step(machine, warp, machine.kernel.ops[warp.next]);
+    const Finding finding = stuck(step).seen_at(step.site());
+    if (finding.kind != "deadlock") return finding;
+    places.try_emplace(warp.next, finding);
   }
-  std::string message = "no warp can move";
-  for (const auto& [place, waiting] : stuck) {
-    const Step step(machine, *waiting.first, machine.kernel.ops[place]);
-    message += fmt::format("; {} waits for {}", who(step), describe_wait(step));
-    if (waiting.second > 1) message += fmt::format(" ({} warps wait there)", waiting.second);
+  Finding all = places.begin()->second;
+  all.message = "no warp can move";
+  all.lines.clear();
+  for (const auto& [place, finding] : places) {
+    all.message += "; " + finding.message;
+    all.lines.push_back(finding.lines.front());
   }
-  return {"deadlock", message};
+  return all;
 }
 
 // Returns whether anything changed. Arriving at a barrier is a change even if the warp then has to wait.
 bool run_until_blocked(Machine& machine, Warp& warp) {
   const std::vector<ir::Op>& ops = machine.kernel.ops;
   if (warp.next == ops.size()) return false;
-  const bool had_arrived = warp.awaited_generation.has_value();
+  const bool had_arrived = warp.awaited_phase.has_value();
   bool moved = false;
   for (; warp.next < ops.size() && execute({machine, warp, ops[warp.next]}); ++warp.next) moved = true;
   if (warp.next == ops.size()) --machine.blocks[warp.rank].running_warps;
-  return moved || had_arrived != warp.awaited_generation.has_value();
+  return moved || had_arrived != warp.awaited_phase.has_value();
 }
 
 }  // namespace
 
 std::optional<Finding> run_cluster(Machine& machine, int64_t number) {
   machine.reset(number);
+  if (machine.hazards != nullptr) machine.hazards->begin_cluster(number);
   const std::vector<ir::Op>& ops = machine.kernel.ops;
   for (bool moved = true; moved;) {
     moved = false;
@@ -191,12 +217,14 @@ std::optional<Finding> run_cluster(Machine& machine, int64_t number) {
       try {
         moved = run_until_blocked(machine, warp) || moved;
       } catch (const Fault& seen) {
-        return Finding{seen.kind(), fmt::format("{}: {}", who({machine, warp, ops[warp.next]}), seen.what())};
+        return seen.seen_at(Step(machine, warp, ops[warp.next]).site());
+      } catch (const race::Hazard& hazard) {
+        return machine.hazards->translate(hazard).seen_at(Step(machine, warp, ops[warp.next]).site());
       }
     }
   }
   const bool finished = std::ranges::all_of(machine.warps, [&](const Warp& warp) { return warp.next == ops.size(); });
-  return finished ? std::nullopt : std::optional(deadlock(machine));
+  return finished ? check_exit(machine) : deadlock(machine);
 }
 
 }  // namespace kw::emulator

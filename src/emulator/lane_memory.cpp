@@ -1,106 +1,160 @@
 // Loads and stores where each lane has an address of its own. Asynchronous ones move their data at once.
 #include <cstring>
 
+#include "emulator/hazards.hpp"
 #include "emulator/operations.hpp"
 
 namespace kw::emulator {
 namespace {
 
+using race::Track;
 using Words = std::array<int32_t, 4>;
 
-std::byte* shared_bytes(const Step& step, Block& block, int64_t offset, int64_t bytes) {
-  const int64_t address = step.shared_address(step.op.buffer, offset, bytes, bytes);
-  return step.machine.numeric ? &block.shared[address] : nullptr;
+Place shared_bytes(const Step& step, Block& block, int64_t offset, int64_t bytes) {
+  return step.shared_place(block, step.shared_address(step.op.buffer, offset, bytes, bytes));
 }
 
-std::byte* lane_address(const Step& step, int lane) {
+Place lane_place(const Step& step, int lane) {
   const int64_t offset = step.in(0)[lane];
   const int64_t bytes = step.op.immediate;
-  return step.op.tensor != ir::kNone ? step.global_address(offset, bytes, bytes)
+  return step.op.tensor != ir::kNone ? step.global_place(offset, bytes, bytes)
                                      : shared_bytes(step, step.block(), offset, bytes);
 }
 
-void write_words(const Step& step, size_t first_operand, int lane, std::byte* to, int64_t bytes) {
-  if (to == nullptr) return;
-  Words words{};
-  for (size_t i = first_operand; i < step.op.operands.size(); ++i)
-    words[i - first_operand] = static_cast<int32_t>(step.in(i)[lane]);
-  std::memcpy(to, words.data(), bytes);
+void poison_half(const Step& step, int value, int lane, int half, race::Taint origin) {
+  Poison& poison = step.poison(value);
+  poison.halves[half] |= LaneMask{1} << lane;
+  poison.origin = origin;
 }
 
-// Visits both halves of every lane's word of one 8x8 cell. Lane l holds row l / 4, columns 2 (l % 4) and the next.
-template <typename Visit>
-void each_half(const Step& step, int cell, const Visit& visit) {
-  std::array<std::byte*, 8> rows{};
-  for (int row = 0; row < 8; ++row) rows[row] = shared_bytes(step, step.block(), step.in(0)[8 * cell + row], 16);
-  if (!step.machine.numeric) return;
-  for (int lane = 0; lane < 32; ++lane) {
-    for (int half = 0; half < 2; ++half) {
-      int64_t row = lane / 4;
-      int64_t column = lane % 4 * 2 + half;
-      if (step.op.immediate != 0) std::swap(row, column);
-      visit(lane, half, rows[row] + 2 * column);
-    }
+// Writes the operands from `first` on.
+void write_words(const Step& step, Probe& probe, size_t first, int lane, const Place& to, int64_t bytes) {
+  Words words{};
+  Undefined undefined;
+  for (size_t i = 0; first + i < step.op.operands.size(); ++i) {
+    words[i] = static_cast<int32_t>(step.in(first + i)[lane]);
+    if (!probe.active()) continue;
+    const Poison& poison = step.poison(step.op.operands[first + i]);
+    const auto halves =
+        static_cast<unsigned>((poison.halves[0] >> lane & 1) | (bytes > 2 ? poison.halves[1] >> lane & 1 : 0) << 1);
+    if (halves != 0) undefined = {undefined.halves | halves << 2 * i, poison.origin};
   }
+  probe.write(to, bytes, lane, undefined);
+  if (to.tensor != ir::kNone) {
+    step.write_global(to, words.data(), bytes);
+  } else if (to.data != nullptr) {
+    std::memcpy(to.data, words.data(), bytes);
+  }
+}
+
+// In an 8x8 cell, lane l holds row l / 4, at column 2 (l % 4) and the next.
+std::pair<int, int> holder_of(const Step& step, int row, int column) {
+  if (step.op.immediate != 0) std::swap(row, column);
+  return {4 * row + column / 2, column % 2};
+}
+
+Place row_of_cell(const Step& step, int cell, int row) {
+  return shared_bytes(step, step.block(), step.in(0)[8 * cell + row], 16);
 }
 
 }  // namespace
 
 void load(const Step& step) {
-  for (int lane = 0; lane < step.warp.lanes; ++lane) {
+  const LaneMask enabled = step.enabled();
+  Probe probe(step, Probe::reads, Track::lanes, enabled);
+  for (size_t i = 0; i < step.op.results.size(); ++i) std::fill_n(step.out(i).cells, step.warp.lanes, 0);
+  each_lane_of(enabled, [&](int lane) {
+    const Place from = lane_place(step, lane);
+    const Undefined undefined = probe.read(from, step.op.immediate, lane);
+    each_lane_of(undefined.halves,
+                 [&](int half) { poison_half(step, step.op.results[half / 2], lane, half % 2, undefined.origin); });
+    if (from.data == nullptr) return;
     Words words{};
-    const std::byte* from = step.enabled(lane) ? lane_address(step, lane) : nullptr;
-    if (from != nullptr) std::memcpy(words.data(), from, step.op.immediate);
+    std::memcpy(words.data(), from.data, step.op.immediate);
     for (size_t i = 0; i < step.op.results.size(); ++i) step.out(i)[lane] = words[i];
-  }
+  });
 }
 
 void store(const Step& step) {
-  for (int lane = 0; lane < step.warp.lanes; ++lane) {
-    if (step.enabled(lane)) write_words(step, 1, lane, lane_address(step, lane), step.op.immediate);
-  }
+  const LaneMask enabled = step.enabled();
+  Probe probe(step, Probe::writes, Track::lanes, enabled);
+  each_lane_of(enabled,
+               [&](int lane) { write_words(step, probe, 1, lane, lane_place(step, lane), step.op.immediate); });
 }
 
 void load_matrix(const Step& step) {
+  Probe probe(step, Probe::reads, Track::lanes, step.enabled());
   for (int cell = 0; cell < std::ssize(step.op.results); ++cell) {
-    const Lanes words = step.out(cell);
-    each_half(step, cell, [&](int lane, int half, const std::byte* from) {
-      uint16_t bits = 0;
-      std::memcpy(&bits, from, 2);
-      words[lane] = half == 0 ? bits : static_cast<int32_t>(static_cast<uint32_t>(words[lane]) | uint32_t{bits} << 16);
-    });
+    std::array<std::array<uint16_t, 2>, 32> held{};
+    for (int row = 0; row < 8; ++row) {
+      const Place from = row_of_cell(step, cell, row);
+      const Undefined undefined = probe.read(from, 16, race::kManyLanes);
+      each_lane_of(undefined.halves, [&](int column) {
+        const auto [lane, half] = holder_of(step, row, column);
+        poison_half(step, step.op.results[cell], lane, half, undefined.origin);
+      });
+      for (int column = 0; from.data != nullptr && column < 8; ++column) {
+        const auto [lane, half] = holder_of(step, row, column);
+        std::memcpy(&held[lane][half], from.data + 2 * column, 2);
+      }
+    }
+    int64_t* words = step.out(cell).cells;
+    for (int lane = 0; lane < 32; ++lane) words[lane] = std::bit_cast<int32_t>(held[lane]);
   }
 }
 
 void store_matrix(const Step& step) {
+  Probe probe(step, Probe::writes, Track::lanes, step.enabled());
   for (int cell = 0; cell + 1 < std::ssize(step.op.operands); ++cell) {
     const Lanes words = step.in(cell + 1);
-    each_half(step, cell, [&](int lane, int half, std::byte* to) {
-      const auto bits = static_cast<uint16_t>(words[lane] >> 16 * half);
-      std::memcpy(to, &bits, 2);
-    });
+    const Poison poison = probe.active() ? step.poison(step.op.operands[cell + 1]) : Poison{};
+    for (int row = 0; row < 8; ++row) {
+      const Place to = row_of_cell(step, cell, row);
+      Undefined undefined{.origin = poison.origin};
+      for (int column = 0; (to.data != nullptr || poison.lanes() != 0) && column < 8; ++column) {
+        const auto [lane, half] = holder_of(step, row, column);
+        const auto bits = static_cast<uint16_t>(words[lane] >> 16 * half);
+        if (to.data != nullptr) std::memcpy(to.data + 2 * column, &bits, 2);
+        undefined.halves |= (poison.halves[half] >> lane & 1) << column;
+      }
+      probe.write(to, 16, race::kManyLanes, undefined);
+    }
   }
 }
 
 void copy_async(const Step& step) {
   const int64_t bytes = step.op.immediate;
-  for (int lane = 0; lane < step.warp.lanes; ++lane) {
-    if (!step.enabled(lane)) continue;
+  const LaneMask enabled = step.enabled();
+  Probe source(step, Probe::reads, Track::copies, enabled);
+  Probe destination(step, Probe::writes, Track::copies, enabled);
+  each_lane_of(enabled, [&](int lane) {
     const int64_t valid = step.in(2)[lane];
     if (valid < 0 || valid > bytes) fault("out_of_bounds", "a copy of {} bytes is told to read {}", bytes, valid);
-    std::byte* to = shared_bytes(step, step.block(), step.in(0)[lane], bytes);
-    const std::byte* from = valid > 0 ? step.global_address(step.in(1)[lane], valid, bytes) : nullptr;
-    if (to != nullptr) std::memset(to, 0, bytes);
-    if (to != nullptr && from != nullptr) std::memcpy(to, from, valid);
-  }
+    const Place to = shared_bytes(step, step.block(), step.in(0)[lane], bytes);
+    const Place from = valid > 0 ? step.global_place(step.in(1)[lane], valid, bytes) : Place{};
+    destination.write(to, bytes, lane, source.read(from, valid, lane));
+    if (to.data != nullptr) std::memset(to.data, 0, bytes);
+    if (to.data != nullptr && from.data != nullptr) std::memcpy(to.data, from.data, valid);
+  });
 }
 
 void send(const Step& step) {
   constexpr int64_t kBytes = 16;
-  for (int lane = 0; lane < step.warp.lanes; ++lane) {
-    Block& receiver = step.peer(step.in(2)[lane]);
-    write_words(step, 3, lane, shared_bytes(step, receiver, step.in(0)[lane], kBytes), kBytes);
-    step.barrier(receiver, step.in(1)[lane]).update(0, -kBytes);
+  for (LaneMask left = step.enabled(); left != 0;) {
+    const int64_t rank = step.in(2)[std::countr_zero(left)];
+    const int64_t index = step.in(1)[std::countr_zero(left)];
+    LaneMask together = 0;
+    each_lane_of(left, [&](int lane) {
+      together |= static_cast<LaneMask>(step.in(2)[lane] == rank && step.in(1)[lane] == index) << lane;
+    });
+    left &= ~together;
+    Block& receiver = step.peer(rank);
+    deliver(step, step.barrier(receiver, index), together, kBytes * std::popcount(together), [&](race::Epoch end) {
+      Probe probe(step, Probe::writes, end, false);
+      each_lane_of(together, [&](int lane) {
+        write_words(step, probe, 3, lane, shared_bytes(step, receiver, step.in(0)[lane], kBytes), kBytes);
+      });
+    });
   }
 }
 

@@ -3,23 +3,30 @@
 #include <algorithm>
 #include <cstring>
 
+#include "emulator/hazards.hpp"
+
 namespace kw::emulator {
 namespace {
 
-constexpr int64_t kMostPending = (1 << 20) - 1;
+struct Position {
+  int64_t plane;
+  int64_t row;
+  int64_t column;
+};
 
-// Whether `count` elements from `offset` on lie in one row of one matrix.
-bool inside(const ir::BoundTensor& tensor, int64_t offset, int64_t count) {
-  if (offset < 0 || tensor.empty()) return false;
+// Where `count` elements from `offset` on lie, if that is in one row of one matrix.
+std::optional<Position> locate(const ir::BoundTensor& tensor, int64_t offset, int64_t count) {
+  if (offset < 0 || tensor.empty()) return std::nullopt;
   const int64_t span = (tensor.rows - 1) * tensor.leading + tensor.columns;
   const int64_t stride = tensor.batch > 1 ? tensor.batch_stride : 0;
   // Matrices may interleave or overlap, so several can have this offset within their span.
   for (int64_t plane = stride == 0 ? 0 : std::min(offset / stride, tensor.batch - 1); plane >= 0; --plane) {
     const int64_t within = offset - plane * stride;
     if (within >= span) break;
-    if (within % tensor.leading + count <= tensor.columns) return true;
+    if (within % tensor.leading + count <= tensor.columns)
+      return Position{plane, within / tensor.leading, within % tensor.leading};
   }
-  return false;
+  return std::nullopt;
 }
 
 // Every thread starts with the most registers that the block's size allows.
@@ -29,34 +36,40 @@ int64_t entry_registers(const ir::Kernel& kernel) {
 
 }  // namespace
 
-void Barrier::update(int64_t arrived, int64_t bytes) {
-  pending_bytes += bytes;
-  pending_arrivals -= arrived;
-  if (pending_arrivals < 0) fault("barrier", "more than the {} arrivals of a phase have come", arrivals);
-  if (std::abs(pending_bytes) > kMostPending)
-    fault("barrier", "{} bytes are pending; the limit is {}", pending_bytes, kMostPending);
-  if (pending_arrivals != 0 || pending_bytes != 0) return;
-  pending_arrivals = arrivals;
-  ++phase;
-}
-
-Machine::Machine(const ir::BoundLaunch& bound, const ir::Arguments* arguments)
+Machine::Machine(const ir::BoundLaunch& bound, const Mode& how)
     : launch(bound),
       kernel(*bound.kernel),
-      numeric(arguments != nullptr),
+      mode(how),
+      numeric(how.arguments != nullptr),
+      hazards(how.hazards),
       slots(kernel),
       parameters(bound.parameters),
       tensors(bound.tensors.size()),
-      blocks(kernel.cluster) {
-  for (size_t i = 0; arguments != nullptr && i < tensors.size(); ++i)
-    tensors[i] = arguments->address_of(bound.tensors[i]);
-  for (size_t i = 0; arguments != nullptr && i < parameters.size(); ++i) {
-    if (kernel.parameters[i].type == ir::Type::f32)
-      parameters[i] = as_cell(arguments->scalar(kernel.parameters[i].name));
+      blocks(kernel.cluster),
+      first_barrier(kernel.buffers.size(), ir::kNone) {
+  if (const ir::Arguments* arguments = how.arguments) {
+    for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = arguments->address_of(bound.tensors[i]);
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (kernel.parameters[i].type == ir::Type::f32)
+        parameters[i] = as_cell(arguments->scalar(kernel.parameters[i].name));
+    }
   }
-  Warp fresh{.values = std::vector<int64_t>(slots.value_cells), .arrays = std::vector<uint32_t>(slots.array_cells)};
+  for (const ir::Op& op : kernel.ops) {
+    if (op.barriers == ir::kNone || first_barrier[op.barriers] != ir::kNone) continue;
+    first_barrier[op.barriers] = barriers_of_a_block;
+    barriers_of_a_block += static_cast<int>(kernel.buffers[op.barriers].bytes / ir::kBarrierBytes);
+  }
+
+  Warp fresh;
+  fresh.held.values.resize(slots.value_cells);
+  fresh.held.arrays.resize(slots.registers * kernel.warp_size);
+  if (hazards != nullptr) {
+    fresh.held.value_poison.resize(slots.numbers);
+    fresh.held.array_poison.resize(slots.registers);
+    fresh.held.sums.resize(kernel.arrays.size());
+  }
   for (size_t id = 0; id < kernel.values.size(); ++id) {
-    if (const auto& constant = kernel.values[id].constant) fresh.values[slots.values[id]] = *constant;
+    if (const auto& constant = kernel.values[id].constant) fresh.held.values[slots.values[id].cell] = *constant;
   }
   for (fresh.rank = 0; fresh.rank < kernel.cluster; ++fresh.rank) {
     for (fresh.index = 0; fresh.index < kernel.warps; ++fresh.index) warps.push_back(fresh);
@@ -64,21 +77,51 @@ Machine::Machine(const ir::BoundLaunch& bound, const ir::Arguments* arguments)
 }
 
 void Machine::reset(int64_t number) {
-  int64_t index = number * kernel.cluster;
-  for (Block& block : blocks) {
-    block = {.index = index++, .running_warps = kernel.warps, .shared = std::move(block.shared)};
-    if (!numeric || kernel.buffers.empty()) continue;
-    block.shared.resize(kernel.shared_bytes());
-    std::memset(block.shared.data(), 0xff, block.shared.size());  // NaN in every format.
+  barriers.assign(kernel.cluster * barriers_of_a_block, {});
+  for (int rank = 0; rank < kernel.cluster; ++rank) {
+    Block& block = blocks[rank];
+    block = {.rank = rank,
+             .index = number * kernel.cluster + rank,
+             .running_warps = kernel.warps,
+             .shared = std::move(block.shared)};
+    if (numeric) block.shared.assign(kernel.shared_bytes(), std::byte{0xff});  // NaN in every format.
   }
   for (Warp& warp : warps) {
     warp = {.rank = warp.rank,
             .index = warp.index,
             .lanes = kernel.warp_size,
             .registers = entry_registers(kernel),
-            .values = std::move(warp.values),
-            .arrays = std::move(warp.arrays)};
+            .held = std::move(warp.held)};
+    std::ranges::fill(warp.held.sums, SumsState{});
   }
+}
+
+Spot Machine::barrier_spot(int barrier) const {
+  const int slot = barrier % barriers_of_a_block;
+  Spot spot = Spot::indexed("hardware barrier", slot);
+  for (size_t buffer = 0; buffer < first_barrier.size(); ++buffer) {
+    const int64_t index = slot - first_barrier[buffer];
+    if (first_barrier[buffer] != ir::kNone && index >= 0 && index * ir::kBarrierBytes < kernel.buffers[buffer].bytes) {
+      spot = Spot::indexed(kernel.buffers[buffer].name, index);
+    }
+  }
+  if (kernel.cluster > 1) spot.text += fmt::format(" of block {}", blocks[barrier / barriers_of_a_block].index);
+  return spot;
+}
+
+LaneMask Step::enabled() const {
+  if (op.predicate == ir::kNone) return ~LaneMask{0} >> (64 - warp.lanes);
+  const Lanes predicate = value(op.predicate);
+  LaneMask lanes = 0;
+  for (int lane = 0; lane < warp.lanes; ++lane) lanes |= static_cast<LaneMask>(predicate[lane] != 0) << lane;
+  return lanes;
+}
+
+Site Step::site() const {
+  const std::vector<int>& loops = warp.held.iterations;
+  Site site{&op, block().index, warp.index, std::min<int>(Site::kLoopsKept, std::ssize(loops))};
+  std::copy_n(loops.begin(), site.loops, site.iteration.begin());
+  return site;
 }
 
 Block& Step::peer(int64_t rank) const {
@@ -93,42 +136,78 @@ Block& Step::peer(int64_t rank) const {
 int64_t Step::shared_address(int buffer, int64_t offset, int64_t bytes, int64_t alignment) const {
   const ir::SharedBuffer& declared = machine.kernel.buffers[buffer];
   if (offset < 0 || offset + bytes > declared.bytes) {
-    fault("out_of_bounds", "bytes {} to {} lie outside the shared buffer {}, which has {}", offset, offset + bytes - 1,
-          declared.name, declared.bytes);
+    fault_at(Spot::in_shared(declared, offset), "out_of_bounds", "{} bytes lie outside the buffer, which has {}", bytes,
+             declared.bytes);
   }
   const int64_t address = declared.offset + offset;
   if ((address & (alignment - 1)) != 0) {
-    fault("misaligned", "byte {} of the shared buffer {} is not on a multiple of {}", offset, declared.name, alignment);
+    fault_at(Spot::in_shared(declared, offset), "misaligned", "the address is not a multiple of {}", alignment);
   }
   return address;
 }
 
-std::byte* Step::global_address(int64_t element, int64_t bytes, int64_t alignment) const {
+Place Step::shared_place(Block& owner, int64_t address) const {
+  return {machine.numeric ? &owner.shared[address] : nullptr,
+          machine.hazards != nullptr ? &machine.hazards->shared(owner.rank) : nullptr, address};
+}
+
+Place Step::global_place(int64_t element, int64_t bytes, int64_t alignment) const {
   const ir::BoundTensor& tensor = machine.launch.tensors[op.tensor];
   const int size = bytes_of(tensor.type);
-  if (bytes % size != 0 || !inside(tensor, element, bytes / size)) {
-    fault("out_of_bounds", "{} bytes at element {} lie outside {} ({} x {} rows of {}, rows {} and matrices {} apart)",
-          bytes, element, tensor.name, tensor.batch, tensor.rows, tensor.columns, tensor.leading, tensor.batch_stride);
+  const std::optional<Position> at = bytes % size == 0 ? locate(tensor, element, bytes / size) : std::nullopt;
+  if (!at) {
+    fault_at(Spot::indexed(tensor.name, element), "out_of_bounds",
+             "{} bytes lie outside the tensor ({} x {} rows of {}, rows {} and matrices {} apart)", bytes, tensor.batch,
+             tensor.rows, tensor.columns, tensor.leading, tensor.batch_stride);
   }
   // The pointer at hand may be better aligned than the next caller's, so go by what the plan assumes of it.
   if (((tensor.alignment | element * size) & (alignment - 1)) != 0) {
-    fault("misaligned", "element {} of {}, whose pointer is aligned to {} bytes, is not on a multiple of {} bytes",
-          element, tensor.name, tensor.alignment, alignment);
+    fault_at(Spot::indexed(tensor.name, element), "misaligned",
+             "with a pointer aligned to {} bytes, this is not on a multiple of {}", tensor.alignment, alignment);
   }
-  return machine.numeric ? machine.tensors[op.tensor] + element * size : nullptr;
+  return global_place(op.tensor, at->plane, at->row, at->column);
 }
 
-int64_t Step::barrier_address(int64_t index) const {
-  return shared_address(op.barriers, index * ir::kBarrierBytes, ir::kBarrierBytes, ir::kBarrierBytes);
+Place Step::global_place(int tensor, int64_t plane, int64_t row, int64_t column) const {
+  const ir::BoundTensor& bound = machine.launch.tensors[tensor];
+  Place place{.unit_bytes = bytes_of(bound.type), .tensor = tensor};
+  if (machine.numeric)
+    place.data =
+        machine.tensors[tensor] + (plane * bound.batch_stride + row * bound.leading + column) * place.unit_bytes;
+  if (machine.hazards != nullptr) machine.hazards->find_shadow(*this, place, plane * bound.rows + row, column);
+  return place;
 }
 
-Barrier& Step::barrier(Block& owner, int64_t index) const {
-  const auto found = owner.barriers.find(barrier_address(index));
-  if (found == owner.barriers.end()) {
-    fault("barrier", "{}[{}] of block {} is used before it is initialised", machine.kernel.buffers[op.barriers].name,
-          index, owner.index);
+void Step::write_global(const Place& to, const void* from, int64_t bytes) const {
+  if (to.data == nullptr) return;
+  if (machine.mode.poisoned_outputs && std::memcmp(to.data, from, bytes) != 0 &&
+      std::count(to.data, to.data + bytes, std::byte{0xff}) != bytes) {
+    for (int64_t byte = 0; byte < bytes; byte += to.unit_bytes) {
+      const std::byte* old = to.data + byte;
+      if (std::count(old, old + to.unit_bytes, std::byte{0xff}) == to.unit_bytes ||
+          std::memcmp(old, static_cast<const std::byte*>(from) + byte, to.unit_bytes) == 0) {
+        continue;
+      }
+      fault_at(
+          Spot::indexed(machine.launch.tensors[to.tensor].name, (old - machine.tensors[to.tensor]) / to.unit_bytes),
+          "written_twice", "the element was written before with other bits, so the result depends on which comes last");
+    }
   }
-  return found->second;
+  std::memcpy(to.data, from, bytes);
+}
+
+int Step::barrier(const Block& owner, int64_t index) const {
+  const ir::SharedBuffer& declared = machine.kernel.buffers[op.barriers];
+  if (index < 0 || index * ir::kBarrierBytes >= declared.bytes) {
+    fault_at(Spot::indexed(declared.name, index), "out_of_bounds", "there are {} barriers",
+             declared.bytes / ir::kBarrierBytes);
+  }
+  const int number =
+      owner.rank * machine.barriers_of_a_block + machine.first_barrier[op.barriers] + static_cast<int>(index);
+  if (op.code != ir::Opcode::barrier_init && machine.barriers[number].arrivals == 0) {
+    fault_at(machine.barrier_spot(number), "barrier", "the barrier is not initialised");
+  }
+  return number;
 }
 
 }  // namespace kw::emulator

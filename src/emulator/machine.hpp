@@ -1,53 +1,56 @@
 // The state of one emulated cluster, and checked access to it.
 #pragma once
 
-#include <array>
-#include <map>
-
 #include "emulator/emulator.hpp"
 #include "emulator/slots.hpp"
+#include "race/shadow.hpp"
 
 namespace kw::emulator {
 
-/// Thrown where a fault is seen. The interpreter adds who and where.
-class Fault : public std::runtime_error {
- public:
-  Fault(const char* kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
-  [[nodiscard]] const char* kind() const { return kind_; }
+using race::LaneMask;
+class Hazards;
 
- private:
-  const char* kind_;
+struct Mode {
+  const ir::Arguments* arguments = nullptr;  // Without them, no data moves and no float is computed.
+  bool poisoned_outputs = false;
+  Hazards* hazards = nullptr;
+  int period = 0;                  // Set when only the corners run.
+  bool float_comparisons = false;  // What they give when floats are not computed.
 };
 
-template <typename... Args>
-[[noreturn]] void fault(const char* kind, fmt::format_string<Args...> text, Args&&... args) {
-  throw Fault(kind, fmt::format(text, std::forward<Args>(args)...));
-}
-
-/// A barrier in shared memory. A phase ends when no arrivals and no bytes are pending.
+/// A barrier in shared memory or in hardware. A phase ends when no arrivals and no bytes are pending.
 struct Barrier {
-  int64_t arrivals = 0;
+  int64_t arrivals = 0;  // 0 until it is initialised.
   int64_t pending_arrivals = 0;
   int64_t pending_bytes = 0;
   int64_t phase = 0;
-
-  void update(int64_t arrived, int64_t bytes);
+  Site latest;  // To arrive.
 };
 
-/// A hardware barrier that counts warps.
-struct WarpBarrier {
-  int64_t expected = 0;
-  int64_t arrived = 0;
-  int64_t generation = 0;
-};
+constexpr int kHardwareBarriers = 16;
 
 struct Block {
+  int rank = 0;  // In the cluster.
   int64_t index = 0;
   int running_warps = 0;
   int64_t spare_registers = 0;  // Given up by warps, summed over them.
   std::vector<std::byte> shared;
-  std::map<int64_t, Barrier> barriers;  // By address.
-  std::array<WarpBarrier, 16> warp_barriers;
+};
+
+/// Which halves of each lane's word are undefined, and where that began.
+struct Poison {
+  std::array<LaneMask, 2> halves{};
+  race::Taint origin = 0;
+
+  [[nodiscard]] LaneMask lanes() const { return halves[0] | halves[1]; }
+};
+
+/// How far a register array is through the steps that separate wgmma's use of it from any other.
+struct SumsState {
+  int64_t group = 0;                   // Of its latest wgmma.
+  race::Site issued = race::kNoSite;   // Set until that wgmma is awaited and the array pinned.
+  race::Site touched = race::kNoSite;  // Set until a fence follows.
+  race::Site written = race::kNoSite;  // Set until a pin follows.
 };
 
 /// A warp is a program counter and a register file.
@@ -57,11 +60,24 @@ struct Warp {
   size_t next = 0;
   int lanes = 0;  // The active ones are the first: all, or one inside `one_lane`.
   int64_t registers = 0;
-  std::optional<int64_t> awaited_generation;  // Of the hardware barrier that it has arrived at.
+  std::optional<int64_t> awaited_phase;  // Of the hardware barrier that it has arrived at.
   int64_t cluster_arrivals = 0;
   int64_t cluster_waits = 0;
-  std::vector<int64_t> values;  // An f32 is held as its bits.
-  std::vector<uint32_t> arrays;
+  Site cluster_arrival;
+  int64_t wgmmas = 0;
+  int64_t committed_groups = 0;
+  int64_t retired_groups = 0;
+
+  struct Storage {
+    std::vector<int> iterations;  // Of the loops that it is in.
+    std::vector<int64_t> values;  // An f32 is held as its bits.
+    std::vector<uint32_t> arrays;
+
+    // Only kept while looking for hazards.
+    std::vector<Poison> value_poison;
+    std::vector<Poison> array_poison;
+    std::vector<SumsState> sums;
+  } held;
 };
 
 /// A value's lanes. A uniform value has one cell, which every lane reads.
@@ -75,21 +91,43 @@ struct Lanes {
 inline float as_float(int64_t cell) { return std::bit_cast<float>(static_cast<uint32_t>(cell)); }
 inline int64_t as_cell(float value) { return std::bit_cast<int32_t>(value); }
 
+/// Bytes that have passed the bounds check, as data and as shadow. Either may be missing.
+struct Place {
+  std::byte* data = nullptr;
+  race::Shadow* shadow = nullptr;
+  int64_t address = 0;  // In the shadow's units: bytes of shared memory, elements of a tensor.
+  int unit_bytes = 1;
+  int tensor = ir::kNone;
+
+  [[nodiscard]] Place after(int64_t bytes) const {
+    return {data == nullptr ? nullptr : data + bytes, shadow,
+            address + (bytes >> std::countr_zero(static_cast<unsigned>(unit_bytes))), unit_bytes, tensor};
+  }
+};
+
 struct Machine {
-  /// Without `arguments`, no data moves and no float is computed.
-  Machine(const ir::BoundLaunch& bound, const ir::Arguments* arguments);
+  Machine(const ir::BoundLaunch& bound, const Mode& how);
 
   /// Makes the blocks of cluster `number` ready to start.
   void reset(int64_t number);
 
+  [[nodiscard]] Spot barrier_spot(int barrier) const;
+
   const ir::BoundLaunch& launch;
   const ir::Kernel& kernel;
+  Mode mode;
   bool numeric;
+  Hazards* hazards;
   Slots slots;
   std::vector<int64_t> parameters;
   std::vector<std::byte*> tensors;
   std::vector<Block> blocks;
   std::vector<Warp> warps;
+
+  // Each block has its hardware barriers, and then those of each buffer of barriers.
+  int barriers_of_a_block = kHardwareBarriers;
+  std::vector<int> first_barrier;  // By buffer.
+  std::vector<Barrier> barriers;
 };
 
 /// One operation, as one warp executes it.
@@ -98,37 +136,57 @@ class Step {
   Step(Machine& state, Warp& executing, const ir::Op& operation) : machine(state), warp(executing), op(operation) {}
 
   [[nodiscard]] Lanes value(int id) const {
-    return {&warp.values[machine.slots.values[id]], machine.kernel.values[id].uniform ? 0 : ~0};
+    const Slots::Slot& slot = machine.slots.values[id];
+    return {&warp.held.values[slot.cell], slot.mask};
   }
   [[nodiscard]] Lanes in(size_t operand) const { return value(op.operands[operand]); }
   [[nodiscard]] Lanes out(size_t result = 0) const { return value(op.results[result]); }
   [[nodiscard]] int64_t uniform(size_t operand) const { return in(operand)[0]; }
   [[nodiscard]] ir::Type type(int id) const { return machine.kernel.values[id].type; }
-  [[nodiscard]] bool enabled(int lane) const { return op.predicate == ir::kNone || value(op.predicate)[lane] != 0; }
+
+  /// The lanes that are active and that the predicate lets through.
+  [[nodiscard]] LaneMask enabled() const;
 
   /// The lanes of register `index` of the operation's array.
   [[nodiscard]] uint32_t* registers(int64_t index) const {
-    return &warp.arrays[machine.slots.arrays[op.array] + index * machine.kernel.warp_size];
+    return &warp.held.arrays[(machine.slots.arrays[op.array] + index) * machine.kernel.warp_size];
+  }
+
+  [[nodiscard]] Poison& poison(int id) const { return warp.held.value_poison[machine.slots.values[id].number]; }
+  [[nodiscard]] Poison& register_poison(int64_t index) const {
+    return warp.held.array_poison[machine.slots.arrays[op.array] + index];
   }
 
   [[nodiscard]] Block& block() const { return machine.blocks[warp.rank]; }
+  [[nodiscard]] int warp_in_cluster() const { return warp.rank * machine.kernel.warps + warp.index; }
+  [[nodiscard]] Site site() const;
 
   /// A block of the cluster that must still be running.
   [[nodiscard]] Block& peer(int64_t rank) const;
 
   /// The address of `bytes` at `offset` of a shared buffer, once it is checked.
   [[nodiscard]] int64_t shared_address(int buffer, int64_t offset, int64_t bytes, int64_t alignment) const;
+  [[nodiscard]] Place shared_place(Block& owner, int64_t address) const;
 
-  /// The same for the operation's global tensor. Null when no data moves.
-  [[nodiscard]] std::byte* global_address(int64_t element, int64_t bytes, int64_t alignment) const;
+  /// `bytes` at an element of the operation's tensor, once they are checked.
+  [[nodiscard]] Place global_place(int64_t element, int64_t bytes, int64_t alignment) const;
+  [[nodiscard]] Place global_place(int tensor, int64_t plane, int64_t row, int64_t column) const;
 
-  [[nodiscard]] int64_t barrier_address(int64_t index) const;
-  [[nodiscard]] Barrier& barrier(Block& owner, int64_t index) const;
+  /// Copies to global memory, if data moves.
+  void write_global(const Place& to, const void* from, int64_t bytes) const;
+
+  /// The number, in the cluster, of one of the operation's barriers.
+  [[nodiscard]] int barrier(const Block& owner, int64_t index) const;
 
   Machine& machine;
   Warp& warp;
   const ir::Op& op;
 };
+
+template <typename Visit>
+void each_lane_of(LaneMask lanes, const Visit& visit) {
+  for (; lanes != 0; lanes &= lanes - 1) visit(std::countr_zero(lanes));
+}
 
 /// Where the 128-, 64- or 32-byte swizzle puts a shared address.
 inline int64_t swizzled(int64_t address, int64_t width) {

@@ -1,11 +1,14 @@
 // What the operations do, in groups. The interpreter's switch hands each opcode to one of these.
 #pragma once
 
+#include <functional>
+
 #include "emulator/machine.hpp"
 
 namespace kw::emulator {
 
-void compute(const Step& step);  // Any arithmetic opcode.
+constexpr bool is_arithmetic(ir::Opcode code) { return code >= ir::Opcode::add && code <= ir::Opcode::unpack; }
+void compute(const Step& step);
 
 void load(const Step& step);  // From global or shared memory.
 void store(const Step& step);
@@ -31,7 +34,21 @@ void barrier_arrive(const Step& step);  // Any of the three arrivals.
 bool barrier_wait(const Step& step);
 bool change_registers(const Step& step);
 
-/// What a blocked operation is waiting for.
-std::string describe_wait(const Step& step);
+/// Counts the bytes that the lanes copy on a barrier. `move` makes the copy, given the moment when it will have ended.
+void deliver(const Step& step, int barrier, LaneMask lanes, int64_t bytes,
+             const std::function<void(race::Epoch)>& move);
+
+/// Fences, commits, waits for groups and the like. Data moves at once, so they matter only to the search for hazards.
+void note_order(const Step& step);
+
+/// Why a blocked operation cannot go on.
+Fault stuck(const Step& step);
+
+/// What is left half done when every warp of the cluster has exited.
+std::optional<Finding> check_exit(Machine& machine);
+
+// While looking for hazards, these two see each operation before it runs.
+void follow_poison(const Step& step);
+void follow_sums(const Step& step);
 
 }  // namespace kw::emulator

@@ -38,14 +38,14 @@ std::vector<std::vector<int>> deaths(const ir::Kernel& kernel) {
 
 Slots::Slots(const ir::Kernel& kernel) : values(kernel.values.size()) {
   for (size_t value = 0; value < values.size(); ++value) {
-    if (kernel.values[value].uniform) values[value] = value_cells++;
+    if (kernel.values[value].uniform) values[value] = {value_cells++, 0, numbers++};
   }
-  std::vector<int> unused;
+  std::vector<Slot> unused;
   const std::vector<std::vector<int>> dying = deaths(kernel);
   for (size_t index = 0; index < kernel.ops.size(); ++index) {
     for (const int result : kernel.ops[index].results) {
       if (kernel.values[result].uniform) continue;
-      if (unused.empty()) unused.push_back(std::exchange(value_cells, value_cells + kernel.warp_size));
+      if (unused.empty()) unused.push_back({std::exchange(value_cells, value_cells + kernel.warp_size), ~0, numbers++});
       values[result] = unused.back();
       unused.pop_back();
     }
@@ -54,7 +54,7 @@ Slots::Slots(const ir::Kernel& kernel) : values(kernel.values.size()) {
     }
   }
   for (const ir::RegisterArray& array : kernel.arrays) {
-    arrays.push_back(std::exchange(array_cells, array_cells + array.count * kernel.warp_size));
+    arrays.push_back(std::exchange(registers, registers + array.count));
   }
 }
 

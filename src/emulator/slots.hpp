@@ -11,10 +11,17 @@ namespace kw::emulator {
 struct Slots {
   explicit Slots(const ir::Kernel& kernel);
 
-  std::vector<int> values;  // One cell for a uniform value, else one for each lane.
-  std::vector<int> arrays;
+  struct Slot {
+    int cell = 0;    // The first: a uniform value has one, any other one for each lane.
+    int mask = 0;    // Of a lane's number, to give its cell.
+    int number = 0;  // Among all the places.
+  };
+
+  std::vector<Slot> values;
+  std::vector<int> arrays;  // The number of each one's first register.
   int value_cells = 0;
-  int array_cells = 0;
+  int numbers = 0;
+  int registers = 0;
 };
 
 }  // namespace kw::emulator

@@ -1,7 +1,10 @@
 // The matrix instructions, from NVIDIA's description of their fragments and descriptors. Lane l is in group g = l / 4
 // at place q = l % 4. Sum i of a lane is row g + 8 (i / 2 % 2), column 8 (i / 4) + 2 q + i % 2 of its warp's 16 rows.
+#include <algorithm>
+#include <bitset>
 #include <cstring>
 
+#include "emulator/hazards.hpp"
 #include "emulator/operations.hpp"
 
 // This file's loops are most of the emulator's time. Products of 16-bit floats are exact in f32, so the result does
@@ -76,6 +79,27 @@ void multiply(const Step& step, const Halves<kRows>& a, const Halves<kMostColumn
   accumulate(a_values.data(), b_values.data(), instruction.n, keep, step.registers(first));
 }
 
+// Which rows of an operand hold anything undefined. All sums that they take part in are then undefined too.
+struct BadRows {
+  std::bitset<kMostColumns> rows;
+  race::Taint origin = 0;
+};
+
+void poison_sums(const Step& step, const BadRows& a, const BadRows& b, bool keep, int64_t first) {
+  if (keep && a.rows.none() && b.rows.none()) return;
+  std::array<LaneMask, 2> by_row{};
+  for (int row = 0; row < kRows; ++row) by_row[row / 8] |= a.rows[row] ? LaneMask{0xf} << row % 8 * 4 : 0;
+  for (int i = 0; i < step.op.instruction->n / 2; ++i) {
+    LaneMask lanes = by_row[i / 2 % 2];
+    for (int place = 0; place < 4; ++place)
+      lanes |= b.rows[i / 4 * 8 + 2 * place + i % 2] ? LaneMask{0x11111111} << place : 0;
+    Poison& sum = step.register_poison(first + i);
+    if (!keep) sum = {};
+    if ((lanes & ~sum.lanes()) != 0)
+      sum = {{sum.lanes() | lanes, sum.lanes() | lanes}, b.rows.any() ? b.origin : a.origin};
+  }
+}
+
 // An operand in shared memory. It is made of chunks of eight elements: along k, or along the rows if transposed.
 class Descriptor {
  public:
@@ -114,6 +138,21 @@ class Descriptor {
     }
   }
 
+  BadRows probe(const Step& step, Probe& probe, int first, int count) const {
+    BadRows bad;
+    const Place start = step.shared_place(step.block(), 0);
+    for (int row = 0; row < count; row += transposed_ ? 8 : 1) {
+      for (int k = 0; k < kDepth; k += transposed_ ? 1 : 8) {
+        const Undefined found =
+            probe.read(start.after(swizzled(unswizzled(first + row, k), swizzle_)), 16, race::kManyLanes);
+        if (found.halves == 0) continue;
+        bad.origin = found.origin;
+        each_lane_of(transposed_ ? found.halves : 1, [&](int within) { bad.rows.set(row + within); });
+      }
+    }
+    return bad;
+  }
+
  private:
   [[nodiscard]] int64_t unswizzled(int64_t row, int64_t k) const {
     if (swizzle_ == 0) return start_ + row / 8 * stride_ + k / 8 * leading_ + (transposed_ ? k : row) % 8 * 16;
@@ -133,8 +172,20 @@ class Descriptor {
 // Register r of A holds row g + 8 (r % 2) at k = 8 (r / 2) + 2 q and the next; register r of B holds column g at
 // k = 8 r + 2 q and the next.
 void mma(const Step& step) {
-  if (!step.machine.numeric) return;
   const int a_registers = step.op.instruction->k / 4;
+  if (step.machine.hazards != nullptr) {
+    std::array<BadRows, 2> bad;
+    for (int r = 0; r < std::ssize(step.op.operands); ++r) {
+      const Poison& poison = step.poison(step.op.operands[r]);
+      BadRows& operand = bad[r < a_registers ? 0 : 1];
+      each_lane_of(poison.lanes(), [&](int lane) {
+        operand.rows.set(lane / 4 + (r < a_registers ? r % 2 * 8 : 0));
+        operand.origin = poison.origin;
+      });
+    }
+    poison_sums(step, bad[0], bad[1], true, step.op.immediate);
+  }
+  if (!step.machine.numeric) return;
   Halves<kRows> a{};
   Halves<kMostColumns> b;
   for (int column = 0; column < 8; ++column) b[column] = {};
@@ -159,6 +210,15 @@ void wgmma(const Step& step) {
   const Descriptor b_descriptor(step.uniform(1), (step.op.immediate & ir::kTransposeB) != 0);
   a_descriptor.check(step, first_row, kRows);
   b_descriptor.check(step, 0, columns);
+  if (Hazards* hazards = step.machine.hazards) {
+    Probe probe(step, Probe::reads, race::Track::multiplies, step.enabled());
+    const auto wanted = static_cast<int>(std::clamp<int64_t>(step.uniform(3) - first_row, 0, kRows));
+    BadRows a = a_descriptor.probe(step, probe, first_row, wanted);
+    for (int row = wanted; row < kRows; ++row) a.rows.set(row);
+    if (a.origin == 0 && wanted < kRows)
+      a.origin = hazards->origin(step, {"", step.uniform(3), "a row of the first operand"}, "was declared unwanted");
+    poison_sums(step, a, b_descriptor.probe(step, probe, 0, columns), step.uniform(2) != 0, 0);
+  }
   if (!step.machine.numeric) return;
   Halves<kRows> a;
   Halves<kMostColumns> b;

@@ -238,9 +238,10 @@ void Builder::mma(const MatrixInstruction& instruction, Registers sums, int firs
 }
 
 void Builder::wgmma(const MatrixInstruction& instruction, Registers sums, const Operand& a_descriptor,
-                    Value b_descriptor, Value accumulate, int64_t transposes) {
+                    Value b_descriptor, Value accumulate, int64_t transposes, Value wanted_rows) {
   const Op op{.code = Opcode::wgmma, .immediate = transposes, .array = sums.array(), .instruction = &instruction};
-  recorder_.effect(with(op, a_descriptor, {b_descriptor, accumulate}));
+  recorder_.effect(
+      with(op, a_descriptor, {b_descriptor, accumulate, wanted_rows.exists() ? wanted_rows : integer(instruction.m)}));
 }
 
 void Builder::pin(Registers registers, Here at) {

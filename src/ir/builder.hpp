@@ -73,6 +73,7 @@ class Builder {
   Registers registers(const std::string& name, Type type, int count, Here at = Here::current());
   Registers counter(const std::string& name, const Operand& initial);  // One warp-uniform i32.
   void note_registers(int live, int grown = 0);
+  void note_overlapping_tiles() { kernel_.tiles_overlap = true; }
 
   // ---- Values.
   Value integer(int value) { return recorder_.constant(Type::i32, value); }
@@ -87,6 +88,7 @@ class Builder {
   void when(const Operand& condition, const Body& then, const Body& otherwise = nullptr);
   void loop(const Operand& begin, const Operand& end, const Operand& step, const LoopBody& body);
   void loop(const Operand& count, const LoopBody& body) { loop(Operand(0, count.place), count, 1, body); }
+  void note_loop_slack(Slack slack) { recorder_.scope_slack() = slack; }  // In its body. See `with_slack`.
   void one_lane(const Body& body, Here at = Here::current());  // Always the same lane; the rest wait at its end.
 
   // ---- Memory, lane by lane. Two bytes travel in the low half of a word.
@@ -140,11 +142,17 @@ class Builder {
   void await_previous_kernel(Here at = Here::current()) { plain(Opcode::await_previous_kernel, at); }
   void start_next_kernel(Here at = Here::current()) { plain(Opcode::start_next_kernel, at); }
 
+  /// Says why the synchronising operation just written could be left out. A null reason says nothing.
+  void could_be_left_out(const char* reason) { recorder_.latest_slack().if_raised = reason; }
+
   // ---- Matrix instructions.
   void mma(const MatrixInstruction& instruction, Registers sums, int first, const Values& a, const Values& b,
            Here at = Here::current());
+
+  /// If `wanted_rows` is given, the rows of A from there on may hold anything and may be written meanwhile. The
+  /// emulator holds the recipe to that: their sums are undefined.
   void wgmma(const MatrixInstruction& instruction, Registers sums, const Operand& a_descriptor, Value b_descriptor,
-             Value accumulate, int64_t transposes);
+             Value accumulate, int64_t transposes, Value wanted_rows = {});
   void wgmma_fence(Here at = Here::current()) { plain(Opcode::wgmma_fence, at); }
   void wgmma_commit(Here at = Here::current()) { plain(Opcode::wgmma_commit, at); }
   void wgmma_wait(int pending, Here at = Here::current()) { plain(Opcode::wgmma_wait, at, pending); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace kw::ir {
 
@@ -20,6 +21,23 @@ int64_t Kernel::shared_bytes() const {
   int64_t end = 0;
   for (const SharedBuffer& buffer : buffers) end = std::max(end, buffer.offset + buffer.bytes);
   return end;
+}
+
+void link_scopes(Kernel& kernel) {
+  std::vector<Op>& ops = kernel.ops;
+  std::vector<int> openers;
+  for (int index = 0; std::cmp_less(index, ops.size()); ++index) {
+    const Opcode code = ops[index].code;
+    if (code == Opcode::end || code == Opcode::else_begin) {
+      ops[openers.back()].partner = index;
+      ops[index].partner = openers.back();
+      openers.pop_back();
+    }
+    if (code == Opcode::if_begin || code == Opcode::else_begin || code == Opcode::loop_begin ||
+        code == Opcode::one_lane_begin) {
+      openers.push_back(index);
+    }
+  }
 }
 
 ArgumentLayout::ArgumentLayout(const Kernel& kernel) {

@@ -28,6 +28,13 @@ struct ValueInfo {
   std::optional<int64_t> constant;  // For f32, the bits.
 };
 
+/// What a recipe knows about the mutants of an operation. A reason says why one does no harm.
+struct Slack {
+  int unit = 1;                     // What one is to a bound that only ever decides on whole vectors.
+  const char* if_raised = nullptr;  // Its bound, by one. For a synchronising operation: if deleted or loosened.
+  const char* if_lowered = nullptr;
+};
+
 struct Op {
   Opcode code;
   std::vector<int> operands;  // These three index Kernel::values.
@@ -45,6 +52,7 @@ struct Op {
 
   int partner = kNone;  // For an opener, the `else` or `end` that follows it; for an `end`, its opener.
   Here place;
+  Slack slack;
 };
 
 // Bits of a wgmma's immediate: the operand lies in shared memory with m or n, not k, adjacent.
@@ -83,6 +91,7 @@ struct Tensor {
   Expr batch = 1;
   Expr leading;
   Expr batch_stride;
+  std::string may_be;                    // The name of an output that the caller may pass as this input too.
   std::optional<Expr> workspace_offset;  // Set if the plan owns the tensor; otherwise the caller gives it, by name.
 };
 
@@ -99,8 +108,9 @@ struct Kernel {
   int warp_size = 32;
   int warps = 1;
   int cluster = 1;
-  int live_registers = 0;   // The recipe's count of the data that one thread holds at once.
-  int grown_registers = 0;  // What `grow_registers` gives that thread; 0 if it keeps what it starts with.
+  int live_registers = 0;      // The recipe's count of the data that one thread holds at once.
+  int grown_registers = 0;     // What `grow_registers` gives that thread; 0 if it keeps what it starts with.
+  bool tiles_overlap = false;  // Some outputs are written twice, with the same bits.
   std::vector<ValueInfo> values;
   std::vector<Op> ops;
   std::vector<RegisterArray> arrays;
@@ -125,6 +135,9 @@ struct ArgumentLayout {
   std::vector<int> parameters;
   int bytes = 0;
 };
+
+/// Sets every `partner`.
+void link_scopes(Kernel& kernel);
 
 /// Throws an internal error, naming the recipe's line, unless the kernel is well formed.
 void validate(const Kernel& kernel);

@@ -107,6 +107,12 @@ enum class Issue : uint8_t {
   one_lane,    // Only inside `one_lane`.
 };
 
+enum class Role : uint8_t {
+  works,
+  synchronises,  // Orders accesses. The verifier must notice if it is missing.
+  hint,          // Only changes how long things take.
+};
+
 struct Signature {
   std::string_view name;
 
@@ -115,6 +121,7 @@ struct Signature {
   // the last letter one or more times.
   std::string_view operands;
   Issue issue = Issue::any_lanes;
+  Role role = Role::works;
 };
 
 Signature signature_of(Opcode code);

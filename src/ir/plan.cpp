@@ -69,9 +69,9 @@ BoundPlan bind(const Plan& plan, const Sizes& sizes) {
   BoundPlan bound{.workspace_bytes = plan.workspace_bytes.evaluate(sizes)};
   for (const Launch& launch : plan.launches) {
     const Kernel& kernel = launch.kernel;
-    BoundLaunch next{.kernel = &kernel, .blocks = launch.blocks.evaluate(sizes), .overlaps = launch.overlaps};
+    BoundLaunch next{
+        .kernel = &kernel, .blocks = launch.blocks.evaluate(sizes), .overlaps = launch.overlaps.evaluate(sizes) != 0};
     if (next.blocks == 0) continue;
-    if (next.blocks % kernel.cluster != 0) internal_error("{} blocks do not make whole clusters", next.blocks);
     for (const Parameter& parameter : kernel.parameters) next.parameters.push_back(parameter.value.evaluate(sizes));
     for (const Tensor& tensor : kernel.tensors) next.tensors.push_back(bind_tensor(tensor, sizes));
     for (const TensorMap& map : kernel.maps) next.box_rows.push_back(static_cast<int>(map.box_rows.evaluate(sizes)));

@@ -28,13 +28,20 @@ struct Precondition {
 
 struct Launch {
   Kernel kernel;
+  std::string role = "product";  // A label.
   Expr blocks;
-  bool overlaps = false;              // It may start before the previous kernel on the stream has ended.
+  Expr overlaps;                      // If not 0, it may start before the previous kernel on the stream has ended.
   std::vector<Expr> corner_clusters;  // Besides the first and last: those that reach the tensors' far corners.
 };
 
-/// The size, set by whoever binds a plan, of the machine that persistent kernels spread over.
-constexpr const char* kComputeUnits = "compute_units";
+// Run-time arguments: sizes that come not from the problem, but from whoever binds the plan.
+constexpr const char* kComputeUnits = "compute_units";  // That persistent kernels spread over.
+constexpr const char* kBandRows = "group_m";
+constexpr const char* kPrefetchSteps = "prefetch";
+constexpr const char* kOverlaps = "overlaps";
+constexpr const char* kStartNextEarly = "start_next_early";
+constexpr const char* kParts = "split_k";
+
 constexpr int kWorkspaceAlignment = 256;
 
 struct Plan {

@@ -122,21 +122,9 @@ void Recorder::sort_parameters() {
 }
 
 void Recorder::finish() {
-  std::vector<Op>& ops = kernel_.ops = std::move(scopes_.front().ops);
+  kernel_.ops = std::move(scopes_.front().ops);
   sort_parameters();
-  std::vector<int> openers;
-  for (int index = 0; std::cmp_less(index, ops.size()); ++index) {
-    const Opcode code = ops[index].code;
-    if (code == Opcode::end || code == Opcode::else_begin) {
-      ops[openers.back()].partner = index;
-      ops[index].partner = openers.back();
-      openers.pop_back();
-    }
-    if (code == Opcode::if_begin || code == Opcode::else_begin || code == Opcode::loop_begin ||
-        code == Opcode::one_lane_begin) {
-      openers.push_back(index);
-    }
-  }
+  link_scopes(kernel_);
 }
 
 }  // namespace kw::ir

@@ -30,6 +30,11 @@ class Recorder {
   void otherwise(Here place);
   void close(Here place);
 
+  /// Of a value that no effect has used yet, of the innermost loop, or of the latest effect.
+  Slack& slack_of(Value value) { return nodes_[value.node()].op.slack; }
+  Slack& scope_slack() { return scopes_.back().ops.front().slack; }
+  Slack& latest_slack() { return scopes_.back().ops.back().slack; }
+
   /// Moves the operations into the kernel.
   void finish();
 

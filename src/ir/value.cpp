@@ -58,6 +58,11 @@ Value select(const Operand& condition, const Operand& if_true, const Operand& if
   return apply(Opcode::select, {condition, if_true, if_false});
 }
 
+Value with_slack(Value bound, Slack slack) {
+  bound.recorder()->slack_of(bound) = slack;
+  return bound;
+}
+
 Value widen(const Operand& value) { return apply(Opcode::widen, {value}, Type::i64); }
 Value narrow(const Operand& value) { return apply(Opcode::narrow, {value}, Type::i32); }
 Value join_words(const Operand& low, const Operand& high) { return apply(Opcode::join, {low, high}, Type::i64); }

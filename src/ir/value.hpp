@@ -58,6 +58,10 @@ Value min(const Operand& left, const Operand& right);
 Value max(const Operand& left, const Operand& right);  // For f32, a NaN wins.
 Value select(const Operand& condition, const Operand& if_true, const Operand& if_false);
 
+/// Notes why a comparison or a clamp would do no harm if its bound were one more or one less. The bound is the
+/// second argument of `min` and `max`, and the side of a comparison that is to be the greater.
+Value with_slack(Value bound, Slack slack);
+
 Value widen(const Operand& value);
 Value narrow(const Operand& value);
 Value join_words(const Operand& low, const Operand& high);

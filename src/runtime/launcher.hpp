@@ -1,6 +1,7 @@
 // A solution made ready to run, on a GPU or on the emulator.
 #pragma once
 
+#include "runtime/loaded_plan.hpp"
 #include "runtime/solution.hpp"
 
 namespace kw::runtime {
@@ -18,7 +19,8 @@ struct GemmArguments {
 
 class Launcher {
  public:
-  /// Compiles and loads the kernels, unless `device` is null: then `run` emulates them on host memory.
+  /// Verifies the solution. Then compiles and loads its kernels, unless `device` is null: `run` then emulates them on
+  /// host memory.
   Launcher(SolutionPointer solution, const device::Device* device);
 
   [[nodiscard]] const Solution& solution() const { return *solution_; }
@@ -28,20 +30,9 @@ class Launcher {
   void run(const GemmArguments& arguments, device::Handle stream) const;
 
  private:
-  struct Loaded {
-    device::Function function;
-    ir::ArgumentLayout layout;
-  };
-
-  void launch(size_t index, const ir::Arguments& arguments, device::Handle stream) const;
-
   SolutionPointer solution_;
   ir::BoundPlan bound_;
-  device::Handle context_ = nullptr;
-  std::vector<Loaded> loaded_;
+  std::optional<LoadedPlan> loaded_;
 };
-
-/// How the driver is told about map number `index` of a launch, given its tensor's address.
-device::TensorMapShape tensor_map_shape(const ir::BoundLaunch& launch, size_t index, void* address);
 
 }  // namespace kw::runtime

@@ -50,12 +50,19 @@ std::string reason_for(const Match& match, const std::vector<Match>& all) {
   return reason;
 }
 
+std::optional<ir::Rejection> compiler_objection(const Solution& solution) try {
+  return solution.audit();
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::internal) throw;
+  return ir::Rejection{"compile_error", 1, 0, error.what()};
+}
+
 }  // namespace
 
 void refuse(const GemmProblem& problem, const recipe::GemmConfig& config, const ir::Rejection& rejection) {
   if (rejection.code == "target")
     fail(ErrorKind::unsupported, "no kernel for {}: {}", to_text(problem), rejection.message);
-  fail(ErrorKind::unsupported, "no kernel for {}: with {}, {}", to_text(problem), short_name(config),
+  fail(ErrorKind::unsupported, "no kernel for {}: with {}, {}", to_text(problem), config_tags(config),
        rejection.message);
 }
 
@@ -66,14 +73,14 @@ Selection select(const GemmProblem& problem, const SelectionRequest& request) {
     objection = candidate.screening.rejection;
     if (objection) return nullptr;
     auto solution = std::make_shared<const Solution>(problem, candidate.config, space.target);
-    objection = request.audited ? solution->audit() : std::nullopt;
+    objection = request.audited ? compiler_objection(*solution) : std::nullopt;
     return objection ? nullptr : solution;
   };
 
   std::string passed_over;
   const std::vector<Match> rows = matches(problem, request);
   for (const Match& match : rows) {
-    if (SolutionPointer solution = attempt(recipe::assess(problem, match.row->config, space))) {
+    if (SolutionPointer solution = attempt(recipe::assess(problem, space.pins.applied_to(match.row->config), space))) {
       return {std::move(solution), match.exact ? "table" : "near", passed_over + reason_for(match, rows),
               match.row->us};
     }
@@ -88,7 +95,9 @@ Selection select(const GemmProblem& problem, const SelectionRequest& request) {
       return {std::move(solution), "model", fmt::format("{}{}, so the cost model chose", passed_over, why),
               candidate.estimated_us};
     }
-    if (!first_objection) first_objection = objection;
+    if (first_objection || !objection) continue;
+    first_objection = objection;
+    passed_over += fmt::format("{} is passed over: {} ", config_tags(candidate.config), objection->message);
   }
   refuse(problem, candidates.front().config, first_objection.value_or(ir::Rejection{}));
 }

@@ -1,10 +1,8 @@
 #include "runtime/solution.hpp"
 
 #include "base/hash.hpp"
-#include "base/parallel.hpp"
 #include "compile/cache.hpp"
 #include "print/cuda.hpp"
-#include "problem/gemm_text.hpp"
 
 namespace kw::runtime {
 
@@ -16,7 +14,7 @@ Solution::Solution(const GemmProblem& problem, const recipe::GemmConfig& config,
   }
 }
 
-ir::BoundPlan Solution::bind() const { return ir::bind(plan_, recipe::sizes_for(problem_, target_)); }
+ir::BoundPlan Solution::bind() const { return ir::bind(plan_, sizes()); }
 
 size_t Solution::index_of(const ir::Kernel& kernel) const {
   for (size_t index = 0; index < plan_.launches.size(); ++index) {
@@ -26,24 +24,6 @@ size_t Solution::index_of(const ir::Kernel& kernel) const {
 }
 
 std::string Solution::key() const { return keys_.size() == 1 ? keys_.front() : sha256(join(keys_, " ")); }
-
-std::optional<verify::Finding> Solution::verify() const {
-  static Memo<std::optional<verify::Finding>> verdicts;
-  const verify::Tiling tiling{config_.tile.m,  config_.tile.n,    config_.tile.k,   config_.stages,
-                              config_.split_k, config_.cluster.m, config_.cluster.n};
-  const std::vector<verify::Witness> witnesses = verify::witnesses(problem_, plan_, tiling);
-  std::string identity = key() + to_text(config_);
-  for (const verify::Witness& witness : witnesses) identity += to_text(witness.problem);
-  if (const auto& finding = verdicts.get(sha256(identity), [&] { return verify::check_witnesses(plan_, witnesses); })) {
-    return finding;
-  }
-  return verify::check_corners(plan_, problem_, recipe::sizes_for(problem_, target_), tiling);
-}
-
-void Solution::require_verified() const {
-  if (const auto finding = verify())
-    internal_error("{} fails on the emulator: {}: {}", name(), finding->kind, finding->message);
-}
 
 std::vector<CompiledKernel> Solution::compile() const {
   std::vector<CompiledKernel> kernels;

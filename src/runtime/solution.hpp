@@ -1,9 +1,9 @@
-// One config built for one problem: its plan and printed sources, and the checks that it has to pass.
+// One config built for one problem: its plan, its printed sources and their binaries.
 #pragma once
 
 #include "compile/audit.hpp"
+#include "recipe/gemm/names.hpp"
 #include "runtime/platform.hpp"
-#include "verify/verify.hpp"
 
 namespace kw::runtime {
 
@@ -21,7 +21,8 @@ class Solution {
   [[nodiscard]] const recipe::GemmConfig& config() const { return config_; }
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const ir::Plan& plan() const { return plan_; }
-  [[nodiscard]] std::string name() const { return short_name(config_); }
+  [[nodiscard]] std::string name() const { return readable_name(problem_, config_); }
+  [[nodiscard]] ir::Sizes sizes() const { return recipe::sizes_for(problem_, config_, target_); }
 
   /// It points into this object's plan.
   [[nodiscard]] ir::BoundPlan bind() const;
@@ -35,12 +36,6 @@ class Solution {
 
   /// The kernel's key, or a hash of the keys if the plan has several kernels.
   [[nodiscard]] std::string key() const;
-
-  /// Emulates the witness shapes, once in a process for each plan, and the corners of the real shape.
-  [[nodiscard]] std::optional<verify::Finding> verify() const;
-
-  /// The same, but a finding is an internal error.
-  void require_verified() const;
 
   [[nodiscard]] std::vector<CompiledKernel> compile() const;
 

@@ -72,7 +72,8 @@ std::vector<Values> LaneTiles::start_copy(Value stage, const TileCorner& corner,
       const Value valid_bytes = select(rows_left > piece.row, elements * 2, 0);
       b_.copy_async(buffer_, destination(stage, piece), source_, source, vector_bytes_, valid_bytes, piece.inside_tile);
     } else {
-      const Value inside = (rows_left > piece.row) & (columns_left > piece.column);
+      const Value column_exists = with_slack(columns_left > piece.column, {.unit = vector_bytes_ / 2});
+      const Value inside = (rows_left > piece.row) & column_exists;
       held.push_back(b_.load(source_, source, vector_bytes_, Type::i32, inside));
     }
   }

@@ -20,12 +20,12 @@ void Ring::initialise() const {
   }
 }
 
-void Ring::release(const Operand& stage, Value first_sharer) const {
+void Ring::release(const Operand& stage, Value sharer) const {
   const Value lane = b_.lane();
   if (sharers_ == 1) {
     b_.barrier_arrive(empty_, stage, equal(lane, 0));
   } else {
-    b_.barrier_arrive_at(empty_, stage, first_sharer + lane % sharers_, lane < sharers_);
+    b_.barrier_arrive_at(empty_, stage, sharer, lane < sharers_);
   }
 }
 

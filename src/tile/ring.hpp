@@ -7,7 +7,7 @@ namespace kw::tile {
 
 class Ring {
  public:
-  /// `readers` warps of each of `sharers` consecutive blocks of the cluster read what one stage's loads bring.
+  /// `readers` warps of each of `sharers` blocks of the cluster, this one included, read what one stage's loads bring.
   Ring(ir::Builder& b, int stages, int readers, int sharers = 1);
 
   /// For one lane, before anyone else touches the ring.
@@ -36,8 +36,9 @@ class Ring {
     ir::Registers parity_;
   };
 
-  /// Consumer: this warp has finished reading `stage`. `first_sharer` is the rank of the first block sharing it.
-  void release(const ir::Operand& stage, ir::Value first_sharer = {}) const;
+  /// Consumer: this warp has finished reading `stage`. `sharer` holds, in its first lanes, the ranks of the blocks that
+  /// load into it. No other block may be told: nothing would keep it in step.
+  void release(const ir::Operand& stage, ir::Value sharer = {}) const;
 
   /// Loads into stage s count their bytes on barrier s of these.
   [[nodiscard]] ir::Barriers landed() const { return full_; }

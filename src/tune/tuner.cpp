@@ -6,6 +6,7 @@
 #include "base/parallel.hpp"
 #include "compile/nvrtc.hpp"
 #include "problem/gemm_text.hpp"
+#include "runtime/verdict.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::tune {
@@ -26,7 +27,7 @@ struct Built {
 
 Built build(const GemmProblem& problem, const Candidate& candidate, const Target& target) try {
   const auto solution = std::make_shared<const runtime::Solution>(problem, candidate.config, target);
-  if (const auto finding = solution->verify())
+  if (const auto finding = verdict_on(*solution).finding)
     return {.failure = fmt::format("{}: {}", finding->kind, finding->message)};
   if (compile::Nvrtc::find() == nullptr) return {solution};
   const std::optional<ir::Rejection> rejection = solution->audit();
@@ -121,7 +122,8 @@ class Tuner {
     for (size_t i = 0; i < built.size(); ++i) {
       const auto& [solution, rejection, failure] = built[i];
       if (rejection) note(*rejection);
-      if (failure) outcome_.failures.push_back(fmt::format("{}: {}", short_name(candidates[i].config), *failure));
+      if (failure)
+        outcome_.failures.push_back(fmt::format("{}: {}", readable_name(problem_, candidates[i].config), *failure));
       Entrant entrant{solution, candidates[i].estimated_us, candidates[i].estimated_us};
       if (solution && (!bench_ || passes_on_card(entrant))) entrants_.push_back(std::move(entrant));
     }
@@ -193,6 +195,8 @@ class Tuner {
         .set("compute_units", platform_.target.compute_units)
         .set("rank", outcome_.rows.size() + 1)
         .set("name", solution.name())
+        .set("kernel_name", readable_name(problem_, solution.config(), recipe::NameOf::kernel))
+        .set("key", solution.key())
         .set("config", to_text(solution.config()))
         .set("us", entrant.us)
         .set("evidence", bench_ ? "run" : "estimated")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <random>
 
 #include "problem/gemm_reference.hpp"
@@ -23,14 +24,21 @@ void each_element(const Matrix& matrix, const Visit& visit) {
   }
 }
 
-HostTensors make_data(const GemmProblem& problem) {
+HostTensors make_data(const Witness& witness) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
   HostTensors data;
-  for (const auto& [name, matrix] : problem.tensors()) {
+  for (const auto& [name, matrix] : witness.problem.tensors()) {
     std::vector<std::byte>& bytes = data[name] = std::vector(matrix.bytes(), kPoison);
     if (name == "d") continue;
-    each_element(matrix, [&, type = matrix.type](int64_t, int64_t, int64_t, int64_t offset) {
-      store_element(type, bytes.data(), offset, static_cast<float>(static_cast<int>(random() % 5) - 2));
+    const bool cancelling = witness.cancelling_depth > 0 && (name == "a" || name == "w");
+    std::array<uint32_t, 5> codes{};
+    std::ranges::transform(
+        cancelling ? std::array{0.0F, -1.0F, 1.0F, -8192.0F, 8192.0F} : std::array{0.0F, -1.0F, 1.0F, -2.0F, 2.0F},
+        codes.begin(), [&, type = matrix.type](float value) { return encode(type, value); });
+    each_element(matrix, [&, size = bytes_of(matrix.type), transposed = matrix.transposed](
+                             int64_t, int64_t row, int64_t column, int64_t offset) {
+      const bool zero = cancelling && (transposed ? row : column) % witness.cancelling_depth != 0;
+      std::memcpy(&bytes[offset * size], &codes[zero ? 0 : random() % codes.size()], size);
     });
   }
   return data;
@@ -55,8 +63,14 @@ std::optional<Finding> compare(const GemmProblem& problem, HostTensors& data) {
   each_element(d, [&](int64_t plane, int64_t row, int64_t column, int64_t offset) {
     const float actual = load_element(d.type, bytes.data(), offset);
     if (!finding && !acceptable(problem, *sum, actual)) {
-      finding = {"wrong_value", fmt::format("row {}, column {} of matrix {} is {}, not {}", row, column, plane, actual,
-                                            activate(problem.activation, *sum))};
+      finding = {"wrong_value",
+                 fmt::format("row {}, column {} of matrix {} is {}, not {}", row, column, plane, actual,
+                             activate(problem.activation, *sum)),
+                 {},
+                 {},
+                 {},
+                 "d",
+                 offset};
     }
     std::fill_n(bytes.begin() + offset * bytes_of(d.type), bytes_of(d.type), kPoison);
     ++sum;
@@ -67,40 +81,58 @@ std::optional<Finding> compare(const GemmProblem& problem, HostTensors& data) {
   return finding;
 }
 
-std::optional<Finding> on_problem(std::optional<Finding> finding, const GemmProblem& problem) {
-  if (finding) finding->message += fmt::format(" (on {})", to_text(problem));
-  return finding;
-}
-
-}  // namespace
-
-std::optional<Finding> check_values(const ir::Plan& plan, const GemmProblem& problem, const ir::Sizes& sizes) {
-  const ir::BoundPlan bound = ir::bind(plan, sizes);
-  HostTensors data = make_data(problem);
+std::optional<Finding> run_values(const ir::Plan& plan, const Witness& witness) {
+  const GemmProblem& problem = witness.problem;
+  const ir::BoundPlan bound = ir::bind(plan, witness.sizes);
+  HostTensors data = make_data(witness);
   std::vector<std::byte> workspace(bound.workspace_bytes, kPoison);
   std::vector<ir::Arguments::Pointer> pointers;
   for (const auto& [name, bytes] : data) pointers.push_back({name, bytes.data()});
   const std::vector<ir::Arguments::Scalar> scalars = {{"alpha", problem.alpha}, {"beta", problem.beta}};
-  const std::optional<Finding> finding = emulator::run(bound, {pointers, scalars, workspace.data()});
-  return on_problem(finding ? finding : compare(problem, data), problem);
+  const std::optional<Finding> finding =
+      emulator::run(bound, {pointers, scalars, workspace.data()}, emulator::Outputs::poisoned);
+  return finding || witness.cancelling_depth > 0 ? finding : compare(problem, data);
 }
 
-std::optional<Finding> check_witnesses(const ir::Plan& plan, const std::vector<Witness>& all) {
+template <typename Check>
+std::optional<Finding> first_finding(const std::vector<Witness>& all, const Check& check) {
   if (all.empty()) internal_error("no witness meets the plan's preconditions");
   for (const Witness& witness : all) {
-    if (auto finding = check_values(plan, witness.problem, witness.sizes)) return finding;
+    if (std::optional<Finding> finding = check(witness)) {
+      finding->message += fmt::format(" (on {})", to_text(witness.problem));
+      return finding;
+    }
   }
   return std::nullopt;
 }
 
-std::optional<Finding> check_corners(const ir::Plan& plan, const GemmProblem& real, ir::Sizes sizes,
-                                     const Tiling& tiling) {
+}  // namespace
+
+std::optional<Finding> check_hazards(const ir::Plan& plan, const std::vector<Witness>& all) {
+  return first_finding(all, [&](const Witness& witness) {
+    return witness.cancelling_depth > 0 ? std::nullopt : emulator::run_hazards(ir::bind(plan, witness.sizes));
+  });
+}
+
+std::optional<Finding> check_values(const ir::Plan& plan, const std::vector<Witness>& all) {
+  return first_finding(all, [&](Witness witness) {
+    // Powers of two keep the results exact, and a smooth activation only bends near zero.
+    witness.problem.alpha = activation_error(witness.problem.activation) > 0 ? 0x1p-5F : 0.5F;
+    witness.problem.beta = witness.problem.reads_c() ? -2.0F : 0.0F;
+    return run_values(plan, witness);
+  });
+}
+
+std::optional<Finding> check_corners(const ir::Plan& plan, const Witness& real, const Tiling& tiling) {
   // A tile's addresses do not depend on which block takes it. So on a huge problem, pretend to a machine on which
-  // each persistent block has only a few tiles to get through.
-  constexpr int64_t kTilesOfABlock = 3;
-  const int64_t tiles = ceil_div(real.m, tiling.m) * ceil_div(real.n, tiling.n) * real.batch * tiling.split_k;
-  sizes[ir::kComputeUnits] = std::max(sizes.at(ir::kComputeUnits), tiles / kTilesOfABlock);
-  return on_problem(emulator::run_corners(ir::bind(plan, sizes)), real);
+  // each persistent block has only two tiles to get through.
+  const GemmProblem& problem = real.problem;
+  const int64_t tiles = round_up(ceil_div(problem.m, tiling.m), tiling.cluster_m) *
+                        round_up(ceil_div(problem.n, tiling.n), tiling.cluster_n) * problem.batch * tiling.split_k;
+  ir::Sizes sizes = real.sizes;
+  sizes[ir::kComputeUnits] = std::max(sizes.at(ir::kComputeUnits), tiles * 2 / 3);
+  return first_finding(
+      {real}, [&](const Witness& /*real*/) { return emulator::run_corners(ir::bind(plan, sizes), 2 * tiling.stages); });
 }
 
 }  // namespace kw::verify

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "problem/gemm_reference.hpp"
-
 namespace kw::verify {
 namespace {
 
@@ -12,27 +10,31 @@ struct Shape {
   int64_t m;
   int64_t n;
   int64_t k;
+  int parts;
+  int compute_units = 1;
+  int cancelling_depth = 0;
 };
 
 // Wide shapes get a short K and long ones a small tile, which keeps all of them cheap.
 std::vector<Shape> shapes_of(const Tiling& tile) {
-  const auto steps = [&](int64_t count) { return count * tile.split_k * tile.k; };
+  const int parts = tile.split_at_run_time ? 2 : tile.split_k;
+  const auto steps = [&](int64_t count) { return count * parts * tile.k; };
   const int64_t wide_m = int64_t{tile.m} * tile.cluster_m;
   const int64_t wide_n = int64_t{tile.n} * tile.cluster_n;
   const int64_t ring = tile.stages;
-  if (tile.split_k > 16) {  // K is long whatever we do, so only the thinnest shapes are affordable.
-    return {{1, 1, 1}, {1, 9, steps(ring) + 1}, {tile.m + 1, 9, steps(1)}, {1, tile.n + 1, steps(1)}};
-  }
+  const int two_clusters = 5 * tile.cluster_m * tile.cluster_n / 2;  // Clusters do not reach every compute unit.
   std::vector<Shape> shapes = {
-      {1, 1, 1},                                               // All parts of a split K but one are empty.
-      {1, tile.n / 2, steps(ring - 1) + 1},                    // The ring just fills. The parts are unequal.
-      {tile.m / 2, 9, steps(2 * ring + 1) - 3},                // It wraps twice.
-      {tile.m - 1, tile.n - 1, steps(1)},                      // Just inside a tile,
-      {tile.m + 1, tile.n + 1, steps(1) - 1},                  // and just outside: a cluster is partly empty.
-      {9, 2 * wide_n + 3, steps(std::min<int64_t>(ring, 5))},  // The ring carries on from tile to tile.
+      {1, 1, 1, parts},                                 // All parts of a split K but one are empty.
+      {1, tile.n / 2, steps(ring - 1) + 1, parts},      // The ring just fills. The parts are unequal.
+      {tile.m / 2, 9, steps(2 * ring + 1) - 3, parts},  // It wraps twice.
+      {tile.m - 1, tile.n - 1, steps(1), parts},        // Just inside a tile,
+      {tile.m + 1, tile.n + 1, steps(1) - 1, parts},    // and just outside: a cluster is partly empty.
+      {9, 2 * wide_n + 3, steps(std::max<int64_t>(ring, tile.distinct_steps)),
+       parts},                                                      // The ring carries on from tile to tile.
+      {2 * wide_m + 3, wide_n + 5, steps(1), parts, two_clusters},  // So do bands and deferred stores.
   };
-  if (tile.split_k <= 2)
-    shapes.push_back({2 * wide_m + 3, wide_n + 5, steps(1) + 8});  // So do bands and deferred stores.
+  if (tile.split_at_run_time) shapes.push_back({3, 131, 20 * tile.k, 17});  // More parts than are added at once.
+  if (parts > 2) shapes.push_back({tile.m + tile.m / 2 + 1, tile.n + tile.n / 2 + 1, steps(1), parts, 1, tile.k});
   return shapes;
 }
 
@@ -52,17 +54,20 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
   small.n = shape.n;
   small.k = shape.k;
   small.batch = real.batch > 1 ? 2 : 1;
-  small.alpha = 0.5F;
-  small.beta = real.reads_c() ? -2.0F : 0.0F;
-  // A smooth activation only bends near zero.
-  if (activation_error(real.activation) > 0) small.alpha = 0x1p-5F;
+  small.alpha = 1;
+  small.beta = real.reads_c() ? 1 : 0;
   imitate(small.a, tensors.at("a"), shape.m, shape.k);
   imitate(small.w, tensors.at("w"), shape.n, shape.k);
   imitate(small.d, tensors.at("d"), shape.m, shape.n, /*is_output=*/true);
   if (real.reads_c()) imitate(small.c, tensors.at("c"), shape.m, shape.n);
   ir::Sizes sizes = small.sizes();
-  sizes[ir::kComputeUnits] = 1;
-  return {small, sizes};
+  sizes.insert({{ir::kComputeUnits, shape.compute_units},
+                {ir::kBandRows, 2},
+                {ir::kPrefetchSteps, 2},
+                {ir::kOverlaps, 1},
+                {ir::kStartNextEarly, 1},
+                {ir::kParts, shape.parts}});
+  return {small, sizes, shape.cancelling_depth};
 }
 
 }  // namespace
@@ -71,9 +76,14 @@ std::vector<Witness> witnesses(const GemmProblem& real, const ir::Plan& plan, co
   std::vector<Witness> found;
   for (const Shape& shape : shapes_of(tiling)) {
     // A plan may assume that rows are whole vectors, if the real problem's are. Round up no more than it demands.
-    const auto rounded = [](int64_t extent, int64_t model) { return round_up(extent, std::gcd<int64_t>(model, 8)); };
-    const Shape whole{rounded(shape.m, real.m), rounded(shape.n, real.n), rounded(shape.k, real.k)};
-    for (const Shape& attempt : {shape, Shape{shape.m, whole.n, shape.k}, Shape{shape.m, whole.n, whole.k}, whole}) {
+    for (const int which : {0b000, 0b010, 0b001, 0b100, 0b011, 0b110, 0b101, 0b111}) {
+      const auto rounded = [&](int bit, int64_t extent, int64_t model) {
+        return (which & bit) == 0 ? extent : round_up(extent, std::gcd<int64_t>(model, 8));
+      };
+      Shape attempt = shape;
+      attempt.m = rounded(0b100, shape.m, real.m);
+      attempt.n = rounded(0b010, shape.n, real.n);
+      attempt.k = rounded(0b001, shape.k, real.k);
       Witness witness = witness_of(real, attempt);
       if (ir::unmet_precondition(plan, witness.sizes)) continue;
       found.push_back(std::move(witness));

@@ -2,7 +2,7 @@
 
 #include "errors.hpp"
 #include "problem/gemm_text.hpp"
-#include "runtime/solution.hpp"
+#include "runtime/verdict.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -28,7 +28,8 @@ TEST(Search, TheNeedThatIsScreenedIsThePlansOwn) {
     if (!candidate.accepted()) continue;
     const ir::Plan plan = make_plan(problem, candidate.config, space.target);
     EXPECT_EQ(candidate.screening.shared_bytes, plan.shared_bytes());
-    EXPECT_EQ(candidate.screening.workspace_bytes, ir::bind(plan, sizes_for(problem, space.target)).workspace_bytes);
+    EXPECT_EQ(candidate.screening.workspace_bytes,
+              ir::bind(plan, sizes_for(problem, candidate.config, space.target)).workspace_bytes);
     EXPECT_EQ(Pins(to_text(candidate.config)).values(), candidate.config);
   }
 }
@@ -63,7 +64,7 @@ TEST(Recipes, TheStagedOneWorksOnAChipWithNeitherMatrixLoadsNorAsynchronousCopie
   for (const char* line : {"gemm m=99 n=99 k=96", "gemm m=99 n=98 k=97 trans_a=1 trans_w=1"}) {
     const GemmProblem problem = parse_problem(line);
     const runtime::Solution solution(problem, search(problem, space).front().config, space.target);
-    EXPECT_EQ(solution.verify().value_or(verify::Finding{}).message, "");
+    EXPECT_EQ(verdict_on(solution).finding.value_or(verify::Finding{}).message, "");
     EXPECT_THAT(solution.sources().front(), testing::Not(testing::ContainsRegex("ldmatrix|cp.async|griddep")));
   }
 }

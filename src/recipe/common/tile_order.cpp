@@ -6,7 +6,8 @@ using ir::Expr;
 using ir::Value;
 using tile::Divisor;
 
-TileOrder::TileOrder(ir::Builder& b, Grid grid, std::optional<int> band) : b_(b), grid_(std::move(grid)), band_(band) {}
+TileOrder::TileOrder(ir::Builder& b, Grid grid, std::optional<ir::Expr> band)
+    : b_(b), grid_(std::move(grid)), band_(std::move(band)) {}
 
 Expr TileOrder::band_rows() const { return max(band_ ? min(grid_.rows, *band_) : grid_.rows, 1); }
 
@@ -26,7 +27,7 @@ TileOrder::Tile TileOrder::locate(Value index) const {
   }
   const auto [band, in_band] = Divisor(b_, "band_tiles", band_rows() * grid_.columns).divide(index);
   const Value top = band * rows.value();
-  const Value whole = top + rows.value() <= b_.parameter("tile_rows", grid_.rows);
+  const Value whole = not_equal(band, b_.parameter("last_band", ceil_divide(grid_.rows, band_rows()) - 1));
   const auto [column, row] = Divisor(whole, rows, Divisor(b_, "last_band_rows", last_band_rows())).divide(in_band);
   // Odd bands run backwards, and so start on the columns that are still in L2.
   const Value mirrored = b_.parameter("last_tile_column", grid_.columns - 1) - column;

@@ -23,7 +23,7 @@ class TileOrder {
 
   /// Down each column in turn. With `band`, only that many rows at a time, so that the tiles in flight together
   /// form a compact patch and share their inputs in L2. The band is a run-time argument.
-  TileOrder(ir::Builder& b, Grid grid, std::optional<int> band = std::nullopt);
+  TileOrder(ir::Builder& b, Grid grid, std::optional<ir::Expr> band = std::nullopt);
 
   [[nodiscard]] ir::Expr count() const { return grid_.rows * grid_.columns * grid_.planes.value_or(1); }
   [[nodiscard]] Tile locate(ir::Value index) const;
@@ -37,7 +37,7 @@ class TileOrder {
 
   ir::Builder& b_;
   Grid grid_;
-  std::optional<int> band_;
+  std::optional<ir::Expr> band_;
 };
 
 /// For kernels that only stream: each warp takes a run of `columns` elements of one row of a tensor.

@@ -1,5 +1,6 @@
 #include "recipe/gemm/config.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace kw::recipe {
@@ -37,7 +38,14 @@ struct Text {
 };
 
 void read(const Text& text, int& value) { value = text.number(text.value); }
-void read(const Text& text, std::string& value) { value = text.value; }
+
+void read(const Text& text, std::string& value) {
+  const auto plain = [](unsigned char letter) { return letter == '_' || (letter < 128 && std::isalnum(letter) != 0); };
+  if (text.value.size() > 200 || !std::ranges::all_of(text.value, plain)) {
+    bad_input("{} is {}. Give up to 200 letters, digits and underscores.", text.key, quote(text.value));
+  }
+  value = text.value;
+}
 
 void read(const Text& text, TileShape& tile) {
   const auto parts = text.factors(3, "128x256x64");
@@ -98,9 +106,10 @@ constexpr std::array kKeys = {
     key<&GemmConfig::reduce>("reduce", "", kAll),
     key<&GemmConfig::copy>("copy", "", kStaged),
     key<&GemmConfig::mma>("mma", "", kStaged),
-    key<&GemmConfig::group_m>("group_m", "g", ~bit(Family::skinny), 1, 65536),
+    key<&GemmConfig::group_m>("group_m", "g", ~bit(Family::skinny), kAllRows, 65536),
     key<&GemmConfig::prefetch>("prefetch", "p", ~kStaged, 0, 256),
     key<&GemmConfig::overlap>("overlap", "", kAll),
+    key<&GemmConfig::name>("name", "", kAll),
 };
 
 }  // namespace
@@ -136,13 +145,25 @@ std::string to_text(const GemmConfig& config) {
   return join(words, " ");
 }
 
-std::string short_name(const GemmConfig& config) {
-  std::vector<std::string> words;
-  for (const Key& key : kKeys) {
-    const bool always = key.name == "family" || key.name == "stages";
-    if (always || !key.at_default(config)) words.push_back(std::string(key.tag) + key.get(config));
+std::string config_tags(const GemmConfig& config, NameOf what) {
+  GemmConfig shown = config;
+  if (what == NameOf::kernel) {
+    const GemmConfig defaults;
+    shown.group_m = defaults.group_m;
+    shown.prefetch = defaults.prefetch;
+    shown.overlap = defaults.overlap;
+    shown.split_k = config.cluster_parts();
+    if (!config.uses_partials()) shown.reduce = defaults.reduce;
   }
-  return join(words, "_");
+  std::vector<std::string> tags;
+  for (const Key& key : kKeys) {
+    std::string value = key.get(shown);
+    const bool wanted = key.name == "family" || what == NameOf::everything || !key.at_default(shown);
+    if (!wanted || value.empty() || key.name == "name") continue;
+    std::ranges::replace(value, '-', 'n');
+    tags.push_back(std::string(key.tag) + value);
+  }
+  return join(tags, "_");
 }
 
 std::string_view foreign_key(const GemmConfig& config) {
@@ -161,6 +182,12 @@ Pins::Pins(std::string_view text) {
     key.set(values_, {name, value, key.least, key.most});
     keys_.emplace(name);
   }
+  if (values_.group_m == 0) bad_input("group_m=0 walks no rows. Give 1 to 65536, or -1 for all of them.");
+}
+
+bool Pins::admit(GemmConfig config) const {
+  config.name = values_.name;
+  return applied_to(config) == config;
 }
 
 GemmConfig Pins::applied_to(GemmConfig config) const {

@@ -45,6 +45,8 @@ struct Arrangement {
   bool operator==(const Arrangement&) const = default;
 };
 
+constexpr int kAllRows = -1;
+
 struct GemmConfig {
   Family family = Family::staged;
   TileShape tile;
@@ -58,9 +60,11 @@ struct GemmConfig {
   std::string mma;  // The staged family's matrix instruction.
 
   // These three are run-time arguments: they do not change the kernel.
-  int group_m = 1;   // Rows of tiles that are walked together.
+  int group_m = 1;   // Rows of tiles that are walked together, or kAllRows.
   int prefetch = 0;  // Steps of W pulled into L2 while the previous kernel drains.
   Overlap overlap = Overlap::early;
+
+  std::string name;  // Replaces the readable names, and changes nothing else.
 
   [[nodiscard]] int cluster_parts() const { return reduce == Reduce::cluster ? split_k : 1; }
   [[nodiscard]] bool uses_partials() const { return reduce == Reduce::workspace && split_k > 1; }
@@ -70,8 +74,14 @@ struct GemmConfig {
 /// Every key that means something to the config's family.
 std::string to_text(const GemmConfig& config);
 
-/// A label without spaces: "skinny_16x32x256_w1x4_s4_k2".
-std::string short_name(const GemmConfig& config);
+enum class NameOf : uint8_t {
+  kernel,      // Run-time arguments and defaults are left out.
+  solution,    // Defaults are.
+  everything,  // Nothing is.
+};
+
+/// The config's part of a name: "skinny_16x32x256_w1x4_s4_k2".
+std::string config_tags(const GemmConfig& config, NameOf what = NameOf::solution);
 
 /// The keys of a config string. Those that it names are pinned; the search is free to choose the rest.
 class Pins {
@@ -85,7 +95,9 @@ class Pins {
   /// The pinned values, and defaults for the rest.
   [[nodiscard]] const GemmConfig& values() const { return values_; }
   [[nodiscard]] GemmConfig applied_to(GemmConfig config) const;
-  [[nodiscard]] bool admit(const GemmConfig& config) const { return applied_to(config) == config; }
+
+  /// Whether the config has the pinned values. Its name does not matter.
+  [[nodiscard]] bool admit(GemmConfig config) const;
 
  private:
   GemmConfig values_;

@@ -10,8 +10,11 @@ using ir::Type;
 using ir::Value;
 using ir::Values;
 
-Value inside(const Epilogue::Cursor& cursor, int down, int across) {
-  return (cursor.rows_left > down) & (cursor.columns_left > across);
+constexpr const char* kNoEdge = "the plan assumes that N is whole tiles";
+
+Value inside(const Epilogue::Cursor& cursor, int down, int across, ir::Slack slack) {
+  const Value row_exists = cursor.rows_left > down;
+  return row_exists & with_slack(cursor.columns_left > across, slack);
 }
 
 }  // namespace
@@ -22,14 +25,14 @@ Value Epilogue::leading(const ir::Tensor& tensor) const {
   return b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
 }
 
-Epilogue::Cursor Epilogue::at(Value plane, Value row, Value column, Value column_end) const {
+Epilogue::Cursor Epilogue::at(Value plane, Value row, Value column, Value column_end, ir::Slack slack) const {
   const auto offset = [&](const ir::Tensor& tensor) {
     const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
     return widen(plane) * stride + widen(row) * leading(tensor) + widen(column);
   };
   const Value columns = b_.parameter("out_columns", out_.d.columns);
   return {.rows_left = b_.parameter("out_rows", out_.d.rows) - row,
-          .columns_left = (column_end.exists() ? min(columns, column_end) : columns) - column,
+          .columns_left = (column_end.exists() ? with_slack(min(columns, column_end), slack) : columns) - column,
           .in_d = offset(out_.d),
           .in_c = out_.c ? offset(*out_.c) : Value()};
 }
@@ -42,13 +45,16 @@ Value Epilogue::load_float(const ir::Tensor& tensor, Value offset, Value inside)
 
 Value Epilogue::load_bias(Value column) const {
   if (!out_.bias) return {};
-  return load_float(*out_.bias, widen(column), column < b_.parameter("out_columns", out_.d.columns));
+  return load_float(*out_.bias, widen(column),
+                    with_slack(column < b_.parameter("out_columns", out_.d.columns),
+                               {.if_raised = out_.has_column_edge ? nullptr : kNoEdge}));
 }
 
 Value Epilogue::finish(const Cursor& cursor, int down, int across, Value sum, Value bias) const {
   if (out_.scaled) sum = bias.exists() ? multiply_add(sum, b_.scalar("alpha"), bias) : sum * b_.scalar("alpha");
   if (out_.c) {
-    const Value c = load_float(*out_.c, cursor.in_c + leading(*out_.c) * down + across, inside(cursor, down, across));
+    const Value c = load_float(*out_.c, cursor.in_c + leading(*out_.c) * down + across,
+                               inside(cursor, down, across, {.if_raised = out_.has_column_edge ? nullptr : kNoEdge}));
     sum = multiply_add(c, b_.scalar("beta"), sum);
   }
   return apply_activation(out_.activation, sum);
@@ -56,7 +62,8 @@ Value Epilogue::finish(const Cursor& cursor, int down, int across, Value sum, Va
 
 void Epilogue::store_words(const Cursor& cursor, int down, int across, int bytes, const Values& words) const {
   b_.store(b_.global(out_.d), cursor.in_d + leading(out_.d) * down + across, bytes, words,
-           inside(cursor, down, across));
+           inside(cursor, down, across,
+                  {.unit = bytes / bytes_of(out_.d.type), .if_raised = out_.has_column_edge ? nullptr : kNoEdge}));
 }
 
 void Epilogue::store(const Cursor& cursor, int down, int across, const Values& values) const {

@@ -18,7 +18,8 @@ class Epilogue {
   };
 
   /// Columns from `column_end` on, if it is given, are masked like those past the edge.
-  [[nodiscard]] Cursor at(ir::Value plane, ir::Value row, ir::Value column, ir::Value column_end = {}) const;
+  [[nodiscard]] Cursor at(ir::Value plane, ir::Value row, ir::Value column, ir::Value column_end = {},
+                          ir::Slack slack = {}) const;
 
   /// No value if there is no bias; 0 past the edge.
   [[nodiscard]] ir::Value load_bias(ir::Value column) const;

@@ -11,10 +11,6 @@ using ir::Expr;
 
 constexpr int64_t kMostMapStride = (int64_t{1} << 40) - 16;  // Bytes.
 
-int whole_bytes(const Matrix& matrix) {
-  return static_cast<int>(std::gcd<int64_t>(row_alignment(matrix), matrix.columns * bytes_of(matrix.type)));
-}
-
 // Decides what the family's kernel reads and writes, and notes what that assumes of the sizes.
 class Wiring {
  public:
@@ -102,8 +98,9 @@ class Wiring {
                     .whole_bytes = whole_bytes(matrices_.at("d")),
                     .scaled = true,
                     .activation = problem_.activation};
+    out.has_column_edge = task_.config.uses_partials() || out.whole_bytes / bytes_of(out.d.type) != task_.config.tile.n;
     assume_aligned(out.d.columns, out.d.type, out.whole_bytes);
-    if (problem_.reads_c()) out.c = tensor("c", "m", "n");
+    if (problem_.reads_c()) out.c.emplace(tensor("c", "m", "n")).may_be = "d";
     if (problem_.bias) {
       const Expr n = Expr::symbol("n");
       out.bias = {
@@ -119,7 +116,7 @@ class Wiring {
                                  .alignment = kFullAlignment,
                                  .columns = columns,
                                  .rows = Expr::symbol("m"),
-                                 .batch = Expr::symbol("batch") * task_.config.split_k,
+                                 .batch = Expr::symbol("batch") * parts_of(task_.config),
                                  .leading = columns}),
             .whole_bytes = kFullAlignment};
   }
@@ -135,7 +132,7 @@ class Wiring {
     }
     if (config.family != Family::specialised) return;
     // Its first wgmma overwrites the sums, so every part must have one.
-    assume("split", config.split_k, ceil_divide(Expr::symbol("k"), config.tile.k), "split_k",
+    assume("split", parts_of(config), ceil_divide(Expr::symbol("k"), config.tile.k), "split_k",
            "Each part needs a step of K: use fewer splits or another family.");
   }
 
@@ -150,7 +147,7 @@ class Wiring {
 // Tile numbers are 32-bit, and a persistent block counts past the last one.
 ir::Precondition tile_count_limit(const GemmConfig& config) {
   const Expr tiles = ceil_divide(Expr::symbol("m"), config.tile.m) * ceil_divide(Expr::symbol("n"), config.tile.n);
-  return {"grid", tiles * Expr::symbol("batch") * config.split_k, 1 << 28, "the number of tiles",
+  return {"grid", tiles * Expr::symbol("batch") * parts_of(config), 1 << 28, "the number of tiles",
           "Use a larger tile, or run the problem in parts."};
 }
 
@@ -161,11 +158,20 @@ int row_alignment(const Matrix& matrix) {
   return static_cast<int>(std::gcd<int64_t>(std::min(matrix.alignment, kFullAlignment), strides));
 }
 
+int whole_bytes(const Matrix& matrix) {
+  return static_cast<int>(std::gcd<int64_t>(row_alignment(matrix), matrix.columns * bytes_of(matrix.type)));
+}
+
 bool needs_repack(const Matrix& matrix) { return row_alignment(matrix) < kFullAlignment; }
 
-ir::Sizes sizes_for(const GemmProblem& problem, const Target& target) {
+ir::Sizes sizes_for(const GemmProblem& problem, const GemmConfig& config, const Target& target) {
   ir::Sizes sizes = problem.sizes();
   sizes[ir::kComputeUnits] = target.compute_units;
+  sizes[ir::kBandRows] = config.group_m == kAllRows ? kMaxExtent : config.group_m;
+  sizes[ir::kPrefetchSteps] = config.prefetch;
+  sizes[ir::kOverlaps] = config.overlap != Overlap::off ? 1 : 0;
+  sizes[ir::kStartNextEarly] = config.overlap == Overlap::early ? 1 : 0;
+  sizes[ir::kParts] = config.split_k;
   return sizes;
 }
 
@@ -188,7 +194,7 @@ Screening screen(const GemmProblem& problem, const GemmConfig& config, const Tar
   ir::Plan outline = wiring.bare_plan();
   outline.preconditions.push_back(tile_count_limit(config));
   outline.launches.push_back({.kernel = recipe.declare(wiring.task())});
-  const ir::Sizes sizes = sizes_for(problem, target);
+  const ir::Sizes sizes = sizes_for(problem, config, target);
   return {check_limits(outline, sizes, target, workspace), outline.shared_bytes(),
           outline.workspace_bytes.evaluate(sizes)};
 }

@@ -21,11 +21,14 @@ Screening screen(const GemmProblem& problem, const GemmConfig& config, const Tar
 /// The config must have passed `screen`.
 ir::Plan make_plan(const GemmProblem& problem, const GemmConfig& config, const Target& target);
 
-/// The problem's sizes and the target's, as plans want them.
-ir::Sizes sizes_for(const GemmProblem& problem, const Target& target);
+/// The problem's sizes and the run-time arguments, as plans want them.
+ir::Sizes sizes_for(const GemmProblem& problem, const GemmConfig& config, const Target& target);
 
 /// The most bytes, up to 16, that the start of every row is aligned to.
 int row_alignment(const Matrix& matrix);
+
+/// The same, if every row must also be a multiple of it long.
+int whole_bytes(const Matrix& matrix);
 
 /// Whether the families that use the copy engine must first copy this input into the workspace.
 bool needs_repack(const Matrix& matrix);

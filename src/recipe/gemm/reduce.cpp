@@ -10,7 +10,7 @@ using ir::Value;
 using ir::Values;
 
 ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
-  constexpr int kWarps = 4;
+  constexpr int kWarps = 6;  // No power of two, so that the witnesses reach the row mask whatever a plan assumes of M.
   constexpr int kColumns = 4;  // In each lane.
   constexpr int kPartsTogether = 8;
   ir::Builder b(task.target.warp_size, kWarps);
@@ -21,11 +21,13 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   const TileOrder::Tile run = runs.locate();
   const Value column = run.column + b.lane() * kColumns;
   const Epilogue::Cursor cursor = epilogue.at(run.plane, run.row, column);
-  const Value inside = (cursor.rows_left > 0) & (cursor.columns_left > 0);
+  const Value column_exists =
+      with_slack(cursor.columns_left > 0, {.unit = std::min(kColumns, out.whole_bytes / bytes_of(out.d.type))});
+  const Value inside = (cursor.rows_left > 0) & column_exists;
   const Value start = widen(run.plane) * b.parameter("plane_stride", partials.batch_stride, Type::i64) +
                       widen(run.row) * b.parameter("partials_leading", partials.leading, Type::i64) + widen(column);
   const Value part_stride = b.parameter("part_stride", partials.batch_stride * out.d.batch, Type::i64);
-  const Value parts = b.parameter("parts", task.config.split_k);
+  const Value parts = b.parameter("parts", parts_of(task.config));
   const ir::Registers sums = b.registers("sums", Type::f32, kColumns);
   sums.fill(0.0F);
   join_kernel_chain(b, task);
@@ -33,6 +35,7 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   Values biases;
   for (int i = 0; i < kColumns; ++i) biases.push_back(epilogue.load_bias(column + i));
   b.loop(0, parts, kPartsTogether, [&](Value first) {
+    b.note_loop_slack({.if_raised = "a part past the last is masked"});
     std::vector<Values> loaded;
     for (int i = 0; i < kPartsTogether; ++i) {
       const Value part = first + i;
@@ -47,7 +50,9 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   Values results;
   for (int i = 0; i < kColumns; ++i) results.push_back(epilogue.finish(cursor, 0, i, sums.get(i), biases[i]));
   epilogue.store(cursor, 0, 0, results);
-  return make_launch(b, task, runs.order());
+  ir::Launch launch = make_launch(b, task, runs.order());
+  launch.role = "reduce";
+  return launch;
 }
 
 }  // namespace kw::recipe

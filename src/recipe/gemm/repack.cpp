@@ -26,14 +26,19 @@ ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operan
   const ir::Global source = b.global(operand.tensor);
   join_kernel_chain(b, task);
 
+  // The columns of a transposed W are those of D, whose number the plan may assume to be even.
+  const ir::Slack slack{.unit = operand.transposed && operand.tensor.name == "w" ? 2 : 1};
   ir::Values pairs;
   for (int across = 0; across < kPairs * pass; across += pass) {
-    const Value low = b.load(source, from + across, 2, Type::i32, left > across)[0];
-    const Value high = b.load(source, from + (across + 1), 2, Type::i32, left > across + 1)[0];
+    const Value low = b.load(source, from + across, 2, Type::i32, with_slack(left > across, slack))[0];
+    const Value high = b.load(source, from + (across + 1), 2, Type::i32, with_slack(left > across + 1, slack))[0];
     pairs.push_back(low | high << 16);
   }
-  for (int i = 0; i < kPairs; ++i) b.store(b.global(padded), to + i * pass, 4, {pairs[i]}, left > i * pass);
-  return make_launch(b, task, runs.order());
+  for (int i = 0; i < kPairs; ++i)
+    b.store(b.global(padded), to + i * pass, 4, {pairs[i]}, with_slack(left > i * pass, slack));
+  ir::Launch launch = make_launch(b, task, runs.order());
+  launch.role = "repack";
+  return launch;
 }
 
 }  // namespace kw::recipe

@@ -138,7 +138,7 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
 
   vary(&GemmConfig::overlap, {Overlap::early, Overlap::late});
   if (config.overlap != Overlap::off) vary(&GemmConfig::prefetch, {0, 1, 2, 4});
-  if (problem.m > int64_t{4} * config.tile.m * config.cluster.m) {
+  if (config.group_m != kAllRows && problem.m > int64_t{4} * config.tile.m * config.cluster.m) {
     vary(&GemmConfig::group_m, {std::max(1, config.group_m / 2), config.group_m * 2});
   }
   if (config.family == Family::staged) {

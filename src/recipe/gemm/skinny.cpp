@@ -1,6 +1,8 @@
 // The skinny GEMM. The operands trade places: rows of W take wgmma's 64-row side and the few rows of A its flexible
 // side, so the sums come out transposed. A block takes as few rows of W as it needs to give every compute unit
 // some, since the time is that of streaming W from memory. The last warp produces; the warpgroups before it consume.
+#include <utility>
+
 #include "recipe/common/cluster_sum.hpp"
 #include "recipe/gemm/epilogue.hpp"
 #include "recipe/gemm/families.hpp"
@@ -52,6 +54,9 @@ class Skinny {
 
  private:
   [[nodiscard]] bool clustered() const { return config_.cluster_parts() > 1; }
+  [[nodiscard]] bool ragged() const {
+    return config_.tile.n != 16 * storers_ * blocks_;
+  }  // A warp holds columns past the tile.
   [[nodiscard]] int patch_slots() const { return std::min(kPatchesTogether, ceil_div(config_.tile.m, 16)); }
 
   [[nodiscard]] bool stores_patches() const {
@@ -67,16 +72,19 @@ class Skinny {
       cluster_sum_.initialise();
       b_.barrier_publish();
     });
-    b_.arrive_warps(0, consumers_ + 1);  // The producer starts without waiting for anyone.
-    if (clustered()) b_.cluster_arrive();
+    if (clustered()) {  // Either way, the producer starts without waiting for anyone.
+      b_.cluster_arrive();
+    } else {
+      b_.arrive_warps(0, consumers_ + 1);
+    }
 
     b_.one_lane([&] {
       const Ring::Cursor cursor(ring_);
       const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w_.stage_bytes());
       // L2 is coherent, so this is safe even if the previous kernel is still writing W.
-      b_.loop(min(b_.parameter("prefetch", config_.prefetch), work.steps),
+      b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps),
               [&](Value step) { w_.prefetch({work.matrix, work.column, depth_of(step)}); });
-      b_.await_previous_kernel();
+      join_kernel_chain(b_, task_);
       b_.loop(work.steps, [&](Value step) {
         const Value stage = cursor.acquire(stage_bytes);
         w_.load(stage, {work.matrix, work.column, depth_of(step)}, ring_.landed());
@@ -99,9 +107,13 @@ class Skinny {
       sums.push_back(b_.registers("sums", ir::Type::f32, config_.tile.m / 2));
       sums.back().fill(0.0F);  // A part of a split K may have no steps.
     }
-    b_.sync_block();
-    if (clustered()) b_.cluster_wait();
-    join_kernel_chain(b_, task_);
+    if (clustered()) {
+      b_.cluster_wait();
+    } else {
+      b_.sync_block();
+    }
+    // All else comes after a stage, which the producer waited for. But a part of K may have none.
+    if (task_.out.bias || config_.uses_partials()) b_.await_previous_kernel();
 
     Values biases;  // Fetched now, so that the epilogue never waits for global memory.
     const Value lane_column = tile::lane_position(b_, instruction_.sum).row;
@@ -110,12 +122,16 @@ class Skinny {
     }
     multiply(work.steps, sums);
 
-    b_.when(b_.warp() < storers_, [&] {
+    const auto finish = [&] {
       cluster_sum_.add_up(b_.warp(), split_.rank().whole, sums, [&] {
         for (int block = 0; block < blocks_; ++block)
           store(work, block, sums[block], std::span(biases).subspan(2UL * block));
       });
-    });
+    };
+    if (storers_ == consumers_) return finish();
+    b_.when(
+        with_slack(b_.warp() < storers_, {.if_raised = ragged() ? "the next warp's columns are all masked" : nullptr}),
+        finish);
   }
 
   void multiply(Value steps, const std::vector<Registers>& sums) {
@@ -131,7 +147,7 @@ class Skinny {
           // Rows past the tile are whatever lies there in shared memory. Their sums are never stored.
           const Value first_row = b_.warp() / 4 * 64 + block * 16 * consumers_;
           b_.wgmma(instruction_, sums[block], w_.descriptor(stage, first_row, depth),
-                   a_.descriptor(stage, b_.integer(0), depth), b_.truth(true), transposes);
+                   a_.descriptor(stage, b_.integer(0), depth), b_.truth(true), transposes, config_.tile.n - first_row);
         }
       }
       b_.wgmma_commit();
@@ -151,7 +167,7 @@ class Skinny {
 
   void store(const Work& work, int block, const Registers& sums, std::span<const Value> biases) {
     const Value column = first_column(work, block);
-    const Value column_end = work.column + config_.tile.n;
+    const Value column_end = ragged() ? work.column + config_.tile.n : Value();
     const tile::Position<Value> lane = tile::lane_position(b_, instruction_.sum);
     const Epilogue::Cursor cursor = epilogue_.at(work.plane, work.row + lane.column, column + lane.row, column_end);
     Values cells;
@@ -175,12 +191,12 @@ class Skinny {
     const Value slots = b_.warp() * (patch_slots() * kPatchBytes) + lane * 16;
     const Value lane_row = lane / 16 * 8 + lane % 8;
     const Epilogue::Cursor cursor =
-        epilogue_.at(work.plane, work.row + lane_row, column + lane / 8 % 2 * 8, column_end);
+        epilogue_.at(work.plane, work.row + lane_row, column + lane / 8 % 2 * 8, column_end, {.unit = 8});
     const int patches = ceil_div(config_.tile.m, 16);
     for (int first = 0; first < patches; first += patch_slots()) {
       const int count = std::min(patch_slots(), patches - first);
       const auto whole = [&](int i) { return 16 * (first + i + 1) <= config_.tile.m; };
-      b_.sync_warp();
+      if (std::exchange(patches_used_, true)) b_.sync_warp();
       for (int i = 0; i < count; ++i) {
         const auto begin = cells.begin() + std::ptrdiff_t{4} * (first + i);
         b_.store_matrix(patches_, slots + i * kPatchBytes, {begin, begin + (whole(i) ? 4 : 2)}, true);
@@ -211,6 +227,7 @@ class Skinny {
   BoxTiles a_;
   BoxTiles w_;
   ir::Shared patches_;
+  bool patches_used_ = false;
 };
 
 void check(const GemmTask& task, ShapeRules& rules) {

@@ -15,12 +15,15 @@ Value byte_of(Value row, Value chunk, int width) {
 
 }  // namespace
 
-SlabStore::SlabStore(ir::Builder& b, const GemmTask& task, int warps, int slots, int64_t offset)
+SlabStore::SlabStore(ir::Builder& b, const GemmTask& task, int warps, int slots, int64_t offset,
+                     std::optional<int> only_slabs)
     : b_(b),
       epilogue_(b, task.out),
       by_engine_(task.out.whole_bytes == 16),
       planes_(task.batched),
+      tiles_meet_at_barrier_(task.out.bias || task.config.schedule == Schedule::pingpong),
       slots_(by_engine_ ? slots : 1),
+      only_slabs_(only_slabs),
       buffer_(b.shared_at("slabs", offset, int64_t{warps} * slots_ * kSlotBytes)) {
   if (!by_engine_) return;
   const int width = task.config.tile.n;
@@ -40,13 +43,20 @@ void SlabStore::begin(Value warp) {
   next_slot_ = b_.counter("slot", 0);
 }
 
-void SlabStore::store(const Values& cells, Value plane, Value row, Value column) const {
+void SlabStore::store(const Values& cells, Value plane, Value row, Value column) {
   const auto width = static_cast<int>(cells.size()) * 4;
   const Value turn = next_slot_.get();
   const Value slot = (first_slot_ + turn) * kSlotBytes;
   next_slot_.set(select(equal(turn, slots_ - 1), 0, turn + 1));
-  if (by_engine_) b_.store_wait(slots_ - 1);
-  b_.sync_warp();
+  // A store is committed if its slot will be needed again, and awaited when it is.
+  const int number = stored_++;
+  const int last_committed = only_slabs_ ? std::min(number, *only_slabs_ - slots_ - 1) : number;
+  if (!only_slabs_ || number >= slots_) {
+    if (by_engine_) b_.store_wait(std::min(number - 1, last_committed) - (number - slots_));
+    b_.sync_warp();
+    if (!by_engine_ && tiles_meet_at_barrier_)
+      b_.could_be_left_out("before a tile's first slab, its warps have just met at a barrier");
+  }
 
   const Value lane = b_.lane();
   for (int chunk = 0; chunk < width / 8; chunk += 2) {
@@ -64,7 +74,7 @@ void SlabStore::store(const Values& cells, Value plane, Value row, Value column)
   b_.one_lane([&] {
     b_.tensor_store(width == kColumns ? whole_map_ : tail_map_,
                     planes_ ? Values{column, row, plane} : Values{column, row}, buffer_, slot);
-    b_.store_commit();
+    if (last_committed == number) b_.store_commit();
   });
 }
 
@@ -72,12 +82,14 @@ void SlabStore::store(const Values& cells, Value plane, Value row, Value column)
 void SlabStore::copy_by_lanes(Value slot, int width, Value plane, Value row, Value column) const {
   constexpr int kRowsTogether = 4;
   const int lanes = b_.declared().warp_size;
-  b_.loop(0, kRows, kRowsTogether, [&](Value top) {
-    const Epilogue::Cursor cursor = epilogue_.at(plane, row + top, column + b_.lane(), column + width);
+  b_.loop(kRows / kRowsTogether, [&](Value round) {
+    const Value top = round * kRowsTogether;
+    const Epilogue::Cursor cursor =
+        epilogue_.at(plane, row + top, column + b_.lane(), width % lanes != 0 ? column + width : Value());
     std::vector<Values> elements;
     for (int down = 0; down < kRowsTogether; ++down) {
       for (int across = 0; across < width; across += lanes) {
-        const Value mine = min(b_.lane() + across, width - 1);
+        const Value mine = (b_.lane() + across) % width;
         elements.push_back(
             b_.load(buffer_, slot + byte_of(top + down, mine / 8, width) + mine % 8 * 2, 2, ir::Type::i32));
       }
@@ -90,7 +102,9 @@ void SlabStore::copy_by_lanes(Value slot, int width, Value plane, Value row, Val
 }
 
 void SlabStore::end() const {
-  if (by_engine_) b_.store_wait(0);
+  if (!by_engine_) return;
+  if (only_slabs_) b_.one_lane([&] { b_.store_commit(); });
+  b_.store_wait(0);
 }
 
 }  // namespace kw::recipe

@@ -12,7 +12,8 @@ class SlabStore {
   static constexpr int kSlotBytes = 16 * kColumns * 2;
 
   /// Takes `slots` slots for each of `warps` warps, from byte `offset` of shared memory on.
-  SlabStore(ir::Builder& b, const GemmTask& task, int warps, int slots, int64_t offset);
+  /// `only_slabs` is given if each warp stores just that many, with a call of `store` for each.
+  SlabStore(ir::Builder& b, const GemmTask& task, int warps, int slots, int64_t offset, std::optional<int> only_slabs);
 
   /// For one lane.
   void prefetch_maps() const;
@@ -21,7 +22,7 @@ class SlabStore {
   void begin(ir::Value warp);
 
   /// `cells` are the slab's 8x8 cells, two for every eight columns: the upper, then the lower.
-  void store(const ir::Values& cells, ir::Value plane, ir::Value row, ir::Value column) const;
+  void store(const ir::Values& cells, ir::Value plane, ir::Value row, ir::Value column);
 
   /// A block must not exit while the copy engine still reads its slots.
   void end() const;
@@ -33,7 +34,10 @@ class SlabStore {
   Epilogue epilogue_;
   bool by_engine_;  // Otherwise D's rows are not aligned enough for it.
   bool planes_;
+  bool tiles_meet_at_barrier_;
   int slots_;
+  std::optional<int> only_slabs_;
+  int stored_ = 0;
   ir::Shared buffer_;
   ir::Map whole_map_;
   ir::Map tail_map_;  // For the last slab of a tile whose width is not a multiple of 64. Not swizzled.

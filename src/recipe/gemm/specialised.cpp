@@ -48,7 +48,7 @@ class Specialised {
         registers_(task.target, config_.waves.count() / 4, live_),
         b_(task.target.warp_size, 4 + config_.waves.count(), sharers_ * config_.cluster_parts()),
         split_(b_, task),
-        ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), sharers_),
+        ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), config_.cluster.m + config_.cluster.n - 1),
         cluster_sum_(b_, {config_.cluster_parts(), config_.waves.count(), blocks_ * config_.tile.n / 2, sharers_}),
         output_(b_, task, blocks_),
         a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages, config_.cluster.n}),
@@ -99,8 +99,11 @@ class Specialised {
       cluster_sum_.initialise();
       b_.barrier_publish();
     });
-    b_.sync_block();
-    if (b_.declared().cluster > 1) b_.cluster_arrive();  // Each role waits before it first touches another block.
+    if (b_.declared().cluster > 1) {
+      b_.cluster_arrive();  // Each role waits before it first touches a barrier.
+    } else {
+      b_.sync_block();
+    }
   }
 
   [[nodiscard]] BoxTiles::Share share_of_a() const {
@@ -113,11 +116,21 @@ class Specialised {
     return {split_.rank().m, ((1 << config_.cluster.m) - 1) << (split_.rank().whole - split_.rank().m)};
   }
 
+  // In the first lanes, the blocks that share this one's W; then the others that share its A.
+  [[nodiscard]] Value sharer_of_lane() const {
+    const auto [along_m, along_n] = config_.cluster;
+    const WorkSplit::Rank& rank = split_.rank();
+    if (along_m == 1 || along_n == 1) return first_sharer() + b_.lane() % sharers_;
+    const Value turn = b_.lane() / along_m;
+    const Value n = select(equal(turn, 0), rank.n, (rank.n + b_.lane() + (along_m * along_n + 1 - along_m)) % along_n);
+    return first_sharer() + n * along_m + select(equal(turn, 0), b_.lane(), rank.m);
+  }
+
   void produce() {
     if (registers_.producer != 0) b_.shrink_registers(registers_.producer);
     in_warp(2, [&] {  // L2 is coherent, so this is safe even if the previous kernel is still writing W.
       const Work work = split_.locate(first_tile_);
-      b_.loop(min(b_.parameter("prefetch", config_.prefetch), work.steps), [&](Value step) {
+      b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps), [&](Value step) {
         w_.prefetch({work.matrix, work.column, (work.first_step + step) * config_.tile.k}, share_of_w());
       });
     });
@@ -143,7 +156,7 @@ class Specialised {
         cursor.advance();
       });
     });
-    cursor.drain();
+    if (!splits_in_cluster()) cursor.drain();  // There, the cluster's barrier keeps the block alive.
   }
 
   void consume() {
@@ -155,7 +168,7 @@ class Specialised {
     const Ring::Cursor cursor(ring_);
     if (pingpong()) cursor.skip(group * split_.locate(first_tile_).steps);
     if (b_.declared().cluster > 1) b_.cluster_wait();
-    b_.await_previous_kernel();
+    if (task_.out.bias) b_.await_previous_kernel();  // All else comes after a stage, which the producer waited for.
 
     std::vector<Registers> sums;
     sums.reserve(blocks_);
@@ -188,6 +201,7 @@ class Specialised {
     const Value steps = split_.locate(tile).steps;
     if (pingpong()) b_.when(not_equal(tile, first_tile_), [&] { b_.sync_warps(group + kFirstTurnBarrier, 8); });
 
+    const Value sharer = sharer_of_lane();
     const Registers previous = b_.counter("previous", 0);
     b_.loop(steps, [&](Value step) {
       const Value stage = cursor.await();
@@ -200,7 +214,7 @@ class Specialised {
       }
       b_.wgmma_commit();
       b_.wgmma_wait(1);  // The previous stage is read until its group retires.
-      b_.when(step > 0, [&] { ring_.release(previous.get(), first_sharer()); });
+      b_.when(step > 0, [&] { ring_.release(previous.get(), sharer); });
       previous.set(stage);
       cursor.advance();
       output_.store_deferred_slab();
@@ -210,10 +224,10 @@ class Specialised {
       b_.when(tile + clusters_ < tiles_, [&] { b_.arrive_warps((group ^ 1) + kFirstTurnBarrier, 8); });
       cursor.skip(steps);
     }
-    output_.store_all_deferred();
+    output_.store_all_deferred(1);
     b_.wgmma_wait(0);
     for (const Registers& block : sums) b_.pin(block);
-    ring_.release(previous.get(), first_sharer());
+    if (!splits_in_cluster()) ring_.release(previous.get(), sharer);  // Else nobody waits for it.
   }
 
   const GemmTask& task_;

@@ -37,7 +37,9 @@ int64_t SpecialisedOutput::place_slots(int64_t offset, int64_t room) {
   if (task_.out.d.type == DataType::f32) return offset;
   const int warps = task_.config.waves.count();
   const int64_t slots = std::clamp<int64_t>(room / warps / SlabStore::kSlotBytes, 1, std::ssize(slabs()));
-  slab_store_.emplace(b_, task_, warps, static_cast<int>(slots), offset);
+  slab_store_.emplace(
+      b_, task_, warps, static_cast<int>(slots), offset,
+      task_.config.cluster_parts() > 1 ? std::optional(static_cast<int>(slabs().size())) : std::nullopt);
   return offset + b_.declared().buffers.back().bytes;
 }
 
@@ -68,7 +70,8 @@ Values SpecialisedOutput::fetch_bias(const Work& work) const {
 void SpecialisedOutput::share_bias(const Values& fetched) const {
   if (fetched.empty()) return;
   const Value barrier = warp_ / 4 + kFirstBarrier;
-  b_.sync_warps(barrier, 4);  // A slower warp may still be reading the bias of the tile before.
+  // A slower warp may still be reading the bias of the tile before, unless there was none or they have met since.
+  if (task_.config.cluster_parts() == 1 && task_.config.schedule != Schedule::pingpong) b_.sync_warps(barrier, 4);
   int first = 0;
   for (const Value value : fetched) {
     const Value column = thread() + first;
@@ -89,7 +92,7 @@ std::function<Value(int)> SpecialisedOutput::bias_reader() const {
   };
 }
 
-void SpecialisedOutput::store(const Work& work, const std::vector<Registers>& sums) const {
+void SpecialisedOutput::store(const Work& work, const std::vector<Registers>& sums) {
   const tile::Position<Value> lane = tile::lane_position(b_, map_);
   const Value row = work.row + first_row_;
   const Epilogue::Cursor cursor = epilogue_.at(work.plane, row + lane.row, work.column + lane.column);
@@ -124,31 +127,33 @@ void SpecialisedOutput::store(const Work& work, const std::vector<Registers>& su
   stored_slabs_.set(0);
 }
 
-void SpecialisedOutput::store_deferred_slab() const {
+void SpecialisedOutput::store_deferred_slab(int first) {
   if (!deferred_ || !slab_store_) return;
   const Value next = stored_slabs_.get();
-  b_.when(next < std::ssize(waiting_), [&] {
-    int number = 0;
-    for (const Slab& slab : slabs()) {
+  b_.when(not_equal(next, std::ssize(waiting_)), [&] {
+    const std::vector<Slab> all = slabs();
+    for (int number = first; number < std::ssize(all); ++number) {
       b_.when(equal(next, number), [&] {  // Registers need constant indices.
         Values cells;
-        for (int i = 0; i < slab.width / 4; ++i) cells.push_back(waiting_[number].get(i));
-        slab_store_->store(cells, waiting_plane_.get(), waiting_row_.get() + 64 * slab.block,
-                           waiting_column_.get() + slab.column);
+        for (int i = 0; i < all[number].width / 4; ++i) cells.push_back(waiting_[number].get(i));
+        slab_store_->store(cells, waiting_plane_.get(), waiting_row_.get() + 64 * all[number].block,
+                           waiting_column_.get() + all[number].column);
       });
-      ++number;
     }
     stored_slabs_.set(next + 1);
   });
 }
 
-void SpecialisedOutput::store_all_deferred() const {
-  if (!deferred_) return;
-  b_.loop(stored_slabs_.get(), std::ssize(waiting_), 1, [&](Value /*slab*/) { store_deferred_slab(); });
+void SpecialisedOutput::store_all_deferred(int first) {
+  if (first >= std::ssize(waiting_)) return;
+  b_.loop(stored_slabs_.get(), std::ssize(waiting_), 1, [&](Value /*slab*/) {
+    b_.note_loop_slack({.if_raised = "a round with no slab waiting does nothing"});
+    store_deferred_slab(first);
+  });
 }
 
-void SpecialisedOutput::end() const {
-  store_all_deferred();
+void SpecialisedOutput::end() {
+  store_all_deferred(0);
   if (slab_store_) slab_store_->end();
 }
 

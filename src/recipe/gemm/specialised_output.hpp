@@ -26,13 +26,14 @@ class SpecialisedOutput {
   [[nodiscard]] ir::Values fetch_bias(const Work& work) const;
 
   /// Within a main loop: stores one more slab of the tile before, if one is waiting.
-  void store_deferred_slab() const;
-  void store_all_deferred() const;
+  /// Those before `first` are known to be stored already.
+  void store_deferred_slab(int first = 0);
+  void store_all_deferred(int first);
 
   /// After the main loop, by every warp of the warpgroup.
   void share_bias(const ir::Values& fetched) const;
-  void store(const Work& work, const std::vector<ir::Registers>& sums) const;
-  void end() const;
+  void store(const Work& work, const std::vector<ir::Registers>& sums);
+  void end();
 
  private:
   struct Slab {

@@ -45,15 +45,19 @@ class Staged {
     sums_.fill(0.0F);
     join_kernel_chain(b_, task_);
 
-    const int ahead = config_.stages - 1;
-    b_.loop(ahead, [&](Value step) { copy_around(step, [] {}); });
+    // Registers hold only one step's tiles, so copies through them run just one ahead.
+    const int ahead = asynchronous() ? config_.stages - 1 : 1;
+    if (ahead == 1) {
+      copy_around(b_.integer(0), [] {});
+    } else {
+      b_.loop(ahead, [&](Value step) { copy_around(step, [] {}); });
+    }
     b_.loop(work_.steps, [&](Value step) {
       if (asynchronous()) b_.copy_wait(ahead - 1);
       // After this, the step's stage has landed for everyone, and nobody still reads the stage of the step before.
       b_.sync_block();
       copy_around(step + ahead, [&] { multiply(step % config_.stages); });
     });
-    if (asynchronous()) b_.copy_wait(0);
     store();
     return make_launch(b_, task_, split_.order());
   }
@@ -65,18 +69,31 @@ class Staged {
     return (row * columns_ + column) * instruction_.sum.elements();
   }
 
-  // Copies the tiles of `step`, with `meanwhile` hiding the latency. Past the last step it copies zeros, which keeps
-  // the number of groups in flight constant.
+  // Copies the tiles of `step`, if there is such a step, with `meanwhile` hiding the latency.
   void copy_around(Value step, const ir::Builder::Body& meanwhile) {
     const Value stage = step % config_.stages;
-    const Value wanted = step < work_.steps;
-    const Value depth = (work_.first_step + min(step, work_.steps)) * config_.tile.k;
-    const std::vector<Values> from_a = a_.start_copy(stage, {work_.matrix, work_.row, depth}, wanted);
-    const std::vector<Values> from_w = w_.start_copy(stage, {work_.matrix, work_.column, depth}, wanted);
-    if (asynchronous()) b_.copy_commit();
+    const Value depth = (work_.first_step + step) * config_.tile.k;
+    const Value wanted = with_slack(
+        step < work_.steps,
+        {.if_raised = asynchronous() ? nullptr : "a tile past the last step is copied within bounds, and never read"});
+    std::vector<Values> from_a;
+    std::vector<Values> from_w;
+    const auto start = [&] {
+      from_a = a_.start_copy(stage, {work_.matrix, work_.row, depth}, wanted);
+      from_w = w_.start_copy(stage, {work_.matrix, work_.column, depth}, wanted);
+    };
+    if (asynchronous()) {
+      b_.when(wanted, start);
+      b_.copy_commit();  // Even an empty group, which keeps the number in flight constant.
+      meanwhile();
+      return;
+    }
+    start();
     meanwhile();
-    a_.finish_copy(stage, from_a);
-    w_.finish_copy(stage, from_w);
+    b_.when(wanted, [&] {
+      a_.finish_copy(stage, from_a);
+      w_.finish_copy(stage, from_w);
+    });
   }
 
   void multiply(Value stage) {

@@ -13,10 +13,12 @@ TileOrder order_of(ir::Builder& b, const GemmTask& task) {
                              ceil_divide(Expr::symbol("n"), int64_t{config.tile.n} * config.cluster.n),
                              planes ? std::optional(task.out.d.batch) : std::nullopt};
   // A skinny problem has few rows of tiles, and all of them want the same weights at the same time.
-  return {b, grid, config.family == Family::skinny ? std::nullopt : std::optional(config.group_m)};
+  return {b, grid, config.family == Family::skinny ? std::nullopt : std::optional(Expr::symbol(ir::kBandRows))};
 }
 
 }  // namespace
+
+Expr parts_of(const GemmConfig& config) { return config.uses_partials() ? Expr::symbol(ir::kParts) : config.split_k; }
 
 WorkSplit::WorkSplit(ir::Builder& b, const GemmTask& task) : b_(b), task_(task), order_(order_of(b, task)) {
   const Arrangement cluster = task.config.cluster;
@@ -28,7 +30,10 @@ WorkSplit::WorkSplit(ir::Builder& b, const GemmTask& task) : b_(b), task_(task),
 // elements a second time, to the same bits. That would be wrong if D were also C, so a task that reads C never does.
 Value WorkSplit::origin(const std::string& name, Value index, int tile, const Expr& extent, int multiple) const {
   if (task_.config.family == Family::staged || task_.out.c) return index * tile;
-  return min(index * tile, b_.parameter(name, align_up(max(extent - tile, 0), multiple)));
+  b_.note_overlapping_tiles();
+  const Value last = b_.parameter(name, align_up(max(extent - tile, 0), multiple));
+  return with_slack(min(index * tile, last),
+                    {.if_raised = "the last tile then overhangs by one element, which is masked"});
 }
 
 Work WorkSplit::locate(Value index) const {
@@ -43,7 +48,7 @@ Work WorkSplit::locate(Value index) const {
 
   const Expr all_steps = ceil_divide(Expr::symbol("k"), config.tile.k);
   work.first_step = b_.integer(0);
-  work.steps = b_.parameter("steps", floor_divide(all_steps, config.split_k));
+  work.steps = b_.parameter("steps", floor_divide(all_steps, parts_of(config)));
   if (config.split_k == 1) return work;
 
   Value part = rank_.k;
@@ -52,7 +57,7 @@ Work WorkSplit::locate(Value index) const {
     part = quotient;
     work.matrix = remainder;
   }
-  const Value longer_parts = b_.parameter("longer_parts", all_steps % config.split_k);
+  const Value longer_parts = b_.parameter("longer_parts", all_steps % parts_of(config));
   work.first_step = part * work.steps + min(part, longer_parts);
   work.steps = work.steps + select(part < longer_parts, 1, 0);
   return work;
@@ -60,7 +65,7 @@ Work WorkSplit::locate(Value index) const {
 
 void join_kernel_chain(ir::Builder& b, const GemmTask& task) {
   if (!task.target.can.dependent_launch) return;
-  const Value early = b.parameter("start_next_early", task.config.overlap == Overlap::early ? 1 : 0);
+  const Value early = b.parameter("start_next_early", Expr::symbol(ir::kStartNextEarly));
   b.await_previous_kernel();
   b.when(not_equal(early, 0), [&] { b.start_next_kernel(); });
 }
@@ -69,7 +74,7 @@ ir::Launch make_launch(ir::Builder& b, const GemmTask& task, const TileOrder& or
                        const std::optional<Expr>& clusters) {
   const Expr count = clusters.value_or(order.count());
   ir::Launch launch{.kernel = b.finish(),
-                    .overlaps = task.target.can.dependent_launch && task.config.overlap != Overlap::off};
+                    .overlaps = task.target.can.dependent_launch ? Expr::symbol(ir::kOverlaps) : 0};
   launch.blocks = count * launch.kernel.cluster;
   for (const Expr& corner : order.corners()) launch.corner_clusters.push_back(corner % count);
   return launch;

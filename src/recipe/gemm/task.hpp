@@ -13,7 +13,8 @@ namespace kw::recipe {
 struct Destination {
   ir::Tensor d;
   int whole_bytes = 0;  // Every row of `d` starts on a multiple of this, up to 16, and is a multiple of it long.
-  bool scaled = false;  // By alpha.
+  bool has_column_edge = true;  // Or else that makes N a multiple of the tile's.
+  bool scaled = false;          // By alpha.
   std::optional<ir::Tensor> c;
   std::optional<ir::Tensor> bias;
   Activation activation = Activation::none;
@@ -29,6 +30,9 @@ struct GemmTask {
 
   [[nodiscard]] DataType input() const { return a.tensor.type; }
 };
+
+/// The parts of K. Only a split through the workspace can leave their number to run time.
+ir::Expr parts_of(const GemmConfig& config);
 
 /// The share of a task that one block does in one go.
 struct Work {

@@ -1,0 +1,18 @@
+// Random problems and configs, for sweeps and property tests.
+#pragma once
+
+#include "problem/gemm.hpp"
+#include "recipe/gemm/config.hpp"
+
+namespace kw::recipe {
+
+struct Draw {
+  GemmProblem problem;
+  GemmConfig config;
+};
+
+/// The same on every machine. Most problems are small and ragged, and some are huge. Configs range well past the
+/// default search, and some of them do not fit.
+Draw draw(uint64_t seed, uint64_t number);
+
+}  // namespace kw::recipe

@@ -1,0 +1,33 @@
+// A bound plan whose kernels are loaded on a GPU.
+#pragma once
+
+#include "device/device.hpp"
+#include "ir/plan.hpp"
+
+namespace kw::runtime {
+
+class LoadedPlan {
+ public:
+  /// Prints, compiles, audits and loads. The plan that `bound` points into must outlive this.
+  LoadedPlan(ir::BoundPlan bound, const device::Device& device);
+
+  /// Only enqueues.
+  void run(const ir::Arguments& arguments, device::Handle stream) const;
+
+ private:
+  struct Loaded {
+    device::Function function;
+    ir::ArgumentLayout layout;
+  };
+
+  void launch(size_t index, const ir::Arguments& arguments, device::Handle stream) const;
+
+  ir::BoundPlan bound_;
+  device::Handle context_;
+  std::vector<Loaded> loaded_;
+};
+
+/// How the driver is told about map number `index` of a launch, given its tensor's address.
+device::TensorMapShape tensor_map_shape(const ir::BoundLaunch& launch, size_t index, void* address);
+
+}  // namespace kw::runtime

@@ -1,0 +1,113 @@
+#include "runtime/verdict.hpp"
+
+#include <chrono>
+
+#include "base/hash.hpp"
+#include "base/parallel.hpp"
+#include "compile/cache.hpp"
+#include "problem/gemm_text.hpp"
+
+namespace kw::runtime {
+namespace {
+
+using verify::Finding;
+using verify::Witness;
+
+// Of all the source code, so that a pass never outlives the recipe or the verifier that gave it.
+constexpr std::string_view kSourceDigest =
+#include "source_digest.inc"
+    ;
+
+constexpr double kMostFlops = 0x1p33;
+constexpr int64_t kMostElements = int64_t{1} << 23;
+
+verify::Tiling tiling_of(const recipe::GemmConfig& config) {
+  const bool defers = config.schedule == recipe::Schedule::defer;  // It stores one slab of 16 x 64 a warp in each step.
+  const int slabs = defers ? config.tile.m / 16 / config.waves.m * ceil_div(config.tile.n, 64) : 0;
+  return {config.tile.m,          config.tile.n,    config.tile.k,    config.stages, config.split_k,
+          config.uses_partials(), config.cluster.m, config.cluster.n, slabs};
+}
+
+Witness as_it_is(const Solution& solution) { return {solution.problem(), solution.sizes()}; }
+
+// Run-time arguments are not part of it: the witnesses bring their own.
+std::string identity_of(const Solution& solution, const std::vector<Witness>& witnesses) {
+  std::string text =
+      fmt::format("{} {} {}", kSourceDigest, solution.key(), config_tags(solution.config(), recipe::NameOf::kernel));
+  for (const Witness& witness : witnesses) text += to_text(witness.problem);
+  return sha256(text);
+}
+
+template <typename Check>
+std::optional<Finding> timed(std::optional<double>& milliseconds, const Check& check) {
+  const auto start = std::chrono::steady_clock::now();
+  std::optional<Finding> finding = check();
+  milliseconds = milliseconds.value_or(0) +
+                 std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return finding;
+}
+
+std::optional<Finding> run_witnesses(const ir::Plan& plan, const std::vector<Witness>& witnesses, Verdict& times) {
+  if (auto finding = timed(times.hazard_ms, [&] { return verify::check_hazards(plan, witnesses); })) return finding;
+  return timed(times.numeric_ms, [&] { return verify::check_values(plan, witnesses); });
+}
+
+std::optional<Finding> run_witnesses_once(const Solution& solution, const std::vector<Witness>& witnesses,
+                                          Verdict& times) {
+  static Memo<std::optional<Finding>> known;
+  const std::string identity = identity_of(solution, witnesses);
+  return known.get(identity, [&]() -> std::optional<Finding> {
+    if (compile::read_cache("verdict", identity) == "PASS") return std::nullopt;
+    std::optional<Finding> finding = run_witnesses(solution.plan(), witnesses, times);
+    if (!finding) compile::write_cache("verdict", identity, "PASS");
+    return finding;
+  });
+}
+
+}  // namespace
+
+bool small_enough_to_run(const GemmProblem& problem) {
+  for (const auto& [name, matrix] : problem.tensors()) {
+    if (matrix.span() > kMostElements) return false;
+  }
+  return problem.flops() <= kMostFlops && problem.batch <= 1024;
+}
+
+Verdict verdict_on(const Solution& solution, Scrutiny scrutiny) {
+  if (scrutiny.full && !small_enough_to_run(solution.problem())) {
+    fail(ErrorKind::unsupported,
+         "{} is too large to emulate in full: the limits are 2^33 flops, 2^23 elements in a tensor and a batch of "
+         "1024. Leave --full out.",
+         to_text(solution.problem()));
+  }
+  const ir::Plan& plan = solution.plan();
+  const verify::Tiling tiling = tiling_of(solution.config());
+  const std::vector<Witness> witnesses = verify::witnesses(solution.problem(), plan, tiling);
+  Verdict verdict;
+  verdict.finding =
+      scrutiny.cached ? run_witnesses_once(solution, witnesses, verdict) : run_witnesses(plan, witnesses, verdict);
+  if (verdict.finding) return verdict;
+
+  std::optional<double> corner_ms = verdict.hazard_ms;
+  verdict.finding = timed(corner_ms, [&] { return verify::check_corners(plan, as_it_is(solution), tiling); });
+  if (verdict.hazard_ms) verdict.hazard_ms = corner_ms;
+  Verdict untimed;
+  if (!verdict.finding && scrutiny.full) verdict.finding = run_witnesses(plan, {as_it_is(solution)}, untimed);
+  return verdict;
+}
+
+void require_verified(const Solution& solution) {
+  if (const auto finding = verdict_on(solution).finding) {
+    internal_error("{} fails on the emulator: {}: {}", solution.name(), finding->kind, finding->message);
+  }
+}
+
+std::optional<Finding> finding_in(const ir::Plan& mutant, const Solution& solution) {
+  const verify::Tiling tiling = tiling_of(solution.config());
+  Verdict untimed;
+  const std::optional<Finding> finding =
+      run_witnesses(mutant, verify::witnesses(solution.problem(), mutant, tiling), untimed);
+  return finding ? finding : verify::check_corners(mutant, as_it_is(solution), tiling);
+}
+
+}  // namespace kw::runtime
