@@ -18,6 +18,8 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O1)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+# g++ 12 sees overlapping copies in plain sums of strings.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 # clang blames us for deprecations inside libstdc++ 12's stable_sort.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 if(KERNWRIGHT_WERROR)

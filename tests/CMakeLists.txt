@@ -8,9 +8,11 @@ target_include_directories(unit_tests PRIVATE .)
 target_compile_options(unit_tests PRIVATE -O0)  # Tests are short, and their macros are slow to optimise.
 target_link_libraries(unit_tests PRIVATE kw_tune kw_import kw_capi GTest::gmock GTest::gtest_main rapidcheck)
 target_link_options(unit_tests PRIVATE -static-libstdc++ -static-libgcc)
-gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 
 add_executable(c_example ${PROJECT_SOURCE_DIR}/examples/gemm.c)
 target_link_libraries(c_example PRIVATE kernwright_library)
 add_test(NAME TheCExampleMultiplies COMMAND c_example)
 set_tests_properties(TheCExampleMultiplies PROPERTIES PASS_REGULAR_EXPRESSION "^6 -2 15 -2\n")
+
+add_library(mock_nvrtc SHARED compile/mock_nvrtc.c)

@@ -15,7 +15,7 @@ def run(*arguments, status=0, env=None):
     done = subprocess.run(
         [PROGRAM, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=600
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr
     return done
 
 

@@ -18,9 +18,9 @@ Driver bound_to(const SharedLibrary& library) {
   const auto bind = [&](auto&... calls) { (library.bind(calls.unchecked, calls.name), ...); };
   bind(d.initialise, d.error_string, d.device_count, d.device_name, d.device_attribute, d.device_memory,
        d.retain_context, d.current_context, d.set_context, d.load_module, d.get_function, d.set_function_attribute,
-       d.launch, d.encode_tensor_map, d.allocate, d.free, d.fill, d.copy_to_host, d.create_stream, d.destroy_stream,
-       d.synchronise_stream, d.create_event, d.destroy_event, d.record_event, d.elapsed_milliseconds, d.begin_capture,
-       d.end_capture, d.instantiate_graph, d.launch_graph, d.destroy_graph, d.destroy_instance);
+       d.launch, d.encode_tensor_map, d.allocate, d.free, d.fill, d.copy_to_device, d.copy_to_host, d.create_stream,
+       d.destroy_stream, d.synchronise_stream, d.create_event, d.destroy_event, d.record_event, d.elapsed_milliseconds,
+       d.begin_capture, d.end_capture, d.instantiate_graph, d.launch_graph, d.destroy_graph, d.destroy_instance);
   return d;
 }
 

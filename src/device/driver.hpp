@@ -68,6 +68,7 @@ struct Driver {
   Call<void**, size_t> allocate{"cuMemAlloc_v2"};
   Call<void*> free{"cuMemFree_v2"};
   Call<void*, unsigned char, size_t, Handle> fill{"cuMemsetD8Async"};
+  Call<void*, const void*, size_t, Handle> copy_to_device{"cuMemcpyHtoDAsync_v2"};
   Call<void*, const void*, size_t, Handle> copy_to_host{"cuMemcpyDtoHAsync_v2"};
 
   Call<Handle*, unsigned> create_stream{"cuStreamCreate"};

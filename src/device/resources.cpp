@@ -47,6 +47,10 @@ void Stream::fill(void* address, unsigned char byte, int64_t bytes) const {
   if (bytes > 0) driver().fill(address, byte, bytes, handle());
 }
 
+void Stream::write(void* address, const void* host, int64_t bytes) const {
+  driver().copy_to_device(address, host, bytes, handle());
+}
+
 void Stream::read(void* host, const void* address, int64_t bytes) const {
   driver().copy_to_host(host, address, bytes, handle());
   driver().synchronise_stream(handle());

@@ -30,6 +30,8 @@ class Stream {
   [[nodiscard]] Handle handle() const { return stream_.get(); }
   void fill(void* address, unsigned char byte, int64_t bytes) const;
 
+  void write(void* address, const void* host, int64_t bytes) const;
+
   /// Waits for the stream.
   void read(void* host, const void* address, int64_t bytes) const;
 

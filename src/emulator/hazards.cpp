@@ -150,11 +150,11 @@ Undefined Probe::examine(const Place& from, int64_t bytes, race::Taint taint) {
   Hazards& hazards = *step_.machine.hazards;
   // An input that only may be the output holds the caller's data.
   if (from.tensor != ir::kNone && !step_.machine.kernel.tensors[from.tensor].may_be.empty()) return {};
-  Undefined undefined;
-  for (int half = 0; half < bytes / 2; ++half) {
-    const bool bad =
-        taint == race::kStale || from.shadow->taint(hazards.history_, from.address + 2 * half / from.unit_bytes) != 0;
-    undefined.halves |= static_cast<unsigned>(bad) << half;
+  Undefined undefined{(1U << bytes / 2) - 1};
+  const bool mixed = taint != race::kStale && !from.shadow->uniform(from.address, bytes / from.unit_bytes);
+  for (int half = 0; mixed && half < bytes / 2; ++half) {
+    if (from.shadow->taint(hazards.history_, from.address + 2 * half / from.unit_bytes) == 0)
+      undefined.halves ^= 1U << half;
   }
   if (taint < 0 && born_ == 0) {
     const int64_t first = from.address + 2 * std::countr_zero(undefined.halves) / from.unit_bytes;

@@ -101,6 +101,8 @@ enum class Opcode : uint8_t {
   wgmma_wait,
 };
 
+constexpr int kOpcodes = static_cast<int>(Opcode::wgmma_wait) + 1;
+
 enum class Issue : uint8_t {
   any_lanes,   // May carry a predicate, and may stand inside `one_lane`.
   whole_warp,  // Every lane must execute it together.

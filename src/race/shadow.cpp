@@ -68,7 +68,8 @@ Taint Touch::advance(History::Id& node, const Shadow& shadow, int64_t address) {
 void Touch::require_after(const History::Node& earlier, Rewrites rewrites) const {
   const Access& other = history_.accesses_[earlier.access];
   const bool rewrite = other.write && access_.write;
-  if (other.launch != access_.launch || (rewrite && rewrites == Rewrites::freely && earlier.taint == 0 && taint_ == 0))
+  if (other.launch != access_.launch ||
+      (rewrite && rewrites == Rewrites::freely && (earlier.taint == 0) == (taint_ == 0)))
     return;
 
   const bool same_cluster = other.cluster == access_.cluster;

@@ -42,7 +42,8 @@ class History {
   std::vector<Node> nodes_{1};
 };
 
-/// What may happen to a unit that this launch has already written. `freely` holds only while both values are defined.
+/// What may happen to a unit that this launch has already written. `freely` does not let a defined and an undefined
+/// value race.
 enum class Rewrites : uint8_t { ordered, never, freely };
 
 class Shadow {
@@ -52,6 +53,11 @@ class Shadow {
 
   [[nodiscard]] int space() const { return space_; }
   [[nodiscard]] Taint taint(const History& history, int64_t address) const;
+
+  /// Whether the units from `address` on are known to share one past.
+  [[nodiscard]] bool uniform(int64_t address, int64_t units) const {
+    return cells_[address / kCell] < kSplit && address % kCell + units <= kCell;
+  }
 
   Rewrites rewrites = Rewrites::ordered;
 

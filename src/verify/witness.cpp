@@ -1,7 +1,6 @@
 #include "verify/witness.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace kw::verify {
 namespace {
@@ -29,9 +28,10 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
       {tile.m / 2, 9, steps(2 * ring + 1) - 3, parts},  // It wraps twice.
       {tile.m - 1, tile.n - 1, steps(1), parts},        // Just inside a tile,
       {tile.m + 1, tile.n + 1, steps(1) - 1, parts},    // and just outside: a cluster is partly empty.
+      {tile.m + 1, 3, steps(1), parts},                 // Several tiles that are all too wide.
       {9, 2 * wide_n + 3, steps(std::max<int64_t>(ring, tile.distinct_steps)),
-       parts},                                                      // The ring carries on from tile to tile.
-      {2 * wide_m + 3, wide_n + 5, steps(1), parts, two_clusters},  // So do bands and deferred stores.
+       parts},                                                          // The ring carries on from tile to tile.
+      {2 * wide_m + 3, 2 * wide_n - 3, steps(1), parts, two_clusters},  // So do bands and deferred stores.
   };
   if (tile.split_at_run_time) shapes.push_back({3, 131, 20 * tile.k, 17});  // More parts than are added at once.
   if (parts > 2) shapes.push_back({tile.m + tile.m / 2 + 1, tile.n + tile.n / 2 + 1, steps(1), parts, 1, tile.k});
@@ -53,7 +53,7 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
   small.m = shape.m;
   small.n = shape.n;
   small.k = shape.k;
-  small.batch = real.batch > 1 ? 2 : 1;
+  small.batch = real.batch != 1 ? 2 : 1;
   small.alpha = 1;
   small.beta = real.reads_c() ? 1 : 0;
   imitate(small.a, tensors.at("a"), shape.m, shape.k);
@@ -70,25 +70,30 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
   return {small, sizes, shape.cancelling_depth};
 }
 
+// A plan may assume that rows are whole vectors, if the real problem's are. These are the least multiples it takes.
+Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& roomy) {
+  Shape multiples{8, 8, 8, roomy.parts};
+  for (int64_t* multiple : {&multiples.m, &multiples.n, &multiples.k}) {
+    for (*multiple = 1; *multiple < 8; *multiple *= 2) {
+      const Shape attempt{multiples.m, multiples.n, round_up(roomy.k, 8) + multiples.k, roomy.parts};
+      if (!ir::unmet_precondition(plan, witness_of(real, attempt).sizes)) break;
+    }
+  }
+  return multiples;
+}
+
 }  // namespace
 
 std::vector<Witness> witnesses(const GemmProblem& real, const ir::Plan& plan, const Tiling& tiling) {
+  const std::vector<Shape> shapes = shapes_of(tiling);
+  const Shape multiples = multiples_of(real, plan, shapes[1]);
   std::vector<Witness> found;
-  for (const Shape& shape : shapes_of(tiling)) {
-    // A plan may assume that rows are whole vectors, if the real problem's are. Round up no more than it demands.
-    for (const int which : {0b000, 0b010, 0b001, 0b100, 0b011, 0b110, 0b101, 0b111}) {
-      const auto rounded = [&](int bit, int64_t extent, int64_t model) {
-        return (which & bit) == 0 ? extent : round_up(extent, std::gcd<int64_t>(model, 8));
-      };
-      Shape attempt = shape;
-      attempt.m = rounded(0b100, shape.m, real.m);
-      attempt.n = rounded(0b010, shape.n, real.n);
-      attempt.k = rounded(0b001, shape.k, real.k);
-      Witness witness = witness_of(real, attempt);
-      if (ir::unmet_precondition(plan, witness.sizes)) continue;
-      found.push_back(std::move(witness));
-      break;
-    }
+  for (Shape shape : shapes) {
+    shape.m = round_up(shape.m, multiples.m);
+    shape.n = round_up(shape.n, multiples.n);
+    shape.k = round_up(shape.k, multiples.k);
+    Witness witness = witness_of(real, shape);
+    if (!ir::unmet_precondition(plan, witness.sizes)) found.push_back(std::move(witness));
   }
   return found;
 }

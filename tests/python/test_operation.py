@@ -8,6 +8,7 @@ from tensors import ACTIVATIONS, BF16, F16, F32, check, embedded, normal, poison
 import kernwright as kw
 
 CONFIGS = [
+    "family=specialised tile=64x64x64 waves=4x1 stages=2 cluster=2x2 split_k=1",
     "family=specialised tile=64x64x64 waves=4x1 cluster=1x1 split_k=1",
     "family=specialised tile=128x128x64 waves=8x1 cluster=2x1 schedule=plain split_k=1",
     "family=specialised tile=64x64x64 waves=4x1 cluster=1x2 split_k=2 reduce=cluster",
@@ -107,3 +108,11 @@ def test_random_problems_with_the_default_kernel(device, seed):
         beta=draw.choice([0.0, 0.0, 1.5]),
         activation=draw.choice(list(ACTIVATIONS)),
     )
+
+
+@pytest.mark.parametrize("family", ["family=specialised tile=128x64x64", "family=skinny tile=32x128x64"])
+def test_a_split_gives_a_row_the_same_bits_wherever_it_lies(device, family):
+    """Tiles overlap at the edge, so otherwise the result would depend on which of two blocks writes last."""
+    a, w = normal(200, 512, device=device), normal(200, 512, device=device)
+    options = {"out_dtype": F32, "config": f"{family} split_k=4 reduce=cluster"}
+    assert torch.equal(kw.gemm(a.flip(0), w.flip(0), **options).flip(0, 1), kw.gemm(a, w, **options))

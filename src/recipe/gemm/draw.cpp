@@ -33,14 +33,15 @@ int64_t draw_extent(Dice& dice, bool huge, int most) {
       {dice.between(1, 20), dice.between(1, most), 8 * dice.between(1, most / 8), 64 * dice.between(1, most / 64)});
 }
 
-void draw_layout(Dice& dice, Storage& storage, int64_t outer, int64_t inner, bool input) {
+void draw_layout(Dice& dice, Storage& storage, int64_t outer, int64_t inner, bool input, bool aligned) {
   storage.transposed = input && dice.one_in(4);
   const int64_t columns = storage.transposed ? outer : inner;
   storage.leading =
       dice.among({columns, columns + dice.between(1, 9), round_up(columns, 8), round_up(columns, 64) + 8});
+  if (aligned) storage.leading = round_up(*storage.leading, 8);
   const int64_t packed = *storage.leading * (storage.transposed ? inner : outer);
-  storage.batch_stride = dice.among({packed, packed + 8, packed + 1, input ? 0 : packed});
-  if (dice.one_in(8)) storage.alignment = std::max(bytes_of(storage.type), dice.among({2, 4, 8}));
+  storage.batch_stride = dice.among({packed, packed + 8, packed + (aligned ? 0 : 1), input ? 0 : packed});
+  if (!aligned && dice.one_in(6)) storage.alignment = std::max(bytes_of(storage.type), dice.among({2, 4, 8}));
 }
 
 GemmProblem draw_problem(Dice& dice) {
@@ -55,10 +56,11 @@ GemmProblem draw_problem(Dice& dice) {
     problem.activation = dice.among({Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu});
   problem.alpha = dice.among({1.0F, 1.0F, -0.25F});
   problem.beta = dice.among({0.0F, 0.0F, 0.0F, 2.0F});
-  draw_layout(dice, problem.a, problem.m, problem.k, true);
-  draw_layout(dice, problem.w, problem.n, problem.k, true);
-  draw_layout(dice, problem.c, problem.m, problem.n, false);
-  draw_layout(dice, problem.d, problem.m, problem.n, false);
+  const bool aligned = dice.one_in(2);  // As most real problems are.
+  draw_layout(dice, problem.a, problem.m, problem.k, true, aligned);
+  draw_layout(dice, problem.w, problem.n, problem.k, true, aligned);
+  draw_layout(dice, problem.c, problem.m, problem.n, false, aligned);
+  draw_layout(dice, problem.d, problem.m, problem.n, false, aligned);
   problem.c.alignment = kFullAlignment;
   validate(problem);
   return problem;

@@ -98,7 +98,7 @@ class Wiring {
                     .whole_bytes = whole_bytes(matrices_.at("d")),
                     .scaled = true,
                     .activation = problem_.activation};
-    out.has_column_edge = task_.config.uses_partials() || out.whole_bytes / bytes_of(out.d.type) != task_.config.tile.n;
+    out.has_column_edge = out.whole_bytes / bytes_of(out.d.type) != task_.config.tile.n;
     assume_aligned(out.d.columns, out.d.type, out.whole_bytes);
     if (problem_.reads_c()) out.c.emplace(tensor("c", "m", "n")).may_be = "d";
     if (problem_.bias) {
@@ -118,7 +118,8 @@ class Wiring {
                                  .rows = Expr::symbol("m"),
                                  .batch = Expr::symbol("batch") * parts_of(task_.config),
                                  .leading = columns}),
-            .whole_bytes = kFullAlignment};
+            .whole_bytes = kFullAlignment,
+            .has_column_edge = final_.has_column_edge};
   }
 
   void note_engine_limits() {

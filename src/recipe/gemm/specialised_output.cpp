@@ -75,7 +75,8 @@ void SpecialisedOutput::share_bias(const Values& fetched) const {
   int first = 0;
   for (const Value value : fetched) {
     const Value column = thread() + first;
-    b_.store(bias_, bias_slot() + column * 4, 4, {value}, column < task_.config.tile.n);
+    b_.store(bias_, bias_slot() + column * 4, 4, {value},
+             first + 128 > task_.config.tile.n ? column < task_.config.tile.n : Value());
     first += 128;
   }
   b_.sync_warps(barrier, 4);

@@ -1,0 +1,70 @@
+import shlex
+
+import pytest
+from program import refusal, rows, run
+
+LARGE = "gemm m=4096 n=4096 k=4096"
+MUTATED = [
+    (LARGE, "tile=128x256x64 cluster=2x1 schedule=defer"),
+    (f"{LARGE} bias=1", "tile=128x160x64 cluster=1x2 schedule=pingpong"),
+    (f"{LARGE} bias=1 beta=1 trans_w=1", "tile=64x128x64 cluster=2x2 schedule=plain split_k=1"),
+    (f"{LARGE} out=f32 batch=3", "family=specialised tile=128x64x64 split_k=3 reduce=workspace"),
+    (LARGE, "tile=128x144x64 cluster=2x1 split_k=3 reduce=cluster"),
+    ("gemm m=2049 n=2049 k=2049", "family=specialised tile=128x104x64"),
+    ("gemm m=1 n=4096 k=4096", "family=skinny split_k=1 schedule=plain"),
+    ("gemm m=80 n=2880 k=4096 bias=1 activation=silu", "family=skinny tile=80x88x64 split_k=4 reduce=cluster"),
+    ("gemm m=32 n=128 k=32768 a=f16", "family=skinny split_k=16"),
+    (f"{LARGE} trans_a=1 bias=1", "family=staged copy=async"),
+    ("gemm m=999 n=999 k=999 beta=1", "family=staged copy=registers split_k=2"),
+]
+
+
+@pytest.mark.parametrize(("problem", "config"), MUTATED)
+def test_every_mutant_is_caught_or_has_its_reason(problem, config):
+    original, *mutants = rows("verify", problem, "--config", config, "--mutate")
+    assert (original["verdict"], original["findings"]) == ("PASS", [])
+    listed = [mutant for mutant in mutants if not mutant["caught"]]
+    assert all(mutant["reason"] for mutant in listed)
+    assert 10 * len(listed) <= len(mutants)
+    assert all(mutant["findings"] for mutant in mutants if mutant["caught"])
+    assert {mutant["mutant"].split()[0] for mutant in mutants} >= {"delete", "raise", "lower", "count"}
+
+
+def test_a_seeded_sweep_has_no_failure_and_mostly_valid_draws():
+    drawn = rows("sweep", "gemm", "--samples", 400, "--seed", 7)
+    verdicts = [row["verdict"] for row in drawn]
+    assert len(drawn) == 400
+    assert "FAIL" not in verdicts
+    assert 200 <= verdicts.count("PASS") < 400
+    assert all(row["rejected"]["message"] for row in drawn if row["verdict"] == "INVALID")
+    passed = {row["config"].split()[0] for row in drawn if row["verdict"] == "PASS"}
+    assert passed == {"family=specialised", "family=skinny", "family=staged"}
+
+
+def test_a_sweep_repeats_and_each_draws_command_reproduces_it():
+    drawn = rows("sweep", "gemm", "--samples", 12, "--seed", 3)
+    assert rows("sweep", "gemm", "--samples", 5, "--seed", 3) == drawn[:5] != rows("sweep", "gemm", "--samples", 5)
+    for row in drawn:
+        [again] = rows(*shlex.split(row["command"])[1:], status=0 if row["verdict"] == "PASS" else 2)
+        assert again.items() >= {key: value for key, value in row.items() if key != "command"}.items()
+    assert run("sweep", "gemm", "--samples", 0).stdout == "0 PASS, 0 INVALID, 0 FAIL\n"
+
+
+def test_a_verdict_is_cached_for_the_plan_whatever_the_sizes_and_run_time_arguments(tmp_path):
+    def cached(problem, config, *flags):
+        pins = f"tile=64x64x64 family=specialised waves=4x1 cluster=1x1 schedule=plain split_k=1 {config}"
+        return rows("verify", problem, "--config", pins, *flags, env={"KERNWRIGHT_CACHE": str(tmp_path)})[0]["cached"]
+
+    assert not cached(LARGE, "stages=4")
+    assert cached(LARGE, "stages=4")
+    assert cached("gemm m=77 n=512 k=64", "stages=4 group_m=3 overlap=off")
+    assert not cached(LARGE, "stages=5")
+    assert not cached(f"{LARGE} lda=4097", "stages=4")
+    assert not cached(LARGE, "stages=4", "--no-cache")
+    for entry in tmp_path.iterdir():
+        entry.write_text("PASS")
+    assert not cached(LARGE, "stages=4")
+
+
+def test_a_problem_too_large_to_run_in_full_is_refused():
+    assert "--full" in refusal("verify", LARGE, "--full")

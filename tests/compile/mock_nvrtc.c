@@ -1,0 +1,51 @@
+/* Stands in for NVRTC. It adds a line to the file MOCK_LOG for each compilation, fails those whose source holds the
+ * text MOCK_FAIL, and gives MOCK_MINOR as its minor version. A program is just its source. */
+/* NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): the names are NVIDIA's. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char kLog[] = "0 bytes stack frame, 0 bytes spill stores\nUsed 255 registers\n";
+
+int nvrtcVersion(int* major, int* minor) {
+  const char* chosen = getenv("MOCK_MINOR");
+  *major = 1;
+  *minor = chosen == NULL ? 0 : (int)strtol(chosen, NULL, 10);
+  return 0;
+}
+
+int nvrtcCreateProgram(const char** program, const char* source) {
+  *program = source;
+  return 0;
+}
+
+int nvrtcDestroyProgram(const char** program) {
+  *program = NULL;
+  return 0;
+}
+
+int nvrtcCompileProgram(const char* program) {
+  const char* poison = getenv("MOCK_FAIL");
+  const int fails = poison != NULL && strstr(program, poison) != NULL;
+  const char* path = getenv("MOCK_LOG");
+  FILE* log = path == NULL ? NULL : fopen(path, "a");
+  if (log != NULL) {
+    fputs(fails ? "failed\n" : "compiled\n", log);
+    fclose(log);
+  }
+  return fails ? 6 : 0;
+}
+
+int nvrtcGetProgramLogSize(const char* program, size_t* size) {
+  *size = sizeof kLog;
+  return program == NULL;
+}
+
+int nvrtcGetProgramLog(const char* program, char* log) {
+  for (size_t i = 0; i < sizeof kLog; ++i) log[i] = kLog[i];
+  return program == NULL;
+}
+
+int nvrtcGetCUBINSize(const char* program, size_t* size) { return nvrtcGetProgramLogSize(program, size); }
+int nvrtcGetCUBIN(const char* program, char* binary) { return nvrtcGetProgramLog(program, binary); }
+/* NOLINTEND(readability-identifier-naming,misc-use-internal-linkage) */

@@ -1,0 +1,329 @@
+#include "conformance/cases.hpp"
+
+#include "target/target.hpp"
+
+namespace kw::conformance {
+namespace {
+
+using ir::Builder;
+using ir::Expr;
+using ir::Type;
+using ir::Value;
+using ir::Values;
+
+struct Shape {
+  int warps = 8;
+  int cluster = 1;
+  int blocks = 4;
+  DataType halves = DataType::bf16;
+  int ulps = 0;
+};
+
+ir::Tensor packed(const char* name, DataType type, const Expr& columns, const Expr& rows, int batch = 1) {
+  return {name, type, 16, columns, rows, batch, columns, columns * rows};
+}
+
+struct Bench {
+  explicit Bench(const Shape& of) : shape(of), b(32, of.warps, of.cluster) {}
+
+  Value word(int row, Type type) {
+    return b.load(b.global(words), widen(id % kWordColumns + row * kWordColumns), 4, type)[0];
+  }
+
+  /// Every thread gives one more word of the result.
+  void emit(Value value) {
+    const int threads = shape.blocks * shape.warps * 32;
+    b.store(b.global(packed("out", DataType::f32, threads, Expr::symbol("emitted"))), widen(id + threads * emitted++),
+            4, {value});
+  }
+
+  void emit_all(const Values& values) {
+    for (const Value value : values) emit(value);
+  }
+
+  void emit_truth(Value condition) { emit(select(condition, 1, 0)); }
+
+  void emit_shared(ir::Shared from, int bytes) {
+    for (int first = 0; first < bytes; first += 16 * 32 * shape.warps)
+      emit_all(b.load(from, (thread * 16 + first) % bytes, 16, Type::i32));
+  }
+
+  void by_one(const Builder::Body& body) {
+    b.when(equal(b.warp(), 0), [&] { b.one_lane(body); });
+  }
+
+  void meet_cluster() {
+    b.cluster_arrive();
+    b.cluster_wait();
+  }
+
+  Shape shape;
+  Builder b;
+  Value thread = b.warp() * 32 + b.lane();
+  Value id = b.block() * (shape.warps * 32) + thread;
+  ir::Tensor words = packed("words", DataType::f32, kWordColumns, kWordRows);
+  ir::Tensor halves = packed("halves", shape.halves, kHalfColumns, kHalfRows, 2);
+  int emitted = 0;
+};
+
+Case make(std::string name, const Shape& shape, const std::function<void(Bench&, Builder&)>& recipe) {
+  Bench bench(shape);
+  bench.b.await_previous_kernel();
+  bench.b.start_next_kernel();
+  recipe(bench, bench.b);
+  ir::Plan plan;
+  plan.launches.push_back({.kernel = bench.b.finish(), .blocks = shape.blocks, .overlaps = 1});
+  return {std::move(name), std::move(plan), {{"emitted", bench.emitted}}, shape.halves, shape.ulps};
+}
+
+void integers(Bench& t, Builder& b) {
+  const Value x = t.word(0, Type::i32);
+  const Value y = t.word(1, Type::i32);
+  const Value small_x = (x & 0xffff) - 0x8000;
+  const Value small_y = (y >> 17) - 0x4000;
+  const Value divisor = (y >> ((x & 15) + 2)) + 1;
+  t.emit_all({small_x + small_y, small_x - small_y, small_x * small_y, (x >> 1) / divisor, (x >> 1) % divisor,
+              min(x, y), max(x, y), x & y, x | y, x ^ y, x << (y & 31), x >> (y & 31), b.parameter("narrow", -7),
+              b.block(), b.warp()});
+  for (const Value truth :
+       {x < y, x <= y, equal(x, y), not_equal(x, y), (x < 0) & (y < 0), (x < 0) | (y < 0), (x < 0) ^ (y < 0)})
+    t.emit_truth(truth);
+
+  const Value joined = join_words(x, y);
+  const Value count = widen(x & 63);
+  for (const Value wide : {widen(x) * widen(y), widen(x) + b.parameter("wide", int64_t{3} << 40, Type::i64),
+                           widen(x) - widen(y), joined << count, joined >> count, min(joined, widen(x)),
+                           max(joined, widen(x)), select(joined < widen(y), joined, widen(y))}) {
+    t.emit_all({narrow(wide & 0xffffff), narrow(wide >> 24 & 0xffffff), narrow(wide >> 48)});
+  }
+}
+
+void floats(Bench& t, Builder& b) {
+  const Value x = t.word(0, Type::f32);
+  const Value y = t.word(1, Type::f32);
+  const Value z = t.word(2, Type::f32);
+  t.emit_all(
+      {x + y, x - y, x * y, max(x, y), multiply_add(x, y, z), x * y + z, x * b.scalar("alpha"), select(x < y, x, y)});
+  for (const Value truth : {x < y, x <= y, equal(x, y), not_equal(x, y)}) t.emit_truth(truth);
+  const Value bits = t.word(2, Type::i32);
+  for (const DataType format : {DataType::bf16, DataType::f16})
+    t.emit_all({pack(format, x, y), pack(format, z, x), unpack(format, bits), unpack(format, t.id << 6)});
+}
+
+// Where the true result is a power of two, zero or infinite, the approximate instructions give it exactly.
+void exact_functions(Bench& t, Builder& /*b*/) {
+  t.emit(reciprocal(unpack(DataType::bf16, t.id % 512 << 7)));
+  t.emit(exp2(unpack(DataType::bf16, 0x4300 + t.id % 128 + (t.id & 128) * 256) -
+              select(equal(t.id & 256, 0), 128.0F, -128.0F)));
+}
+
+void approximate_functions(Bench& t, Builder& /*b*/) {
+  const Value x = t.word(2, Type::f32);
+  t.emit_all({exp2(x), reciprocal(x)});
+}
+
+void structure(Bench& t, Builder& b) {
+  const ir::Registers sums = b.registers("sums", Type::i32, 2);
+  const ir::Registers rounds = b.counter("rounds", 0);
+  sums.fill(b.lane());
+  b.loop(b.warp() - 3, b.block() * 2, 2, [&](Value step) {
+    b.when(
+        equal(step & 2, 0), [&] { sums.set(0, sums.get(0) * 3 + step); },
+        [&] { sums.set(1, sums.get(1) - sums.get(0)); });
+    rounds.set(rounds.get() + 1);
+  });
+  b.pin(sums);
+  t.emit_all({sums.get(0), sums.get(1), rounds.get()});
+}
+
+void lane_memory(Bench& t, Builder& b) {
+  const ir::Shared buffer = b.shared("buffer", 4096, 16);
+  const Value wanted = not_equal(t.id % 5, 0);
+  for (const int bytes : {16, 8, 4, 2}) {
+    const Values loaded =
+        b.load(b.global(t.halves), widen(t.id % 200 * kHalfColumns + bytes / 2), bytes, Type::i32, wanted);
+    b.store(buffer, t.thread * bytes, bytes, loaded, bytes == 16 ? Value() : t.id % 3 < 2);
+    b.sync_block();
+    t.emit_all(b.load(buffer, (t.thread ^ 37) * bytes, bytes, Type::i32, t.id % 7 < 6));
+    b.store(b.global(packed(fmt::format("stored{}", bytes).c_str(), t.shape.halves, 512 * bytes, 1)),
+            widen(t.id * (bytes / 2)), bytes, loaded);
+    b.sync_block();
+  }
+}
+
+void matrix_memory(Bench& t, Builder& b) {
+  const ir::Shared buffer = b.shared("buffer", 4096, 16);
+  const Value row = b.warp() * 512 + b.lane() * 13 % 32 * 16;
+  b.store(buffer, t.thread * 16, 16, b.load(b.global(t.words), widen(t.thread * 4 + 2 * kWordColumns), 16, Type::i32));
+  for (const bool transposed : {false, true}) {
+    for (const int cells : {1, 2, 4}) {
+      b.sync_warp();
+      const Values loaded = b.load_matrix(buffer, row, cells, transposed);
+      t.emit_all(loaded);
+      b.sync_warp();
+      b.store_matrix(buffer, t.thread * 16, loaded, cells == 2 ? transposed : !transposed);
+      b.sync_warp();
+      t.emit_shared(buffer, 4096);
+    }
+  }
+}
+
+void lane_copies(Bench& t, Builder& b) {
+  for (const int bytes : {4, 8, 16}) {
+    const ir::Shared buffer = b.shared("buffer", 4096, 16);
+    b.store(buffer, t.thread * 16, 16, Values(4, t.id));
+    b.copy_async(buffer, t.thread * 16, b.global(t.halves), widen(t.thread * kHalfColumns), bytes,
+                 t.id % (bytes / 2 + 1) * 2, t.id % 7 < 6);
+    b.copy_commit();
+    b.copy_commit();
+    b.copy_wait(1);
+    t.emit_shared(buffer, 4096);
+  }
+}
+
+// Two blocks each fetch half of a box for both. It overhangs the tensor's corner, as does the store of it.
+void boxes(Bench& t, Builder& b, int swizzle, int rank) {
+  const int columns = swizzle == 0 ? 40 : swizzle / 2;
+  const int half = 16 * columns * 2;
+  const ir::Shared buffer = b.shared("buffer", 4096, 1024);
+  const ir::Barriers landed = b.barriers("landed", 2);
+  const ir::Map map = b.map(t.halves, rank, columns, 16, swizzle);
+  const ir::Map copy =
+      b.map(packed("copy", t.shape.halves, columns - 8, 29, rank == 3 ? 2 : 1), rank, columns, 32, swizzle);
+  const auto corner = [&](Value column, Value row, Value plane) {
+    return rank == 3 ? Values{column, row, plane} : Values{column, row};
+  };
+  t.by_one([&] {
+    b.map_prefetch(map);
+    for (int i = 0; i < 2; ++i) b.barrier_init(landed, i, 1);
+    b.barrier_publish();
+  });
+  t.meet_cluster();
+  t.by_one([&] {
+    const Values start = corner(b.integer(kHalfColumns - columns + 8), b.block() * 16 + (kHalfRows - 27), b.integer(1));
+    b.tensor_prefetch(map, start);
+    b.barrier_expect(landed, 0, 2 * half);
+    b.tensor_load(buffer, b.block() * half, map, start, landed, b.integer(0), b.integer(3));
+  });
+  b.barrier_wait(landed, 0, 0);
+  t.emit_shared(buffer, 2 * half);
+  b.sync_block();
+  t.by_one([&] {
+    b.barrier_expect(landed, 1, half);
+    b.tensor_load(buffer, 0, map, corner(b.integer(8), b.block() + 3, b.integer(0)), landed, b.integer(1));
+    b.barrier_wait(landed, 1, 0);
+    b.when(b.block() < rank - 1,
+           [&] { b.tensor_store(copy, corner(b.integer(0), b.integer(0), b.block()), buffer, 0); });
+    b.store_commit();
+    b.store_wait(0);
+  });
+  t.meet_cluster();
+}
+
+// A token goes from the first warpgroup to the second, and on to the next block of the cluster.
+void signals(Bench& t, Builder& b) {
+  const ir::Shared local = b.shared("local", 512, 16);
+  const ir::Shared inbox = b.shared("inbox", 2048, 16);
+  const ir::Barriers barriers = b.barriers("barriers", 3);
+  const Value next = (b.block() + 1) % t.shape.cluster;
+  t.by_one([&] {
+    b.barrier_init(barriers, 0, 128);
+    b.barrier_init(barriers, 1, 1);
+    b.barrier_init(barriers, 2, 1);
+    b.barrier_publish();
+  });
+  t.meet_cluster();
+  const Value token = t.word(2, Type::f32);
+  const auto first = [&] {
+    b.store(local, t.thread * 4, 4, {token});
+    b.barrier_arrive(barriers, 0);
+    b.arrive_warps(3, 8);
+  };
+  b.when(b.warp() < 4, first, [&] {
+    b.barrier_wait(barriers, 0, 0);
+    b.sync_warps(3, 8);
+    b.send(inbox, t.thread % 128 * 16, barriers, b.integer(1), next, b.load(local, t.thread % 32 * 16, 16, Type::f32));
+  });
+  b.barrier_expect(barriers, 1, 2048, equal(t.thread, 0));
+  b.barrier_arrive_at(barriers, 2, next, equal(t.thread, 7));
+  b.barrier_wait(barriers, 1, 0);
+  b.barrier_wait(barriers, 2, 0);
+  t.emit_shared(inbox, 2048);
+}
+
+void register_split(Bench& t, Builder& b) {
+  b.note_registers(1, 232);
+  b.when(b.warp() < 4, [&] { b.shrink_registers(40); }, [&] { b.grow_registers(232); });
+  t.emit(t.id);
+}
+
+void mma(Bench& t, Builder& b, const MatrixInstruction& instruction) {
+  const auto fragment = [&](int elements, int column) {
+    return b.load(b.global(t.halves), widen(t.id % 599 * kHalfColumns + column), 2 * elements, Type::i32);
+  };
+  const Values a = fragment(instruction.a.elements(), 0);
+  const Values w = fragment(instruction.b.elements(), 8);
+  const ir::Registers sums = b.registers("sums", Type::f32, 8);
+  sums.fill(unpack(t.shape.halves, a[0]));
+  b.mma(instruction, sums, 4, a, w);
+  for (int i = 0; i < 8; ++i) t.emit(sums.get(i));
+}
+
+// Shared memory is full of small integers, so any descriptor has one right result.
+void wgmma(Bench& t, Builder& b, const MatrixInstruction& instruction, int swizzle_code, int transposes) {
+  constexpr int kBytes = 40 << 10;
+  const ir::Shared buffer = b.shared("buffer", kBytes, 1024);
+  b.loop(0, kBytes / 16, 128, [&](Value first) {
+    b.store(buffer, (first + t.thread) * 16, 16,
+            b.load(b.global(t.halves), widen((first + t.thread) * 8), 16, Type::i32));
+  });
+  b.proxy_fence();
+  b.sync_block();
+  const auto descriptor = [&](int offset) {
+    const auto high = static_cast<int32_t>(static_cast<uint32_t>(swizzle_code) << 30 | 1024 / 16);
+    return join_words((b.address_of(buffer) + offset) / 16 + (2048 / 16 << 16), high);
+  };
+  const ir::Registers sums = b.registers("sums", Type::f32, instruction.sum.elements());
+  b.wgmma_fence();
+  b.wgmma(instruction, sums, descriptor(3072), descriptor(0), b.truth(false), transposes);
+  b.wgmma(instruction, sums, descriptor(0), descriptor(2048), b.truth(true), transposes);
+  b.wgmma_commit();
+  b.wgmma_wait(0);
+  b.pin(sums);
+  for (int i = 0; i < sums.size(); ++i) t.emit(sums.get(i));
+}
+
+}  // namespace
+
+std::vector<Case> all_cases() {
+  std::vector<Case> cases = {make("integers", {}, integers),
+                             make("floats", {}, floats),
+                             make("exact_functions", {}, exact_functions),
+                             make("approximate_functions", {.ulps = 2}, approximate_functions),
+                             make("structure", {}, structure),
+                             make("lane_memory", {}, lane_memory),
+                             make("matrix_memory", {}, matrix_memory),
+                             make("lane_copies", {}, lane_copies),
+                             make("signals", {.cluster = 4}, signals),
+                             make("register_split", {.warps = 12}, register_split)};
+  for (const int swizzle : {0, 32, 64, 128}) {
+    for (const int rank : {2, 3}) {
+      cases.push_back(make(fmt::format("boxes_swizzle{}_rank{}", swizzle, rank), {.cluster = 2, .blocks = 2},
+                           [&](Bench& t, Builder& b) { boxes(t, b, swizzle, rank); }));
+    }
+  }
+  int variant = 0;  // Each pairing of a swizzle and transposes comes twice for each type.
+  for (const MatrixInstruction& instruction : hopper_matrix_instructions()) {
+    const std::string name = fmt::format("{}_{}", instruction.name, name_of(instruction.input));
+    if (instruction.scope == MatrixScope::warp) {
+      cases.push_back(make(name, {.halves = instruction.input}, [&](Bench& t, Builder& b) { mma(t, b, instruction); }));
+      continue;
+    }
+    cases.push_back(make(name, {.warps = 4, .blocks = 1, .halves = instruction.input},
+                         [&](Bench& t, Builder& b) { wgmma(t, b, instruction, variant % 4, variant / 4 % 4); }));
+    ++variant;
+  }
+  return cases;
+}
+
+}  // namespace kw::conformance

@@ -1,0 +1,24 @@
+// Small kernels that between them use every operation of the IR and every matrix instruction.
+#pragma once
+
+#include "ir/builder.hpp"
+#include "ir/plan.hpp"
+
+namespace kw::conformance {
+
+constexpr int kWordRows = 3;  // Of the input `words`: f32 bit patterns, the awkward ones first.
+constexpr int kWordColumns = 1024;
+constexpr int kHalfRows = 300;  // Of each of the two matrices of the input `halves`: small integers.
+constexpr int kHalfColumns = 72;
+
+struct Case {
+  std::string name;
+  ir::Plan plan;
+  ir::Sizes sizes;
+  DataType halves;
+  int ulps;  // By which results may differ: 0 but for the approximate instructions.
+};
+
+std::vector<Case> all_cases();
+
+}  // namespace kw::conformance

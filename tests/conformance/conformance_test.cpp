@@ -1,0 +1,132 @@
+// Runs each case on the card and on the emulator, and compares the bytes.
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+#include "compile/audit.hpp"
+#include "compile/cache.hpp"
+#include "conformance/cases.hpp"
+#include "device/resources.hpp"
+#include "emulator/emulator.hpp"
+#include "print/cuda.hpp"
+#include "runtime/loaded_plan.hpp"
+#include "runtime/platform.hpp"
+
+namespace kw::conformance {
+namespace {
+
+using Memory = std::map<std::string, std::vector<uint32_t>>;
+
+constexpr std::array kScalars = {ir::Arguments::Scalar{"alpha", -0.3F}};
+
+// Zeros, ones, infinities, NaNs, subnormals, the extremes, and ties of both 16-bit formats.
+constexpr std::array<uint32_t, 20> kAwkward = {0,          0x80000000, 0x3f800000, 0xbf800000, 0x7f800000,
+                                               0xff800000, 0x7fc00000, 0xffc12345, 0x7f800001, 1,
+                                               0x807fffff, 0x00800000, 0x7f7fffff, 0x3f808000, 0x3f818000,
+                                               0x3f801000, 0x3f803000, 0x477ff000, 0x33000000, 0x33c00000};
+
+// The first two rows start with every pair of awkward values. The rest is of moderate size, in every digit random.
+std::vector<uint32_t> words() {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
+  std::vector<uint32_t> all(kWordRows * kWordColumns);
+  for (uint32_t& word : all) word = (random() & 0x87ffffff) + 0x3b000000;
+  for (size_t i = 0; i < kAwkward.size() * kAwkward.size(); ++i) {
+    all[i] = kAwkward[i % kAwkward.size()];
+    all[kWordColumns + i] = kAwkward[i / kAwkward.size()];
+  }
+  std::ranges::copy(kAwkward, all.begin() + 2 * kWordColumns);
+  return all;
+}
+
+Memory memory_for(const Case& of, const ir::BoundPlan& bound) {
+  Memory memory;
+  for (const ir::BoundTensor& tensor : bound.launches.front().tensors) {
+    memory[tensor.name].assign(tensor.batch * tensor.batch_stride * bytes_of(tensor.type) / 4, ~0U);
+  }
+  memory["words"] = words();
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
+  memory["halves"].resize(kHalfRows * kHalfColumns);
+  for (uint32_t& pair : memory["halves"]) {
+    for (int half = 0; half < 2; ++half) pair = pair << 16 | encode(of.halves, static_cast<float>(random() % 31) - 15);
+  }
+  return memory;
+}
+
+Memory emulated(const Case& of, const ir::BoundPlan& bound) {
+  Memory memory = memory_for(of, bound);
+  std::vector<ir::Arguments::Pointer> pointers;
+  for (const auto& [name, data] : memory) pointers.push_back({name, data.data()});
+  EXPECT_EQ(emulator::run(bound, {pointers, kScalars}).value_or(emulator::Finding{}).message, "") << of.name;
+  return memory;
+}
+
+Memory on_card(const Case& of, const ir::BoundPlan& bound, const device::Device& card) {
+  const device::ContextScope scope(card.context());
+  const device::Stream stream;
+  Memory memory = memory_for(of, bound);
+  std::map<std::string, device::Buffer> buffers;
+  std::vector<ir::Arguments::Pointer> pointers;
+  for (const auto& [name, data] : memory) {
+    const device::Buffer& buffer = buffers.try_emplace(name, 4 * data.size()).first->second;
+    stream.write(buffer.data(), data.data(), buffer.size());
+    pointers.push_back({name, buffer.data()});
+  }
+  runtime::LoadedPlan(bound, card).run({pointers, kScalars}, stream.handle());
+  for (auto& [name, data] : memory) stream.read(data.data(), buffers.at(name).data(), buffers.at(name).size());
+  return memory;
+}
+
+TEST(Conformance, TheCasesCoverEveryOperationAndInstruction) {
+  std::set<ir::Opcode> codes;
+  std::set<const MatrixInstruction*> instructions;
+  for (const Case& each : all_cases()) {
+    for (const ir::Op& op : each.plan.launches.front().kernel.ops) {
+      codes.insert(op.code);
+      if (op.instruction != nullptr) instructions.insert(op.instruction);
+    }
+  }
+  for (int code = 0; code < ir::kOpcodes; ++code) {
+    EXPECT_TRUE(codes.contains(static_cast<ir::Opcode>(code))) << signature_of(static_cast<ir::Opcode>(code)).name;
+  }
+  EXPECT_EQ(instructions.size(), hopper_matrix_instructions().size());
+}
+
+TEST(Conformance, EveryCaseHasOneRightResult) {
+  for (const Case& each : all_cases()) {
+    const ir::BoundPlan bound = ir::bind(each.plan, each.sizes);
+    EXPECT_EQ(emulator::run_hazards(bound).value_or(emulator::Finding{}).message, "") << each.name;
+    EXPECT_NE(emulated(each, bound), memory_for(each, bound)) << each.name;
+  }
+}
+
+TEST(Conformance, EveryCaseCompilesAndPassesTheAudit) {
+  if (compile::Nvrtc::find() == nullptr) GTEST_SKIP() << "needs NVRTC";
+  for (const Case& each : all_cases()) {
+    const ir::Kernel& kernel = each.plan.launches.front().kernel;
+    const std::string& log = compile::compile_cached(print::cuda_source(kernel), "sm_90a").log;
+    EXPECT_EQ(compile::audit(log, kernel, find_target("sm_90a")).rejection.value_or(ir::Rejection{}).message, "")
+        << each.name;
+  }
+}
+
+TEST(Conformance, TheCardAndTheEmulatorGiveTheSameBytes) {
+  const device::Device* card = runtime::Platform::detect(std::nullopt).device;
+  if (card == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
+  for (const Case& each : all_cases()) {
+    const ir::BoundPlan bound = ir::bind(each.plan, each.sizes);
+    const Memory expected = with_context(each.name, [&] { return on_card(each, bound, *card); });
+    for (const auto& [name, data] : emulated(each, bound)) {
+      int shown = 0;
+      for (size_t i = 0; i < data.size() && shown < 8; ++i) {
+        if (std::abs(int64_t{data[i]} - expected.at(name)[i]) <= each.ulps) continue;
+        ADD_FAILURE() << fmt::format("{}: word {} of {} is {:#x} on the card and {:#x} on the emulator", each.name, i,
+                                     name, expected.at(name)[i], data[i]);
+        ++shown;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kw::conformance

@@ -1,0 +1,64 @@
+#include <gmock/gmock.h>
+
+#include "problem/gemm_text.hpp"
+#include "runtime/verdict.hpp"
+
+namespace kw::verify {
+namespace {
+
+using ir::Opcode;
+
+runtime::Solution solution_of(const char* line, const char* pins) {
+  const GemmProblem problem = parse_problem(line);
+  const recipe::SearchSpace space = runtime::Platform::emulated(std::nullopt).space(recipe::Pins(pins));
+  return {problem, recipe::search(problem, space).front().config, space.target};
+}
+
+std::string kind_with(const runtime::Solution& solution, const std::function<void(ir::Kernel&)>& plant) {
+  ir::Plan plan = solution.plan();
+  plant(plan.launches.back().kernel);
+  return finding_in(plan, solution).value_or(Finding{"nothing"}).kind;
+}
+
+TEST(Witnesses, ShowAWrongValueWhereNoHazardIs) {
+  const runtime::Solution solution = solution_of("gemm m=99 n=96 k=96", "family=staged");
+  EXPECT_EQ(kind_with(solution, [](ir::Kernel&) {}), "nothing");
+  const auto swap_halves = [](ir::Kernel& kernel) {
+    std::ranges::reverse(std::ranges::find(kernel.ops, Opcode::pack, &ir::Op::code)->operands);
+  };
+  EXPECT_EQ(kind_with(solution, swap_halves), "wrong_value");
+}
+
+TEST(Witnesses, ShowEveryWarpReadingTheFirstWarpsRows) {
+  const auto one_warp_for_all = [](ir::Kernel& kernel) {
+    // A descriptor counts rows in eights of its unit. A multiple of 64 has no bit in common with 8.
+    for (ir::Op& op : kernel.ops) {
+      const bool picks_rows = op.code == Opcode::multiply && kernel.values[op.operands[1]].constant == 8 &&
+                              std::string_view(op.place.file_name()).ends_with("box_tiles.cpp");
+      if (picks_rows) op.code = Opcode::bit_and;
+    }
+  };
+  EXPECT_EQ(kind_with(solution_of("gemm m=512 n=512 k=512",
+                                  "family=specialised tile=128x64x64 waves=8x1 split_k=1 schedule=plain"),
+                      one_warp_for_all),
+            "wrong_value");
+}
+
+TEST(Recipes, BlocksOfASquareClusterSignalOnlyThoseThatTheyShareWith) {
+  const runtime::Solution solution =
+      solution_of("gemm m=512 n=512 k=512", "tile=64x32x64 cluster=2x2 stages=3 split_k=1");
+  EXPECT_EQ(verdict_on(solution, {.cached = false}).finding.value_or(Finding{}).message, "");
+}
+
+TEST(Recipes, OverlappingTilesOfASplitAgreeToTheBit) {
+  for (const char* family : {"family=specialised tile=128x64x64 cluster=1x1", "family=skinny tile=16x128x64"}) {
+    const std::string pins = fmt::format("{} split_k=4 reduce=cluster", family);
+    EXPECT_EQ(verdict_on(solution_of("gemm m=200 n=200 k=1024", pins.c_str()), {.cached = false})
+                  .finding.value_or(Finding{})
+                  .message,
+              "");
+  }
+}
+
+}  // namespace
+}  // namespace kw::verify
