@@ -132,8 +132,10 @@ void compute_integers(const Step& step) {
     case Opcode::join:
       return each_lane<0, 1>(step, [](Cell low, Cell high) { return high << 32 | (low & 0xffffffff); });
     case Opcode::unpack:
-      return each_lane<0>(step,
-                          [&](Cell word) { return as_cell(decode(step.op.format, static_cast<uint32_t>(word))); });
+      return each_lane<0>(step, [&](Cell word) {
+        const float value = decode(step.op.format, static_cast<uint32_t>(word));
+        return step.op.format == DataType::f16 && std::isnan(value) ? kNan : as_cell(value);  // bf16 is only shifted.
+      });
     default: internal_error("{} is not arithmetic on integers", signature_of(step.op.code).name);
   }
 }

@@ -43,7 +43,7 @@ def memcheck(script):
     [
         ["", "schedule=defer cluster=2x1", "schedule=pingpong cluster=1x2"],
         ["family=specialised split_k=3 reduce=cluster", "family=specialised split_k=2 reduce=workspace"],
-        ["family=skinny split_k=1", "family=skinny split_k=4 reduce=cluster", "family=skinny split_k=9"],
+        [f"family=skinny tile=40x88x128 {split}" for split in ("split_k=1", "split_k=4 reduce=cluster", "split_k=9")],
         ["family=staged", "family=staged copy=registers split_k=2"],
     ],
 )

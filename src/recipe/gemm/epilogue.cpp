@@ -81,15 +81,21 @@ void Epilogue::store(const Cursor& cursor, int down, int across, const Values& v
 
 void Epilogue::store_fragment(const Cursor& cursor, int down, int across, const LaneMap& map, const ir::Registers& sums,
                               int first, const std::function<Value(int)>& bias_at) const {
+  // D may be C, so no load can pass a store. Several loads go first, and wait out their latency together.
+  constexpr int kLoadsTogether = 16;
   const int adjacent = tile::adjacent_elements(map);
-  for (int index = 0; index < map.elements(); index += adjacent) {
-    const auto [row, column] = tile::element_position(map, index);
+  const int together = out_.c ? kLoadsTogether : adjacent;
+  for (int start = 0; start < map.elements(); start += together) {
     Values values;
-    for (int i = 0; i < adjacent; ++i) {
-      const Value bias = bias_at(across + column + i);
-      values.push_back(finish(cursor, down + row, across + column + i, sums.get(first + index + i), bias));
+    for (int index = start; index < std::min(start + together, map.elements()); ++index) {
+      const auto [row, column] = tile::element_position(map, index);
+      const Value bias = bias_at(across + column);
+      values.push_back(finish(cursor, down + row, across + column, sums.get(first + index), bias));
     }
-    store(cursor, down + row, across + column, values);
+    for (int done = 0; done < std::ssize(values); done += adjacent) {
+      const auto [row, column] = tile::element_position(map, start + done);
+      store(cursor, down + row, across + column, {values.begin() + done, values.begin() + done + adjacent});
+    }
   }
 }
 
