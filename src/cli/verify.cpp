@@ -152,13 +152,17 @@ int verify(const Options& options) {
     parallel_for(trials.size(), [&](size_t i) { trials[i].run(job.platform().target); });
     for (const Trial& trial : trials) {
       tally.add(trial);
+      if (options.mutate && trial.outcome() == "PASS") {
+        job.say(trial.text());
+        mutate(job, trial);
+        continue;
+      }
       const runtime::Verdict& verdict = trial.verdict;
       job.print(trial.json()
                     .set("cached", trial.candidate.accepted() && !verdict.hazard_ms)
                     .set("hazard_ms", verdict.hazard_ms)
                     .set("numeric_ms", verdict.numeric_ms),
                 trial.text());
-      if (options.mutate && trial.outcome() == "PASS") mutate(job, trial);
     }
     const Candidate& first = trials.front().candidate;
     if (const auto& rejection = first.screening.rejection) runtime::refuse(listed.problem, first.config, *rejection);

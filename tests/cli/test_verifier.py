@@ -21,7 +21,8 @@ MUTATED = [
 
 @pytest.mark.parametrize(("problem", "config"), MUTATED)
 def test_every_mutant_is_caught_or_has_its_reason(problem, config):
-    original, *mutants = rows("verify", problem, "--config", config, "--mutate")
+    [original] = rows("verify", problem, "--config", config)
+    mutants = rows("verify", problem, "--config", config, "--mutate")
     assert (original["verdict"], original["findings"]) == ("PASS", [])
     listed = [mutant for mutant in mutants if not mutant["caught"]]
     assert all(mutant["reason"] for mutant in listed)
