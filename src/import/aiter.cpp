@@ -25,6 +25,13 @@ Cells lowered(Cells cells) {
   return cells;
 }
 
+// A spreadsheet's errors start with the same mark: #N/A, #REF!, #NAME?, and #### for a column that is too narrow.
+bool is_comment(const Cells& cells) {
+  const std::string& first = cells.front();
+  const bool error = first == "#N/A" || first.ends_with('!') || first.ends_with('?') || first.ends_with("##");
+  return first.starts_with('#') && !(error && cells.size() > 1 && first.find(' ') == std::string::npos);
+}
+
 struct Header {
   Cells columns;
   char separator;
@@ -155,7 +162,7 @@ bool read_aiter_csv(const std::string& path, std::string_view text, ProblemList&
     const std::string place = fmt::format("{}:{}", path, reader.line());
     const Cells cells = with_context(place, [&] { return reader.next(); });
     const bool blank = std::ranges::all_of(cells, &std::string::empty);
-    if (blank || cells.front().starts_with('#') || lowered(cells) == header->columns) continue;
+    if (blank || is_comment(cells) || lowered(cells) == header->columns) continue;
     list.add(place, [&] { return Row(*header, cells).problem(); });
   }
   return true;

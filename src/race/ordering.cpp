@@ -1,6 +1,7 @@
 #include "race/ordering.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 
@@ -41,7 +42,7 @@ void Ordering::commit(const Actor& actor, Track track) {
 void Ordering::await_groups(const Actor& actor, Track track, int pending) {
   Warp& state = warps_[actor.warp];
   const int64_t ended = int64_t{state.committed[static_cast<int>(track)]} - pending;
-  if (ended <= own(actor.warp, track) || (track == Track::copies && !actor.whole_warp)) return;
+  if (std::cmp_less_equal(ended, own(actor.warp, track)) || (track == Track::copies && !actor.whole_warp)) return;
   own(actor.warp, track) = static_cast<Time>(ended);
   if (track == Track::copies) state.unsynchronised |= actor.lanes;
   if (track == Track::multiplies) state.known.raise({line(actor.warp, track), static_cast<Time>(ended)});
