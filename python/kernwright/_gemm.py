@@ -95,6 +95,8 @@ def gemm(
 
     if a_scale is not None or w_scale is not None:
         raise Unsupported("there are no kernels for scaled operands. Leave a_scale and w_scale out.")
+    if not isinstance(target, str | None) or not isinstance(config, str | None):
+        raise TypeError(f"target is {target!r} and config is {config!r}. Give a string or None for each.")
     alpha, beta = float(alpha), float(beta)
     if abs(beta) <= 2**-150:  # The kernels take a float32, in which this is zero.
         beta, c = 0.0, None
@@ -102,6 +104,8 @@ def gemm(
         raise ValueError(f"beta is {beta}, but c is not given. Give c, or leave beta out.")
     inputs = {"a": a, "w": w} | {name: t for name, t in (("c", c), ("bias", bias)) if t is not None}
     device = _device_of(inputs if out is None else inputs | {"out": out})
+    if out is not None and out.requires_grad and torch.is_grad_enabled():
+        raise ValueError("out requires a gradient, which gemm cannot give. Detach it, or use torch.no_grad().")
     for name in _clobbered(inputs, out) if out is not None else ():
         inputs[name] = inputs[name].clone()
 
@@ -125,4 +129,6 @@ def gemm(
         beta,
         0 if device == EMULATOR else torch.cuda.current_stream(device).cuda_stream,
     )
+    if out is result:  # Autograd must learn that whatever it saved of this tensor is gone.
+        torch.autograd.graph.increment_version(result)  # type: ignore[no-untyped-call, unused-ignore]
     return result if out is None or out is result else out.copy_(result)

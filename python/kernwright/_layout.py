@@ -33,10 +33,14 @@ class View(NamedTuple):
             return 0
         return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
 
-    def repeats_elements(self) -> bool:
-        return 0 not in self.shape and any(
-            size > 1 and stride == 0 for size, stride in zip(self.shape, self.strides, strict=True)
-        )
+    def may_repeat_elements(self) -> bool:
+        """False if each stride steps over all that the smaller ones reach."""
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return 0 not in self.shape
+            reach += (size - 1) * stride
+        return False
 
 
 class Matrices(NamedTuple):

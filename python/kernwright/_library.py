@@ -77,8 +77,6 @@ def _check(status: int) -> None:
 def _encoded(name: str, text: str | None) -> bytes | None:
     if text is None:
         return None
-    if not isinstance(text, str):
-        raise TypeError(f"{name} is a {type(text).__name__}. Give a string or None.")
     if "\0" in text:
         raise ValueError(f"{name} is {text!r}, which holds a zero byte. Remove it.")
     return text.encode()

@@ -61,8 +61,8 @@ def _check_others(call: Call, shape: Shape) -> None:
         raise ValueError(f"out has the shape {list(call.out.shape)}. Give the result's, {list(shape)}.")
     if call.out.dtype != call.out_dtype:
         raise ValueError(f"out is {call.out.dtype}, but out_dtype is {call.out_dtype}. Leave out_dtype out.")
-    if call.out.repeats_elements():
-        raise ValueError(f"out has the strides {list(call.out.strides)}, so its elements overlap. Give a real tensor.")
+    if call.out.may_repeat_elements():
+        raise ValueError(f"out has the strides {list(call.out.strides)}, so elements may overlap. Give a plain tensor.")
 
 
 def _place(name: str, view: View, shape: Shape, copies: dict[str, Shape]) -> Matrices:
@@ -70,18 +70,11 @@ def _place(name: str, view: View, shape: Shape, copies: dict[str, Shape]) -> Mat
     for copy in (None, view.shape, shape):
         source = view if copy is None else View.packed(copy, view.dtype)
         matrices = matrices_of(source.expanded(shape), may_transpose=name in ("a", "w"))
-        if matrices and (name != "d" or _apart(matrices, shape)):
+        if matrices:
             if copy is not None:
                 copies[name] = copy
             return matrices
     raise AssertionError("kernels take any packed tensor")
-
-
-def _apart(matrices: Matrices, shape: Shape) -> bool:
-    count, (rows, columns) = math.prod(shape[:-2]), shape[-2:]
-    leading, stride = matrices.leading, matrices.batch_stride
-    stacked = stride >= (rows - 1) * leading + columns
-    return count <= 1 or 0 in shape or stacked or (stride >= columns and leading >= (count - 1) * stride + columns)
 
 
 def route(call: Call) -> Route:

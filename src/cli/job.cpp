@@ -48,7 +48,7 @@ void Job::for_each(const std::function<void(const import::ListedProblem&)>& body
 
 void Job::print(const JsonObject& object, std::string_view text) const {
   fmt::print("{}\n", options_.json ? object.text() : text);
-  std::fflush(stdout);
+  if (std::fflush(stdout) != 0) fail(ErrorKind::system, "cannot write to standard output.");
 }
 
 void Job::say(std::string_view text) const {

@@ -20,6 +20,7 @@ class Job {
   [[nodiscard]] const runtime::Platform& platform() const { return platform_; }
   [[nodiscard]] const recipe::Pins& pins() const { return pins_; }
   [[nodiscard]] const std::vector<import::ListedProblem>& problems() const { return list_.problems; }
+  [[nodiscard]] size_t refused() const { return list_.refusals.size(); }  // While they were read.
   [[nodiscard]] bool lone() const { return list_.problems.size() + list_.refusals.size() == 1; }
 
   /// The kernel that a program would get for the problem.

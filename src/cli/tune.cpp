@@ -35,14 +35,23 @@ class Lookahead {
   std::array<std::jthread, 2> threads_;
 };
 
+// A profile replaces its file, so that must hold nothing else.
+void require_profile(const std::string& path, const std::string& table) {
+  require_writable(path);
+  if (same_file(path, table)) bad_input("--profile and -o both name {}. Give two files.", table);
+  const std::string content = file_exists(path) ? read_file(path) : "";
+  if (!content.empty() &&
+      !(content.starts_with(R"({"problem":)") && content.find(R"("estimated_us":)") != std::string::npos)) {
+    bad_input("--profile would overwrite {}, which is not a profile. Name another file.", path);
+  }
+}
+
 class TuneRun {
  public:
   explicit TuneRun(const Options& options)
       : options_(options), job_(options), tuning_{job_.pins(), options.top_k, options.candidates} {
     require_writable(options.output);
-    if (options.profile) require_writable(*options.profile);
-    if (options.profile && same_file(*options.profile, options.output))
-      bad_input("--profile and -o both name {}. Give two files.", options.output);
+    if (options.profile) require_profile(*options.profile, options.output);
     if (file_exists(options.output)) runtime::load_table(options.output);  // Refuse now to overwrite anything else.
   }
 
@@ -109,8 +118,8 @@ class TuneRun {
   }
 
   void summarise() const {
-    job_.say(fmt::format("Tuned {} of {} problems in {:.0f} s; the table is {}.", tuned_, job_.problems().size(),
-                         seconds_since(start_), options_.output));
+    job_.say(fmt::format("Tuned {} of {} problems in {:.0f} s; the table is {}.", tuned_,
+                         job_.problems().size() + job_.refused(), seconds_since(start_), options_.output));
     std::vector<std::string> counts;
     counts.reserve(rejections_.size());
     for (const auto& [code, count] : rejections_) counts.push_back(fmt::format("{} {}", code, count));

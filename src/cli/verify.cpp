@@ -176,6 +176,8 @@ int sweep(const Options& options) {
   if (options.operation == "attention") fail(ErrorKind::unsupported, "there are no kernels for attention. Sweep gemm.");
   const Job job(options);
   const recipe::SearchSpace space = job.platform().space(job.pins());
+  if (space.target.instructions.empty())
+    fail(ErrorKind::unsupported, "there are no kernels for {}. Use the target sm_90a.", space.target.name);
   Tally tally;
   for (int first = 0; first < options.samples; first += kTogether) {
     std::vector<Trial> trials(std::min(kTogether, options.samples - first));

@@ -142,6 +142,9 @@ void check_header(const std::string& path, const Header& header, ProblemList& li
          "its shapes in bf16, rename it.",
          path, family);
   }
+  if (contains(header.columns, "b") && contains(header.columns, "batch")) {
+    bad_input("{}:{}: the columns B and batch both give the batch. Remove one.", path, header.line);
+  }
   for (const std::string& column : header.columns) {
     if (!contains(kReadColumns, column)) {
       if (!contains(kResultColumns, column))

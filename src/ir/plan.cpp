@@ -54,8 +54,9 @@ std::optional<Rejection> unmet_precondition(const Plan& plan, const Sizes& sizes
     if (auto rejection = broken({"grid", launch.blocks, kInt32Max, "the number of blocks", way_out}, sizes)) {
       return rejection;
     }
+    const bool launched = launch.blocks.evaluate(sizes) > 0;
     for (const Parameter& parameter : launch.kernel.parameters) {
-      if (parameter.type != Type::i32) continue;
+      if (parameter.type != Type::i32 || !launched) continue;
       if (auto rejection = broken({"index_range", parameter.value, kInt32Max, parameter.name, way_out}, sizes)) {
         return rejection;
       }

@@ -107,7 +107,7 @@ std::string to_text(const GemmProblem& problem) {
 }
 
 GemmProblem parse_problem(std::string_view line) {
-  line = trim(line);
+  line = trim(line.substr(0, line.find('#')));
   const std::string_view operation = line.substr(0, line.find_first_of(" \t"));
   if (operation == "attention") fail(ErrorKind::unsupported, "there are no kernels for attention, only for gemm.");
   if (operation != "gemm") {

@@ -31,6 +31,16 @@ std::string version_of(const std::string& path) {
   return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
+// The other keys have defaults.
+recipe::GemmConfig whole_config(const std::string& text) {
+  const recipe::Pins keys(text);
+  for (const char* key : {"family", "tile", "waves"}) {
+    if (!keys.has(key))
+      bad_input("its config, {}, has no {}. Give a whole config, as candidates prints them.", quote(text), key);
+  }
+  return keys.values();
+}
+
 std::string slot_of(const TableRow& row) { return fmt::format("{}\n{}\n{}", row.lookup_key, row.target, row.device); }
 
 }  // namespace
@@ -42,7 +52,8 @@ std::string lookup_key(GemmProblem problem) {
 }
 
 TableRow TableRow::from_json(JsonObject json, std::string place) {
-  if (const int64_t format = json.integer("format"); format != kTableFormat) {
+  if (json.integer("format") < 1) bad_input("its format is {}, but formats start at 1.", json.integer("format"));
+  if (const int64_t format = json.integer("format"); format > kTableFormat) {
     bad_input("its format is {}, and this version of Kernwright reads format {}. Upgrade Kernwright.", format,
               kTableFormat);
   }
@@ -53,11 +64,13 @@ TableRow TableRow::from_json(JsonObject json, std::string place) {
   row.device = json.string("device");
   row.rank = json.integer("rank");
   row.us = json.number("us");
+  if (row.rank < 1 || row.us < 0)
+    bad_input("its rank is {} and its us is {}; they must be at least 1 and 0.", row.rank, row.us);
   row.measured = parse_choice("evidence", json.string("evidence"), kEvidence) == 1;
   try {
     row.problem = parse_problem(row.lookup_key);
     row.lookup_key = runtime::lookup_key(*row.problem);
-    row.config = recipe::Pins(json.string("config")).values();
+    row.config = whole_config(json.string("config"));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
   }

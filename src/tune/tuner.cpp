@@ -127,11 +127,13 @@ class Tuner {
       Entrant entrant{solution, candidates[i].estimated_us, candidates[i].estimated_us};
       if (solution && (!bench_ || passes_on_card(entrant))) entrants_.push_back(std::move(entrant));
     }
-    if (!bench_ || problem_.empty()) return;
     const std::span<Entrant> fresh = std::span(entrants_).subspan(first);
-    time(fresh, hot_ ? 7 : 3);
-    for (const Entrant& entrant : fresh)
-      outcome_.trials.push_back({entrant.solution->config(), entrant.estimated_us, entrant.us});
+    const bool timed = bench_ && !problem_.empty();
+    if (timed) time(fresh, hot_ ? 7 : 3);
+    for (const Entrant& entrant : fresh) {
+      outcome_.trials.push_back(
+          {entrant.solution->config(), entrant.estimated_us, timed ? std::optional(entrant.us) : std::nullopt});
+    }
   }
 
   bool passes_on_card(Entrant& entrant) {

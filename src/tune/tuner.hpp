@@ -16,13 +16,13 @@ struct TuneOptions {
 struct Trial {
   recipe::GemmConfig config;
   double estimated_us;
-  double us;
+  std::optional<double> us;  // Missing without a GPU.
 };
 
 struct Outcome {
   runtime::Table rows;  // Best first. Empty if nothing survived.
   std::optional<double> peer_us;
-  std::vector<Trial> trials;              // Everything that was timed.
+  std::vector<Trial> trials;              // Everything that passed its checks.
   std::map<std::string, int> rejections;  // Counted by code.
   std::vector<std::string> failures;      // Emulator findings, wrong results and compile errors: all of them bugs.
   std::optional<std::string> refusal;     // Why there are no rows, if every candidate was rejected.

@@ -61,6 +61,18 @@ def test_every_candidate_passes_on_the_emulator(problem):
     assert "FAIL" not in verdicts
 
 
+@pytest.mark.parametrize("pins", ["waves=3x4", "family=staged waves=1x3", "waves=1x12 stages=8", "stages=40"])
+def test_pins_that_no_usual_tile_suits_get_a_tile_that_does(pins):
+    [row] = rows("verify", "gemm m=4096 n=4096 k=4096", "--config", pins)
+    assert row["verdict"] == "PASS"
+    assert set(pins.split()) <= set(row["config"].split())
+
+
+def test_output_that_cannot_be_written_is_a_failure():
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([PROGRAM, "problems", PROBLEM], stdout=full, stderr=subprocess.DEVNULL).returncode == 1
+
+
 def test_compile_writes_all_that_a_launcher_needs(compiler, tmp_path):
     config = "family=skinny split_k=4 reduce=workspace"
     [row] = rows("compile", "gemm m=16 n=512 k=4095", "--config", config, "--out", tmp_path)
@@ -118,6 +130,8 @@ def test_both_host_compilers_give_the_same_keys_and_names():
         (["explain", PROBLEM, "--config", "tiles=1"], "tiles"),
         (["explain", PROBLEM, "--config", "tile=64x64"], "64x64"),
         (["explain", PROBLEM, "--tables", "no-such-table"], "no-such-table"),
+        (["explain", f"{PROBLEM} out=f32", "--config", "schedule=defer"], "16-bit output"),
+        (["sweep", "gemm", "--target", "gfx942"], "gfx942"),
         (["tune", PROBLEM], "--output"),
         (["tune", PROBLEM, "-o", "no-such-folder/t.jsonl"], "no-such-folder"),
         (["frobnicate"], "frobnicate"),

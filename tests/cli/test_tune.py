@@ -76,7 +76,12 @@ def test_a_refused_problem_among_others_costs_only_its_own_row(tmp_path):
 
 
 def test_empty_problems_get_rows(tmp_path):
-    problems = ["gemm m=0 n=8 k=8", "gemm m=8 n=0 k=8", "gemm m=8 n=8 k=0 bias=1", "gemm m=8 n=8 k=8 batch=0"]
+    problems = [
+        "gemm m=0 n=8 k=8",
+        "gemm m=8 n=0 k=8",
+        "gemm m=8 n=8 k=0 bias=1",
+        "gemm m=8000000 n=8000000 k=8 batch=0",
+    ]
     assert len(rows("tune", *problems, "-o", tmp_path / "t.jsonl")) == len(problems)
 
 
@@ -101,3 +106,21 @@ def test_a_row_that_no_longer_fits_is_passed_over(tmp_path):
     [chosen] = rows("explain", SMALL, "--tables", table)
     assert chosen["source"] == "model"
     assert "passed over" in chosen["reason"]
+
+
+@pytest.mark.parametrize("changes", [{"config": "family=skinny waves=1x4"}, {"config": ""}, {"us": -3}, {"format": 0}])
+def test_a_damaged_row_is_named_by_its_line(tmp_path, changes):
+    good = table_row(SMALL, "family=staged tile=64x64x32 waves=2x2")
+    assert "t.jsonl:2" in refusal("explain", SMALL, "--tables", write_table(tmp_path / "t.jsonl", good, good | changes))
+
+
+def test_a_profile_replaces_only_a_profile(tmp_path):
+    shapes, table, profile = (tmp_path / name for name in ("shapes.csv", "table", "profile"))
+    shapes.write_text("M,N,K\n16,256,512\n")
+    for _ in range(2):
+        run("tune", shapes, "-o", table, "--profile", profile)
+    assert all(row["estimated_us"] > 0 for row in read_table(profile) or [{}])
+    for other in (shapes, table):
+        before = other.read_bytes()
+        assert "not a profile" in refusal("tune", shapes, "-o", tmp_path / "new", "--profile", other)
+        assert other.read_bytes() == before

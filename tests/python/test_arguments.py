@@ -70,6 +70,19 @@ def test_parameters_that_require_gradients_are_accepted():
     check(normal(3, 16), layer.weight, bias=layer.bias)
 
 
+def test_autograd_notices_that_an_output_was_overwritten():
+    out = normal(4, 8)
+    loss = (normal(4, 8).requires_grad_() * out).sum()
+    kw.gemm(normal(4, 16), normal(8, 16), out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_inference_mode_takes_an_output():
+    with torch.inference_mode():
+        check(normal(4, 16), normal(8, 16), out=poisoned(4, 8))
+
+
 @pytest.mark.parametrize("shape", [(4, 8, 64), (32, 1, 64), (2, 2, 8, 64)])
 def test_a_batch_on_shared_weights_is_looked_up_as_one_product(shape):
     call = Call(_view(normal(*shape)), _view(normal(16, 64)), None, None, None, str(BF16), "none")
@@ -97,13 +110,15 @@ def test_tables_decide_the_kernel(monkeypatch, tmp_path):
         ({"beta": 1.0, "c": normal(4, 7)}, ValueError, r"c has the shape \[4, 7\]"),
         ({"out": normal(8, 4)}, ValueError, r"out has the shape \[8, 4\]"),
         ({"out": normal(1, 8).expand(4, 8)}, ValueError, "overlap"),
+        ({"out": normal(64).as_strided((4, 8), (4, 1))}, ValueError, "overlap"),
+        ({"out": normal(4, 8).requires_grad_()}, ValueError, "gradient"),
         ({"out": normal(4, 8), "out_dtype": F32}, ValueError, "out_dtype"),
         ({"w": normal(8, 16, device="meta")}, ValueError, "w is on meta"),
         ({"activation": "tanh"}, ValueError, "tanh"),
         ({"activation": "relu m=1"}, ValueError, "relu m=1"),
         ({"target": "sm_1"}, ValueError, "sm_1"),
         ({"config": "tiles=1"}, ValueError, "tiles"),
-        ({"config": 3}, TypeError, "config is a int"),
+        ({"config": 3}, TypeError, "config is 3"),
         ({"a": [[1.0]]}, TypeError, "a is a list"),
         ({"w": normal(8, 16, dtype=F16)}, kw.Unsupported, "both inputs"),
         ({"a": normal(4, 16, dtype=F32), "w": normal(8, 16, dtype=F32)}, kw.Unsupported, "f32"),

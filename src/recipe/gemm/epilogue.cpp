@@ -4,20 +4,10 @@
 #include "tile/fragment.hpp"
 
 namespace kw::recipe {
-namespace {
 
 using ir::Type;
 using ir::Value;
 using ir::Values;
-
-constexpr const char* kNoEdge = "the plan assumes that N is whole tiles";
-
-Value inside(const Epilogue::Cursor& cursor, int down, int across, ir::Slack slack) {
-  const Value row_exists = cursor.rows_left > down;
-  return row_exists & with_slack(cursor.columns_left > across, slack);
-}
-
-}  // namespace
 
 Epilogue::Epilogue(ir::Builder& b, const Destination& out) : b_(b), out_(out) {}
 
@@ -37,24 +27,28 @@ Epilogue::Cursor Epilogue::at(Value plane, Value row, Value column, Value column
           .in_c = out_.c ? offset(*out_.c) : Value()};
 }
 
-Value Epilogue::load_float(const ir::Tensor& tensor, Value offset, Value inside) const {
+Value Epilogue::inside(const Cursor& cursor, int down, int across, int vector) const {
+  const Value row_exists = cursor.rows_left > down;
+  return out_.has_column_edge ? row_exists & with_slack(cursor.columns_left > across, {.unit = vector}) : row_exists;
+}
+
+Value Epilogue::load_float(const ir::Tensor& tensor, Value offset, Value wanted) const {
   const bool wide = tensor.type == DataType::f32;
-  const Value word = b_.load(b_.global(tensor), offset, bytes_of(tensor.type), wide ? Type::f32 : Type::i32, inside)[0];
+  const Value word = b_.load(b_.global(tensor), offset, bytes_of(tensor.type), wide ? Type::f32 : Type::i32, wanted)[0];
   return wide ? word : unpack(tensor.type, word);
 }
 
-Value Epilogue::load_bias(Value column) const {
+Value Epilogue::load_bias(Value column, bool within_tile) const {
   if (!out_.bias) return {};
-  return load_float(*out_.bias, widen(column),
-                    with_slack(column < b_.parameter("out_columns", out_.d.columns),
-                               {.if_raised = out_.has_column_edge ? nullptr : kNoEdge}));
+  const bool masked = out_.has_column_edge || !within_tile;
+  return load_float(*out_.bias, widen(column), masked ? column < b_.parameter("out_columns", out_.d.columns) : Value());
 }
 
 Value Epilogue::finish(const Cursor& cursor, int down, int across, Value sum, Value bias) const {
   if (out_.scaled) sum = bias.exists() ? multiply_add(sum, b_.scalar("alpha"), bias) : sum * b_.scalar("alpha");
   if (out_.c) {
-    const Value c = load_float(*out_.c, cursor.in_c + leading(*out_.c) * down + across,
-                               inside(cursor, down, across, {.if_raised = out_.has_column_edge ? nullptr : kNoEdge}));
+    const Value c =
+        load_float(*out_.c, cursor.in_c + leading(*out_.c) * down + across, inside(cursor, down, across, 1));
     sum = multiply_add(c, b_.scalar("beta"), sum);
   }
   return apply_activation(out_.activation, sum);
@@ -62,8 +56,7 @@ Value Epilogue::finish(const Cursor& cursor, int down, int across, Value sum, Va
 
 void Epilogue::store_words(const Cursor& cursor, int down, int across, int bytes, const Values& words) const {
   b_.store(b_.global(out_.d), cursor.in_d + leading(out_.d) * down + across, bytes, words,
-           inside(cursor, down, across,
-                  {.unit = bytes / bytes_of(out_.d.type), .if_raised = out_.has_column_edge ? nullptr : kNoEdge}));
+           inside(cursor, down, across, bytes / bytes_of(out_.d.type)));
 }
 
 void Epilogue::store(const Cursor& cursor, int down, int across, const Values& values) const {

@@ -22,7 +22,7 @@ class Epilogue {
                           ir::Slack slack = {}) const;
 
   /// No value if there is no bias; 0 past the edge.
-  [[nodiscard]] ir::Value load_bias(ir::Value column) const;
+  [[nodiscard]] ir::Value load_bias(ir::Value column, bool within_tile = false) const;
 
   [[nodiscard]] ir::Value finish(const Cursor& cursor, int down, int across, ir::Value sum, ir::Value bias) const;
 
@@ -40,7 +40,8 @@ class Epilogue {
 
  private:
   [[nodiscard]] ir::Value leading(const ir::Tensor& tensor) const;
-  [[nodiscard]] ir::Value load_float(const ir::Tensor& tensor, ir::Value offset, ir::Value inside) const;
+  [[nodiscard]] ir::Value inside(const Cursor& cursor, int down, int across, int vector) const;
+  [[nodiscard]] ir::Value load_float(const ir::Tensor& tensor, ir::Value offset, ir::Value wanted) const;
 
   ir::Builder& b_;
   const Destination& out_;

@@ -23,6 +23,8 @@ class Wiring {
     task_.w = input("w", "n");
     final_ = destination();
     task_.out = config.uses_partials() ? partials() : final_;
+    task_.out.has_column_edge = config.family == Family::skinny || config.cluster.n > 1 ||
+                                final_.whole_bytes / bytes_of(final_.d.type) != config.tile.n;
     if (config.family != Family::staged) note_engine_limits();
   }
 
@@ -98,7 +100,6 @@ class Wiring {
                     .whole_bytes = whole_bytes(matrices_.at("d")),
                     .scaled = true,
                     .activation = problem_.activation};
-    out.has_column_edge = out.whole_bytes / bytes_of(out.d.type) != task_.config.tile.n;
     assume_aligned(out.d.columns, out.d.type, out.whole_bytes);
     if (problem_.reads_c()) out.c.emplace(tensor("c", "m", "n")).may_be = "d";
     if (problem_.bias) {
@@ -118,15 +119,15 @@ class Wiring {
                                  .rows = Expr::symbol("m"),
                                  .batch = Expr::symbol("batch") * parts_of(task_.config),
                                  .leading = columns}),
-            .whole_bytes = kFullAlignment,
-            .has_column_edge = final_.has_column_edge};
+            .whole_bytes = kFullAlignment};
   }
 
   void note_engine_limits() {
     const GemmConfig& config = task_.config;
     const std::string way_out = "Use family=staged.";
     const Expr elements = min(min(Expr::symbol("m"), Expr::symbol("n")), min(Expr::symbol("k"), Expr::symbol("batch")));
-    assume("empty", 1 - min(elements, 1), 0, "the number of empty tensors", way_out);
+    assume("empty", 1 - min(elements, 1), 0, "the number of empty tensors",
+           "The copy engine cannot take an m, n, k or batch of 0. " + way_out);
     for (const ir::Tensor* mapped : {&task_.a.tensor, &task_.w.tensor, &task_.out.d}) {
       assume("stride", mapped->batch_stride * bytes_of(mapped->type), kMostMapStride,
              fmt::format("the batch stride of {} in bytes", mapped->name), way_out);
@@ -182,7 +183,7 @@ Screening screen(const GemmProblem& problem, const GemmConfig& config, const Tar
   if (!recipe.available(target, problem.a.type)) {
     return {ir::Rejection{
         "target", 1, 0,
-        fmt::format("there are no {} kernels for {}. Use --target sm_90a.", name_of(config.family), target.name)}};
+        fmt::format("there are no {} kernels for {}. Use the target sm_90a.", name_of(config.family), target.name)}};
   }
   const Wiring wiring(problem, config, target);
   ShapeRules rules;

@@ -61,7 +61,7 @@ struct Found {
 };
 
 // Screening costs far more than estimating, so every width of every style is estimated and only the best are screened.
-Found search_family(Family family, const GemmProblem& problem, const SearchSpace& space) {
+Found search_family(Family family, const GemmProblem& problem, const SearchSpace& space, bool smallest) {
   struct Option {
     double estimate;
     size_t style;
@@ -71,7 +71,8 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
   const std::vector<GemmConfig> styles = styles_of(family, problem, space.target, space.pins);
   std::vector<Option> options;
   for (size_t style = 0; style < styles.size(); ++style) {
-    for (GemmConfig& config : widths_of(styles[style], problem, space.pins)) {
+    for (GemmConfig& config :
+         smallest ? smallest_tiles_of(styles[style]) : widths_of(styles[style], problem, space.pins)) {
       if (!space.pins.has("schedule") && has_nothing_to_hide(config, problem, space.target)) continue;
       if (!space.pins.has("stages")) config.stages = likely_stages(config, problem, space.target);
       options.push_back({model.microseconds(config), style, config});
@@ -99,6 +100,18 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
   return found;
 }
 
+Found search_families(const GemmProblem& problem, const SearchSpace& space, bool smallest) {
+  Found all;
+  for (const Family family : {Family::specialised, Family::skinny, Family::staged}) {
+    if (space.pins.has("family") && space.pins.values().family != family) continue;
+    const Found found = search_family(family, problem, space, smallest);
+    all.accepted.insert(all.accepted.end(), found.accepted.begin(), found.accepted.end());
+    all.rejected.insert(all.rejected.end(), found.rejected.begin(), found.rejected.end());
+    all.malformed.insert(all.malformed.end(), found.malformed.begin(), found.malformed.end());
+  }
+  return all;
+}
+
 }  // namespace
 
 Candidate assess(const GemmProblem& problem, const GemmConfig& config, const SearchSpace& space) {
@@ -107,14 +120,8 @@ Candidate assess(const GemmProblem& problem, const GemmConfig& config, const Sea
 }
 
 std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& space) {
-  Found all;
-  for (const Family family : {Family::specialised, Family::skinny, Family::staged}) {
-    if (space.pins.has("family") && space.pins.values().family != family) continue;
-    const Found found = search_family(family, problem, space);
-    all.accepted.insert(all.accepted.end(), found.accepted.begin(), found.accepted.end());
-    all.rejected.insert(all.rejected.end(), found.rejected.begin(), found.rejected.end());
-    all.malformed.insert(all.malformed.end(), found.malformed.begin(), found.malformed.end());
-  }
+  Found all = search_families(problem, space, false);
+  if (all.accepted.empty() && !space.pins.has("tile")) all.accepted = search_families(problem, space, true).accepted;
   std::ranges::stable_sort(all.accepted, {}, &Candidate::estimated_us);
   // If nothing is accepted, the first rejection is the user's message. One that only lacks workspace came closest.
   std::ranges::stable_sort(all.rejected, {}, [](const Candidate& of) { return !rejected_for(of, "workspace"); });

@@ -207,7 +207,8 @@ class Skinny {
       for (int i = 0; i < count; ++i) rows.push_back(b_.load(patches_, slots + i * kPatchBytes, 16, ir::Type::i32));
       for (int i = 0; i < count; ++i) {
         Epilogue::Cursor masked = cursor;
-        if (!whole(i)) masked.rows_left = select(lane < 16, cursor.rows_left, 0);
+        const ir::Slack slack{.if_lowered = config_.tile.n == 8 ? "lane 15 holds columns past the tile" : nullptr};
+        if (!whole(i)) masked.rows_left = select(with_slack(lane < 16, slack), cursor.rows_left, 0);
         epilogue_.store_words(masked, 16 * (first + i), 0, 16, rows[i]);
       }
     }

@@ -116,7 +116,7 @@ class Staged {
     const Epilogue::Cursor cursor = epilogue.at(work_.plane, work_.row + warp_row_ + lane.row, first_column);
     std::map<int, Value> biases;
     const auto bias_at = [&](int across) {
-      if (!biases.contains(across)) biases[across] = epilogue.load_bias(first_column + across);
+      if (!biases.contains(across)) biases[across] = epilogue.load_bias(first_column + across, /*within_tile=*/true);
       return biases[across];
     };
     for (int column = 0; column < columns_; ++column) {

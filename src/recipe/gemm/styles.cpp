@@ -93,6 +93,8 @@ Configs with_splits(const Configs& styles, const GemmProblem& problem, const Tar
   Configs split_styles;
   for (GemmConfig style : styles) {
     for (const auto& [parts, reduce] : splits) {
+      const bool one_part = style.schedule == Schedule::defer || style.schedule == Schedule::pingpong;
+      if (one_part && parts > 1 && !pins.has("split_k")) continue;
       style.split_k = parts;
       style.reduce = reduce;
       split_styles.push_back(style);
@@ -121,6 +123,7 @@ Configs styles_of(Family family, const GemmProblem& problem, const Target& targe
     case Family::skinny: styles = skinny_styles(problem); break;
     case Family::staged: styles = staged_styles(problem, target, pins); break;
   }
+  for (GemmConfig& style : styles) style = pins.applied_to(style);
   styles = with_splits(styles, problem, target, pins);
   for (GemmConfig& style : styles) {
     style = pins.applied_to(style);
@@ -130,6 +133,22 @@ Configs styles_of(Family family, const GemmProblem& problem, const Target& targe
     if (style.overlap == Overlap::off && !pins.has("prefetch")) style.prefetch = 0;
   }
   return styles;
+}
+
+Configs smallest_tiles_of(const GemmConfig& style) {
+  Configs configs;
+  for (const int scale : {1, 2, 4}) {
+    GemmConfig& config = configs.emplace_back(style);
+    const auto [down, across] = style.waves;
+    switch (style.family) {
+      case Family::specialised:
+        config.tile = {style.schedule == Schedule::pingpong ? 64 : 16 * down, 16 * scale, 64};
+        break;
+      case Family::skinny: config.tile = {8 * scale, std::max(8, 16 * across - 56), 64}; break;
+      case Family::staged: config.tile = {16 * down * scale, 8 * across * scale, std::min(32, 16 * scale)}; break;
+    }
+  }
+  return configs;
 }
 
 Configs widths_of(const GemmConfig& style, const GemmProblem& problem, const Pins& pins) {

@@ -15,6 +15,9 @@ std::vector<GemmConfig> styles_of(Family family, const GemmProblem& problem, con
 /// The style at each tile width worth trying.
 std::vector<GemmConfig> widths_of(const GemmConfig& style, const GemmProblem& problem, const Pins& pins);
 
+/// The style at the smallest tiles that its waves allow, for pins that none of the usual tiles suits.
+std::vector<GemmConfig> smallest_tiles_of(const GemmConfig& style);
+
 /// The depth beyond which more stages are not expected to help.
 int most_useful_stages(const GemmConfig& config, const GemmProblem& problem);
 

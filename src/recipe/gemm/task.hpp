@@ -13,7 +13,7 @@ namespace kw::recipe {
 struct Destination {
   ir::Tensor d;
   int whole_bytes = 0;  // Every row of `d` starts on a multiple of this, up to 16, and is a multiple of it long.
-  bool has_column_edge = true;  // Or else that makes N a multiple of the tile's.
+  bool has_column_edge = true;  // Or else that makes N whole tiles, and no lane holds a column past it.
   bool scaled = false;          // By alpha.
   std::optional<ir::Tensor> c;
   std::optional<ir::Tensor> bias;
