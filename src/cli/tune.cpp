@@ -40,8 +40,8 @@ void require_profile(const std::string& path, const std::string& table) {
   require_writable(path);
   if (same_file(path, table)) bad_input("--profile and -o both name {}. Give two files.", table);
   const std::string content = file_exists(path) ? read_file(path) : "";
-  if (!content.empty() &&
-      !(content.starts_with(R"({"problem":)") && content.find(R"("estimated_us":)") != std::string::npos)) {
+  const bool profile = content.starts_with(R"({"problem":)") && content.find(R"("estimated_us":)") != std::string::npos;
+  if (!content.empty() && !profile) {
     bad_input("--profile would overwrite {}, which is not a profile. Name another file.", path);
   }
 }

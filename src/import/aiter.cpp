@@ -29,7 +29,8 @@ Cells lowered(Cells cells) {
 bool is_comment(const Cells& cells) {
   const std::string& first = cells.front();
   const bool error = first == "#N/A" || first.ends_with('!') || first.ends_with('?') || first.ends_with("##");
-  return first.starts_with('#') && !(error && cells.size() > 1 && first.find(' ') == std::string::npos);
+  const bool remark = !error || cells.size() == 1 || first.find(' ') != std::string::npos;
+  return first.starts_with('#') && remark;
 }
 
 struct Header {
