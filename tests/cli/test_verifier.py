@@ -15,6 +15,7 @@ MUTATED = [
     ("gemm m=80 n=2880 k=4096 bias=1 activation=silu", "family=skinny tile=80x88x64 split_k=4 reduce=cluster"),
     ("gemm m=40 n=16 k=2048", "family=skinny tile=24x8x64"),
     ("gemm m=200 n=64 k=256 bias=1 beta=1", "family=staged tile=192x8x80 copy=registers split_k=1"),
+    ("gemm m=99 n=96 k=999 trans_w=1 ldd=97", "family=staged copy=registers split_k=3"),
     ("gemm m=32 n=128 k=32768 a=f16", "family=skinny split_k=16"),
     (f"{LARGE} trans_a=1 bias=1", "family=staged copy=async"),
     ("gemm m=999 n=999 k=999 beta=1", "family=staged copy=registers split_k=2"),

@@ -21,8 +21,7 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   const TileOrder::Tile run = runs.locate();
   const Value column = run.column + b.lane() * kColumns;
   const Epilogue::Cursor cursor = epilogue.at(run.plane, run.row, column);
-  const Value column_exists =
-      with_slack(cursor.columns_left > 0, {.unit = std::min(kColumns, out.whole_bytes / bytes_of(out.d.type))});
+  const Value column_exists = with_slack(cursor.columns_left > 0, {.unit = kColumns});
   const Value inside = (cursor.rows_left > 0) & column_exists;
   const Value start = widen(run.plane) * b.parameter("plane_stride", partials.batch_stride, Type::i64) +
                       widen(run.row) * b.parameter("partials_leading", partials.leading, Type::i64) + widen(column);
