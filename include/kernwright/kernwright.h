@@ -37,11 +37,13 @@ typedef struct kw_gemm_arguments {
   const void* w;
   const void* c;    /* Read only if the problem's beta is not 0. It may be d itself, with the same strides. */
   const void* bias; /* Read only if the problem has bias=1. */
-  void* d;          /* Must not overlap a, w or bias. */
+  void* d;          /* Must not overlap a, w, bias or the scales. */
   void* workspace;  /* Aligned to 16 bytes. Its content does not matter, but runs that may overlap need one each. */
   size_t workspace_bytes;
-  const float* alpha; /* Host pointers. NULL: the problem's value. */
-  const float* beta;  /* Must be 0 exactly if the problem's is. */
+  const float* alpha;  /* Host pointers. NULL: the problem's value. */
+  const float* beta;   /* Must be 0 exactly if the problem's is. */
+  const void* a_scale; /* Read only if the input is scaled: floats, or for an MX type e8m0 bytes. */
+  const void* w_scale; /* The same. Packed MXFP4 holds its scales, and needs none here. */
 } kw_gemm_arguments;
 
 typedef struct kw_plan kw_plan;
@@ -57,6 +59,18 @@ kw_status kw_workspace_bytes(const kw_plan* plan, size_t* bytes);
  * captured in a graph, and several threads may run one plan at once. On the emulator it computes the result before
  * it returns, and ignores the stream. */
 kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, void* stream);
+
+/* Packs weights on the host, into the layout that a problem with preshuffled=1 takes on `target` (NULL: sm_90a).
+ *
+ * `problem` describes them as they are now, plain or in aiter's layout; its m does not matter. `w_scale` is read only
+ * for MXFP4, whose scales are packed in. With stride_w=0, one matrix is packed. The bytes hold for this target and
+ * this version of the library, so pack when loading a model and do not store them.
+ *
+ * MXFP4 has a faster decode for scale codes from 3 to 136. A block that needs another gives KW_ERROR_UNSUPPORTED.
+ * Add wide_scales=1 then, both here and to the problems that use the result. */
+kw_status kw_packed_bytes(const char* problem, const char* target, size_t* bytes);
+kw_status kw_pack_weight(const char* problem, const char* target, const void* w, const void* w_scale, void* packed,
+                         size_t packed_bytes);
 
 /* The kernel's name, and where it came from: "table", "near" or "model". Both live as long as the plan. */
 const char* kw_plan_name(const kw_plan* plan);

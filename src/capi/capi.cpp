@@ -1,8 +1,11 @@
+#include <cstddef>
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "kernwright/kernwright.h"
 #include "problem/gemm_text.hpp"
+#include "problem/packing.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/selection.hpp"
 
@@ -44,16 +47,18 @@ Pointee& required(Pointee* pointer, const char* name) {
   return *pointer;
 }
 
-// A later version takes the members that a smaller struct lacks as zero. This first one has nothing smaller to accept.
+// The members that an earlier header's struct lacks are zero. `first_size` is the size that the struct began with.
 template <typename Struct>
-const Struct& sized(const Struct* given, const char* name) {
-  if (required(given, name).size != sizeof(Struct)) {
+Struct sized(const Struct* given, const char* name, size_t first_size = sizeof(Struct)) {
+  if (required(given, name).size != sizeof(Struct) && given->size != first_size) {
     bad_input(
         "the size member of {} is {}, but this version's struct has {} bytes. Set it with sizeof, and use a library "
         "at least as new as the header.",
         name, given->size, sizeof(Struct));
   }
-  return *given;
+  Struct whole{};
+  std::memcpy(&whole, given, given->size);
+  return whole;
 }
 
 std::optional<std::string> text(const char* given) {
@@ -77,10 +82,17 @@ void run(const runtime::Launcher& launcher, const kw_gemm_arguments& given, void
               launcher.workspace_bytes());
   }
   const GemmProblem& problem = launcher.solution().problem();
-  launcher.run(
-      {given.a, given.w, given.c, given.bias, given.d, given.workspace,
-       given.alpha != nullptr ? *given.alpha : problem.alpha, given.beta != nullptr ? *given.beta : problem.beta},
-      stream);
+  launcher.run({given.a, given.w, given.c, given.bias, given.d, given.workspace,
+                given.alpha != nullptr ? *given.alpha : problem.alpha,
+                given.beta != nullptr ? *given.beta : problem.beta, given.a_scale, given.w_scale},
+               stream);
+}
+
+GemmProblem problem_to_pack(const char* line, const char* target) {
+  const GemmProblem problem = parse_problem(&required(line, "problem"));
+  const std::string objection = find_target(text(target).value_or("sm_90a")).objection_to(problem.w.type);
+  if (!objection.empty()) fail(ErrorKind::unsupported, "{}", objection);
+  return problem;
 }
 
 }  // namespace
@@ -102,7 +114,22 @@ kw_status kw_workspace_bytes(const kw_plan* plan, size_t* bytes) {
 }
 
 kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, void* stream) {
-  return guarded([&] { kw::run(required(plan, "plan").launcher, kw::sized(arguments, "arguments"), stream); });
+  return guarded([&] {
+    kw::run(required(plan, "plan").launcher, kw::sized(arguments, "arguments", offsetof(kw_gemm_arguments, a_scale)),
+            stream);
+  });
+}
+
+kw_status kw_packed_bytes(const char* problem, const char* target, size_t* bytes) {
+  return guarded([&] { required(bytes, "bytes") = kw::packed_weight(kw::problem_to_pack(problem, target)).bytes(); });
+}
+
+kw_status kw_pack_weight(const char* problem, const char* target, const void* w, const void* w_scale, void* packed,
+                         size_t packed_bytes) {
+  return guarded([&] {
+    kw::pack_weight(kw::problem_to_pack(problem, target), static_cast<const std::byte*>(w),
+                    static_cast<const std::byte*>(w_scale), {static_cast<std::byte*>(packed), packed_bytes});
+  });
 }
 
 const char* kw_plan_name(const kw_plan* plan) { return plan == nullptr ? "" : plan->name.c_str(); }

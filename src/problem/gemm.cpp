@@ -3,60 +3,44 @@
 #include <algorithm>
 #include <array>
 
+#include "problem/packing.hpp"
+
 namespace kw {
 namespace {
 
+// `inner` counts elements.
 Matrix lay_out(const Storage& storage, int64_t batch, int64_t outer, int64_t inner) {
-  const int64_t rows = storage.transposed ? inner : outer;
-  const int64_t columns = storage.transposed ? outer : inner;
-  const int64_t leading = storage.leading.value_or(columns);
+  const int unit = elements_in_unit(storage.type);
+  const int size = bytes_of(storage.type);
+  int64_t rows = storage.transposed ? inner : outer;
+  int64_t columns = (storage.transposed ? outer : inner) / unit;
+  int64_t leading = storage.leading ? *storage.leading / unit : columns;
+  if (storage.shuffle == Shuffle::aiter) {
+    const bool scales = storage.type == DataType::e8m0;
+    rows = round_up(rows, scales ? 32 : 16);
+    columns = round_up(columns, scales ? 8 : 16 / size);
+    if (!storage.leading) leading = columns;
+    columns = std::max(columns, leading);
+  } else if (storage.shuffle == Shuffle::packed && storage.type == DataType::mxfp4) {
+    rows = ceil_div(outer, mxfp4_tile::kSide);
+    leading = columns = ceil_div(inner, mxfp4_tile::kSide) * mxfp4_tile::kBytes;
+  } else if (storage.shuffle == Shuffle::packed) {
+    leading = round_up(columns, kPackedRowBytes / size);
+  }
   const int64_t tight = batch > 1 ? checked_multiply(rows, leading) : 0;
-  const int64_t batch_stride = batch > 1 ? storage.batch_stride.value_or(tight) : 0;
-  return {storage.type, storage.transposed, batch, rows, columns, leading, batch_stride, storage.alignment};
+  const int64_t batch_stride = batch > 1 && storage.batch_stride ? *storage.batch_stride / unit : tight;
+  return {storage.type, storage.transposed, batch,          rows, columns, leading,
+          batch_stride, storage.alignment,  storage.shuffle};
 }
 
-bool matrices_overlap(const Matrix& matrix) {
-  if (matrix.batch <= 1 || matrix.span() == 0) return false;
-  const bool stacked = matrix.batch_stride >= (matrix.rows - 1) * matrix.leading + matrix.columns;
-  const bool interleaved = matrix.batch_stride >= matrix.columns &&
-                           matrix.leading >= (matrix.batch - 1) * matrix.batch_stride + matrix.columns;
-  return !stacked && !interleaved;
-}
-
-void validate_tensor(const std::string& name, const Matrix& matrix) {
-  constexpr int64_t kMostBytes = int64_t{1} << 56;
-  constexpr int64_t kMostLeading = int64_t{1} << 36;
-  if (matrix.leading < matrix.columns) {
-    bad_input("ld{0}={1} is less than the {2} elements of a row of {0}. Give at least {2}.", name, matrix.leading,
-              matrix.columns);
-  }
-  if (matrix.leading > kMostLeading) {
-    bad_input("ld{}={} is too large. Give at most {}.", name, matrix.leading, kMostLeading);
-  }
-  if (matrix.batch_stride < 0) bad_input("stride_{}={} is negative. Give 0 or more.", name, matrix.batch_stride);
-  const int element = bytes_of(matrix.type);
-  if (matrix.alignment < element || !std::has_single_bit(static_cast<unsigned>(matrix.alignment))) {
-    bad_input("align_{}={} does not suit {}. Give a power of two, {} bytes or more.", name, matrix.alignment,
-              name_of(matrix.type), element);
-  }
-  if (std::max({matrix.span(), matrix.batch_stride}) > kMostBytes / element) {
-    bad_input(
-        "the size of {} overflows the limit of 2^56 bytes: it has {} x {} rows, {} elements apart. Use smaller "
-        "sizes or strides.",
-        name, matrix.batch, matrix.rows, matrix.leading);
-  }
-}
-
-void validate_types(const GemmProblem& problem) {
-  const DataType input = problem.a.type;
-  if (input == DataType::f32 || problem.w.type != input) {
-    fail(ErrorKind::unsupported, "a={} with w={}: both inputs must be bf16, or both f16.", name_of(input),
-         name_of(problem.w.type));
-  }
-  if (problem.d.type != input && problem.d.type != DataType::f32) {
-    fail(ErrorKind::unsupported, "out={0} with {1} inputs: the output must be {1} or f32.", name_of(problem.d.type),
-         name_of(input));
-  }
+Matrix lay_out_scales(const GemmProblem& problem, std::string_view input) {
+  const ScaleBlock block = problem.scale_block(input);
+  const int64_t outer = input == "a" ? problem.m : problem.n;
+  Storage storage = input == "a" ? problem.a_scale : problem.w_scale;
+  storage.type = problem.scaling(input) == Scaling::mx ? DataType::e8m0 : DataType::f32;
+  storage.alignment = bytes_of(storage.type);
+  return lay_out(storage, problem.batch, block.rows == 0 ? 1 : ceil_div(outer, block.rows),
+                 block.depth == 0 ? 1 : ceil_div(problem.k, block.depth));
 }
 
 }  // namespace
@@ -66,10 +50,42 @@ std::span<const std::string_view> spellings(Activation /*tag*/) {
   return kNames;
 }
 
+std::span<const std::string_view> spellings(Scaling /*tag*/) {
+  static constexpr std::array<std::string_view, 5> kNames = {"none", "tensor", "row", "block128", "mx"};
+  return kNames;
+}
+
+int64_t Matrix::aiter_offset(int64_t outer, int64_t inner) const {
+  if (type == DataType::e8m0) {
+    return outer / 32 * 32 * leading + inner / 8 * 256 + inner % 4 * 64 + outer % 16 * 4 + inner / 4 % 2 * 2 +
+           outer / 16 % 2;
+  }
+  const int run = 16 / bytes_of(type);  // Tiles of 16 rows by 16 bytes, with neighbours along K adjacent.
+  return outer / 16 * 16 * leading + inner / run * 16 * run + outer % 16 * run + inner % run;
+}
+
 int64_t Matrix::span() const {
   if (batch == 0 || rows == 0 || columns == 0) return 0;
   return checked_add(checked_add(checked_multiply(batch - 1, batch_stride), checked_multiply(rows - 1, leading)),
                      columns);
+}
+
+void GemmProblem::set_inputs(DataType of_a, DataType of_w) {
+  a.type = of_a;
+  w.type = of_w;
+  if (is_mx(of_a)) a_scaling = Scaling::mx;
+  if (is_mx(of_w)) w_scaling = Scaling::mx;
+}
+
+ScaleBlock GemmProblem::scale_block(std::string_view input) const {
+  switch (scaling(input)) {
+    case Scaling::none:
+    case Scaling::tensor: return {0, 0};
+    case Scaling::row: return {1, 0};
+    case Scaling::block128: return {input == "a" ? 1 : 128, 128};
+    case Scaling::mx: return {1, mx_block};
+  }
+  internal_error("unknown scaling");
 }
 
 double GemmProblem::flops() const {
@@ -81,6 +97,8 @@ std::map<std::string, Matrix> GemmProblem::tensors() const {
       {"a", lay_out(a, batch, m, k)}, {"w", lay_out(w, batch, n, k)}, {"d", lay_out(d, batch, m, n)}};
   if (reads_c()) all.emplace("c", lay_out(c, batch, m, n));
   if (bias) all.emplace("bias", lay_out({.type = *bias, .alignment = bytes_of(*bias)}, 1, 1, n));
+  if (a_scaling != Scaling::none) all.emplace("a_scale", lay_out_scales(*this, "a"));
+  if (w_scaling != Scaling::none && !packed_mxfp4()) all.emplace("w_scale", lay_out_scales(*this, "w"));
   return all;
 }
 
@@ -92,24 +110,6 @@ std::map<std::string, int64_t> GemmProblem::sizes() const {
     all["stride_" + name] = matrix.batch_stride;
   }
   return all;
-}
-
-void validate(const GemmProblem& problem) {
-  const std::array<std::pair<const char*, int64_t>, 4> extents = {
-      {{"m", problem.m}, {"n", problem.n}, {"k", problem.k}, {"batch", problem.batch}}};
-  for (const auto& [name, extent] : extents) {
-    if (extent < 0 || extent > kMaxExtent) {
-      bad_input("{}={} is {}. Give a value from 0 to {}.", name, extent, extent < 0 ? "negative" : "too large",
-                kMaxExtent);
-    }
-  }
-  const std::map<std::string, Matrix> tensors = problem.tensors();
-  for (const auto& [name, matrix] : tensors) validate_tensor(name, matrix);
-  if (const Matrix& d = tensors.at("d"); matrices_overlap(d)) {
-    bad_input("stride_d={} makes the matrices of the output overlap. Give at least {}.", d.batch_stride,
-              (d.rows - 1) * d.leading + d.columns);
-  }
-  validate_types(problem);
 }
 
 }  // namespace kw

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/arithmetic.hpp"
 #include "base/data_type.hpp"
@@ -12,6 +13,23 @@ namespace kw {
 
 enum class Activation : uint8_t { none, relu, gelu, gelu_tanh, silu };
 std::span<const std::string_view> spellings(Activation tag);
+
+/// Which elements of an input share a scale. The first three kinds of scale are f32.
+enum class Scaling : uint8_t {
+  none,
+  tensor,
+  row,
+  block128,  // 128 along K, in one row of A or in 128 rows of W.
+  mx,        // `mx_block` along K in one row. The MX types always have it, and no other can.
+};
+std::span<const std::string_view> spellings(Scaling tag);
+
+/// docs/quantised.md gives the layouts.
+enum class Shuffle : uint8_t {
+  none,
+  packed,  // W as `pack_weight` writes it.
+  aiter,   // aiter's weight shuffle, or for e8m0 its scale shuffle.
+};
 
 /// Kernels index rows and columns in 32 bits; this leaves room for a cluster of tiles past the edge.
 constexpr int64_t kMaxExtent = (int64_t{1} << 31) - (1 << 16);
@@ -26,9 +44,11 @@ struct Storage {
   std::optional<int64_t> leading;
   std::optional<int64_t> batch_stride;
   int alignment = kFullAlignment;  // Of the pointer, in bytes.
+  Shuffle shuffle = Shuffle::none;
 };
 
-/// A tensor as it lies in memory: `batch` matrices of `rows` runs of `columns` adjacent elements.
+/// A tensor as it lies in memory: `batch` matrices of `rows` runs of `columns` adjacent units, which are elements or
+/// pairs of MXFP4. A shuffled one counts its padding.
 struct Matrix {
   DataType type;
   bool transposed;
@@ -38,15 +58,28 @@ struct Matrix {
   int64_t leading;
   int64_t batch_stride;
   int alignment;
+  Shuffle shuffle = Shuffle::none;
 
-  /// Elements from the first to the last, gaps included.
+  /// Units from the first to the last, gaps included.
   [[nodiscard]] int64_t span() const;
   [[nodiscard]] int64_t bytes() const { return checked_multiply(span(), bytes_of(type)); }
 
-  /// The offset of the logical element [outer, inner]: [m, k] of A, [n, k] of W, [m, n] of C and D.
+  /// The offset of the logical unit [outer, inner]: [m, k] of A, [n, k] of W, [m, n] of C and D, and [row, block] of
+  /// scales. Packed MXFP4 has none, since its pairs do not stay together.
   [[nodiscard]] int64_t offset(int64_t plane, int64_t outer, int64_t inner) const {
+    if (shuffle == Shuffle::aiter) return plane * batch_stride + aiter_offset(outer, inner);
     return plane * batch_stride + (transposed ? inner * leading + outer : outer * leading + inner);
   }
+  [[nodiscard]] int64_t aiter_offset(int64_t outer, int64_t inner) const;
+};
+
+/// How many rows, and how much of K, share one scale. 0 stands for all.
+struct ScaleBlock {
+  int rows;
+  int depth;
+
+  [[nodiscard]] int64_t row_of(int64_t outer) const { return rows == 0 ? 0 : outer / rows; }
+  [[nodiscard]] int64_t column_of(int64_t k) const { return depth == 0 ? 0 : k / depth; }
 };
 
 struct GemmProblem {
@@ -63,14 +96,32 @@ struct GemmProblem {
   float beta = 0;  // With 0, C is never read.
   Activation activation = Activation::none;
 
+  Scaling a_scaling = Scaling::none;
+  Scaling w_scaling = Scaling::none;
+  Storage a_scale;  // Their types and alignments follow from the scaling.
+  Storage w_scale;
+  int mx_block = 32;
+  bool fast_accum = false;   // fp8 sums stay in the tensor cores' short accumulators.
+  bool wide_scales = false;  // Packed MXFP4 that may hold any scale code.
+
+  /// Sets both input types, with the scaling that an MX type brings.
+  void set_inputs(DataType of_a, DataType of_w);
+
+  /// `input` is "a" or "w".
+  [[nodiscard]] Scaling scaling(std::string_view input) const { return input == "a" ? a_scaling : w_scaling; }
+  [[nodiscard]] ScaleBlock scale_block(std::string_view input) const;
+
+  /// Whether W is MXFP4 in packed tiles, which hold its scales too.
+  [[nodiscard]] bool packed_mxfp4() const { return w.type == DataType::mxfp4 && w.shuffle == Shuffle::packed; }
   [[nodiscard]] bool reads_c() const { return beta != 0; }
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
   [[nodiscard]] double flops() const;
 
-  /// The tensors that the operation touches, by the names that plans give them: a, w, d, and c and bias if used.
+  /// The tensors that the operation touches, by the names that plans give them: a, w and d, and if they are used c,
+  /// bias, a_scale and w_scale.
   [[nodiscard]] std::map<std::string, Matrix> tensors() const;
 
-  /// The run-time sizes, by the names that plans and problem lines give them.
+  /// The run-time sizes, by the names that plans and problem lines give them. Strides count units.
   [[nodiscard]] std::map<std::string, int64_t> sizes() const;
 };
 

@@ -6,12 +6,30 @@
 namespace kw {
 namespace {
 
-// One matrix of A or W as [k][outer], so that the innermost loop below runs over adjacent values.
-std::vector<double> by_depth(const Matrix& matrix, const std::byte* data, int64_t plane, int64_t outer, int64_t depth) {
-  std::vector<double> values(outer * depth);
+// One matrix of A or W, scaled, as [k][outer], so that the innermost loop below runs over adjacent values.
+std::vector<double> by_depth(const GemmProblem& problem, const std::string& name, const HostTensors& data,
+                             int64_t plane) {
+  const std::map<std::string, Matrix> tensors = problem.tensors();
+  const Matrix& matrix = tensors.at(name);
+  const std::byte* units = data.at(name).data();
+  const int64_t outer = name == "a" ? problem.m : problem.n;
+  std::vector<double> values(outer * problem.k);
   for (int64_t i = 0; i < outer; ++i) {
-    for (int64_t k = 0; k < depth; ++k)
-      values[k * outer + i] = load_element(matrix.type, data, matrix.offset(plane, i, k));
+    for (int64_t k = 0; k < problem.k; ++k) {
+      values[k * outer + i] =
+          matrix.type == DataType::mxfp4
+              ? decode(matrix.type, std::to_integer<uint32_t>(units[matrix.offset(plane, i, k / 2)]) >> k % 2 * 4)
+              : load_element(matrix.type, units, matrix.offset(plane, i, k));
+    }
+  }
+  if (problem.scaling(name) == Scaling::none) return values;
+  const Matrix& scales = tensors.at(name + "_scale");
+  const std::byte* factors = data.at(name + "_scale").data();
+  const ScaleBlock block = problem.scale_block(name);
+  for (int64_t k = 0; k < problem.k; ++k) {
+    for (int64_t i = 0; i < outer; ++i)
+      values[k * outer + i] *=
+          load_element(scales.type, factors, scales.offset(plane, block.row_of(i), block.column_of(k)));
   }
   return values;
 }
@@ -46,8 +64,8 @@ std::vector<double> reference_sums(const GemmProblem& problem, const HostTensors
 
   std::vector<double> sums(problem.batch * problem.m * problem.n);
   for (int64_t plane = 0; plane < problem.batch; ++plane) {
-    const std::vector<double> a = by_depth(tensors.at("a"), data.at("a").data(), plane, problem.m, problem.k);
-    const std::vector<double> w = by_depth(tensors.at("w"), data.at("w").data(), plane, problem.n, problem.k);
+    const std::vector<double> a = by_depth(problem, "a", data, plane);
+    const std::vector<double> w = by_depth(problem, "w", data, plane);
     for (int64_t i = 0; i < problem.m; ++i) {
       double* row = sums.data() + (plane * problem.m + i) * problem.n;
       for (int64_t k = 0; k < problem.k; ++k) {

@@ -18,7 +18,7 @@ double activate(Activation activation, double value);
 /// How far a kernel's activation, which uses approximate instructions, may be from `activate`, over |input|.
 double activation_error(Activation activation);
 
-/// What the activation is applied to, as a packed [batch, m, n] array.
+/// What the activation is applied to, as a packed [batch, m, n] array. MXFP4 weights must not be packed.
 std::vector<double> reference_sums(const GemmProblem& problem, const HostTensors& data);
 
 }  // namespace kw

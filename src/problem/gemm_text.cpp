@@ -7,25 +7,52 @@
 namespace kw {
 namespace {
 
-constexpr auto kKeys = std::to_array<std::string_view>(
-    {"m",       "n",       "k",     "a",    "w",        "out",      "batch",     "trans_a",   "trans_w",
-     "lda",     "ldw",     "ldc",   "ldd",  "stride_a", "stride_w", "stride_c",  "stride_d",  "align_a",
-     "align_w", "align_d", "alpha", "beta", "c",        "bias",     "bias_type", "activation"});
-
-// Keys of the public problem syntax that only make sense for quantised types.
-constexpr auto kQuantisedKeys = std::to_array<std::string_view>({"scale", "mx_block", "preshuffled"});
+constexpr auto kKeys = std::to_array<std::string_view>({"m",
+                                                        "n",
+                                                        "k",
+                                                        "a",
+                                                        "w",
+                                                        "out",
+                                                        "batch",
+                                                        "trans_a",
+                                                        "trans_w",
+                                                        "lda",
+                                                        "ldw",
+                                                        "ldc",
+                                                        "ldd",
+                                                        "stride_a",
+                                                        "stride_w",
+                                                        "stride_c",
+                                                        "stride_d",
+                                                        "align_a",
+                                                        "align_w",
+                                                        "align_d",
+                                                        "alpha",
+                                                        "beta",
+                                                        "c",
+                                                        "bias",
+                                                        "bias_type",
+                                                        "activation",
+                                                        "scale",
+                                                        "a_scale",
+                                                        "w_scale",
+                                                        "mx_block",
+                                                        "fast_accum",
+                                                        "preshuffled",
+                                                        "wide_scales",
+                                                        "trans_a_scale",
+                                                        "trans_w_scale",
+                                                        "lda_scale",
+                                                        "ldw_scale",
+                                                        "stride_a_scale",
+                                                        "stride_w_scale",
+                                                        "shuffle_a_scale",
+                                                        "shuffle_w_scale"});
 
 class Settings {
  public:
   explicit Settings(std::string_view text) : settings_(parse_settings(text)) {
-    for (const auto& [key, value] : settings_) {
-      if (key == "preshuffled" && !parse_flag(key, value)) continue;
-      if (std::ranges::find(kQuantisedKeys, key) != kQuantisedKeys.end()) {
-        fail(ErrorKind::unsupported, "{}={}: there are no kernels for scaled or preshuffled operands. Leave it out.",
-             key, quote(value));
-      }
-      parse_choice("key", key, kKeys);
-    }
+    for (const auto& [key, value] : settings_) parse_choice("key", key, kKeys);
   }
 
   [[nodiscard]] std::optional<std::string_view> text(std::string_view key) const {
@@ -57,21 +84,80 @@ class Settings {
             .transposed = flag("trans_" + name),
             .leading = integer("ld" + name, kAny),
             .batch_stride = integer("stride_" + name, kAny),
-            .alignment = static_cast<int>(alignment)};
+            .alignment = static_cast<int>(alignment),
+            .shuffle = shuffle(name)};
+  }
+
+  [[nodiscard]] Scaling scaling(const std::string& name, DataType type) const {
+    const auto given = text(name) ? text(name) : text("scale");
+    if (given) return parse_name<Scaling>(text(name) ? name : "scale", *given);
+    return is_mx(type) ? Scaling::mx : Scaling::none;
+  }
+
+  // A key that describes a tensor which the problem lacks is a misunderstanding.
+  void require_unused(const std::string& name) const {
+    for (const char* prefix : {"trans_", "ld", "stride_", "shuffle_"}) {
+      if (text(prefix + name))
+        bad_input("{0}{1} is given, but the problem has no tensor {1}. Leave it out.", prefix, name);
+    }
   }
 
  private:
+  [[nodiscard]] Shuffle shuffle(const std::string& name) const {
+    constexpr std::array<std::string_view, 2> kOfScales = {"none", "aiter"};
+    if (name != "w") {
+      const std::string key = "shuffle_" + name;
+      return parse_choice(key, text(key).value_or("none"), kOfScales) == 0 ? Shuffle::none : Shuffle::aiter;
+    }
+    if (text("preshuffled") == "aiter") return Shuffle::aiter;
+    return with_context("preshuffled takes 0, 1 or aiter", [&] { return flag("preshuffled"); }) ? Shuffle::packed
+                                                                                                : Shuffle::none;
+  }
+
   std::vector<Setting> settings_;
 };
 
-void add_layout(std::vector<ProblemField>& fields, const std::string& name, const Matrix& matrix) {
+// `tight` is the same tensor without any strides of the caller's.
+void add_layout(std::vector<ProblemField>& fields, const std::string& name, const Matrix& matrix, const Matrix& tight) {
+  const int unit = elements_in_unit(matrix.type);
+  const bool scales = name.ends_with("_scale");
+  if (scales && matrix.shuffle == Shuffle::aiter) fields.push_back({"shuffle_" + name, "aiter"});
   if (matrix.transposed) fields.push_back({"trans_" + name, int64_t{1}});
-  if (matrix.leading != matrix.columns) fields.push_back({"ld" + name, matrix.leading});
+  if (matrix.leading != tight.leading) fields.push_back({"ld" + name, matrix.leading * unit});
   if (matrix.batch > 1 && matrix.batch_stride != checked_multiply(matrix.rows, matrix.leading)) {
-    fields.push_back({"stride_" + name, matrix.batch_stride});
+    fields.push_back({"stride_" + name, matrix.batch_stride * unit});
   }
-  // C is read one element at a time, so its alignment tells kernels nothing.
-  if (matrix.alignment < kFullAlignment && name != "c") fields.push_back({"align_" + name, int64_t{matrix.alignment}});
+  // C and scales are read one element at a time, so their alignment tells kernels nothing.
+  if (matrix.alignment < kFullAlignment && name != "c" && !scales)
+    fields.push_back({"align_" + name, int64_t{matrix.alignment}});
+}
+
+void add_layouts(std::vector<ProblemField>& fields, const GemmProblem& problem) {
+  GemmProblem tight = problem;
+  for (Storage* storage : {&tight.a, &tight.w, &tight.c, &tight.d, &tight.a_scale, &tight.w_scale})
+    storage->leading.reset();
+  const std::map<std::string, Matrix> tensors = problem.tensors();
+  const std::map<std::string, Matrix> tight_tensors = tight.tensors();
+  for (const char* name : {"a", "w", "c", "d", "a_scale", "w_scale"}) {
+    if (tensors.contains(name)) add_layout(fields, name, tensors.at(name), tight_tensors.at(name));
+  }
+}
+
+void add_quantisation(std::vector<ProblemField>& fields, const GemmProblem& problem) {
+  const auto add_scaling = [&](const char* key, Scaling scaling) {
+    if (scaling != Scaling::none && scaling != Scaling::mx) fields.push_back({key, std::string(name_of(scaling))});
+  };
+  if (problem.a_scaling == problem.w_scaling) {
+    add_scaling("scale", problem.a_scaling);
+  } else {
+    add_scaling("a_scale", problem.a_scaling);
+    add_scaling("w_scale", problem.w_scaling);
+  }
+  if (problem.mx_block != 32) fields.push_back({"mx_block", int64_t{problem.mx_block}});
+  if (problem.fast_accum) fields.push_back({"fast_accum", int64_t{1}});
+  if (problem.w.shuffle == Shuffle::packed) fields.push_back({"preshuffled", int64_t{1}});
+  if (problem.w.shuffle == Shuffle::aiter) fields.push_back({"preshuffled", "aiter"});
+  if (problem.packed_mxfp4() && problem.wide_scales) fields.push_back({"wide_scales", int64_t{1}});
 }
 
 }  // namespace
@@ -84,11 +170,9 @@ std::vector<ProblemField> fields_of(const GemmProblem& problem) {
                                       {"a", spelled(problem.a.type)},
                                       {"w", spelled(problem.w.type)},
                                       {"out", spelled(problem.d.type)}};
+  add_quantisation(fields, problem);
   if (problem.batch != 1) fields.push_back({"batch", problem.batch});
-  const std::map<std::string, Matrix> tensors = problem.tensors();
-  for (const char* name : {"a", "w", "c", "d"}) {
-    if (tensors.contains(name)) add_layout(fields, name, tensors.at(name));
-  }
+  add_layouts(fields, problem);
   if (problem.alpha != 1) fields.push_back({"alpha", problem.alpha});
   if (problem.reads_c()) fields.push_back({"beta", problem.beta});
   if (problem.reads_c() && problem.c.type != problem.d.type) fields.push_back({"c", spelled(problem.c.type)});
@@ -115,7 +199,8 @@ GemmProblem parse_problem(std::string_view line) {
   }
   const Settings settings(line.substr(operation.size()));
   const DataType input = settings.type("a", settings.type("w", DataType::bf16));
-  const DataType output = settings.type("out", input);
+  const DataType output = settings.type("out", bytes_of(input) < 2 ? DataType::bf16 : input);
+  const DataType weights = settings.type("w", input);
   const DataType bias = settings.type("bias_type", output);
   const GemmProblem problem{
       .m = settings.extent("m"),
@@ -123,13 +208,22 @@ GemmProblem parse_problem(std::string_view line) {
       .k = settings.extent("k"),
       .batch = settings.integer("batch", kMaxExtent).value_or(1),
       .a = settings.storage("a", input),
-      .w = settings.storage("w", settings.type("w", input)),
+      .w = settings.storage("w", weights),
       .c = settings.storage("c", settings.type("c", output)),
       .d = settings.storage("d", output),
       .bias = settings.flag("bias") ? std::optional(bias) : std::nullopt,
       .alpha = parse_float("alpha", settings.text("alpha").value_or("1")),
       .beta = parse_float("beta", settings.text("beta").value_or("0")),
-      .activation = parse_name<Activation>("activation", settings.text("activation").value_or("none"))};
+      .activation = parse_name<Activation>("activation", settings.text("activation").value_or("none")),
+      .a_scaling = settings.scaling("a_scale", input),
+      .w_scaling = settings.scaling("w_scale", weights),
+      .a_scale = settings.storage("a_scale", DataType::f32),
+      .w_scale = settings.storage("w_scale", DataType::f32),
+      .mx_block = static_cast<int>(settings.integer("mx_block", 1 << 20).value_or(32)),
+      .fast_accum = settings.flag("fast_accum"),
+      .wide_scales = settings.flag("wide_scales")};
+  if (problem.a_scaling == Scaling::none) settings.require_unused("a_scale");
+  if (problem.w_scaling == Scaling::none || problem.packed_mxfp4()) settings.require_unused("w_scale");
   if (settings.text("bias_type") && !problem.bias) bad_input("bias_type is given without a bias. Add bias=1.");
   validate(problem);
   return problem;

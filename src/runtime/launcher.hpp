@@ -15,6 +15,8 @@ struct GemmArguments {
   void* workspace = nullptr;  // What it holds on entry does not matter.
   float alpha = 1;
   float beta = 0;
+  const void* a_scale = nullptr;
+  const void* w_scale = nullptr;
 };
 
 class Launcher {

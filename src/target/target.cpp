@@ -15,12 +15,12 @@ std::vector<Target> all_targets() {
        .registers_per_unit = 65536,
        .max_registers = 255,
        .max_cluster = 8,
-       .can = {.tensor_copy = true, .async_copy = true, .matrix_load = true, .dependent_launch = true},
+       .can = {.tensor_copy = true, .async_copy = true, .matrix_load = true, .dependent_launch = true, .mx = true},
        .instructions = hopper_matrix_instructions()},
-      {.name = "gfx942", .warp_size = 64, .compute_units = 304, .shared_bytes = 64 << 10},
-      {.name = "gfx950", .warp_size = 64, .compute_units = 256, .shared_bytes = 160 << 10},
+      {.name = "gfx942", .warp_size = 64, .compute_units = 304, .shared_bytes = 64 << 10, .can = {.fnuz = true}},
+      {.name = "gfx950", .warp_size = 64, .compute_units = 256, .shared_bytes = 160 << 10, .can = {.mx = true}},
       {.name = "gfx1201", .compute_units = 64, .shared_bytes = 64 << 10},
-      {.name = "gfx1250", .compute_units = 256, .shared_bytes = 320 << 10},
+      {.name = "gfx1250", .compute_units = 256, .shared_bytes = 320 << 10, .can = {.mx = true}},
   };
 }
 
@@ -31,6 +31,13 @@ const MatrixInstruction* Target::instruction(MatrixScope scope, DataType input, 
     return row.scope == scope && row.input == input && (shape.empty() || row.name == shape);
   });
   return found == instructions.end() ? nullptr : &*found;
+}
+
+std::string Target::objection_to(DataType type) const {
+  if (is_mx(type) && !can.mx) return fmt::format("{} has no {}. Use fp8, or another target.", name, name_of(type));
+  if (!is_fp8(type) || is_fnuz(type) == can.fnuz) return {};
+  return fmt::format("{} has no {}: its fp8 is {}, whose codes mean other values. Convert with kernwright.convert_fp8.",
+                     name, name_of(type), name_of(in_flavour(type, can.fnuz)));
 }
 
 int Target::entry_registers(int threads) const {

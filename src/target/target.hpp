@@ -15,6 +15,8 @@ struct Capabilities {
   bool async_copy = false;        // Per-lane copies from global to shared memory.
   bool matrix_load = false;       // ldmatrix and stmatrix.
   bool dependent_launch = false;  // A kernel may start while the one before it drains.
+  bool fnuz = false;              // Its fp8 is of the FNUZ flavour, and not of the OCP's.
+  bool mx = false;                // MXFP8 and MXFP4.
 };
 
 struct Target {
@@ -32,6 +34,9 @@ struct Target {
 
   /// The first instruction of this scope and type whose name is `shape`, or of any shape if that is empty.
   [[nodiscard]] const MatrixInstruction* instruction(MatrixScope scope, DataType input, std::string_view shape) const;
+
+  /// Why the chip cannot take inputs of this type, with the way out. Empty if it can.
+  [[nodiscard]] std::string objection_to(DataType type) const;
 
   /// The most registers each thread can start with in a block of `threads`.
   [[nodiscard]] int entry_registers(int threads) const;

@@ -1,0 +1,170 @@
+// The rules that make a problem's sizes, strides, types and scales fit together.
+#include <algorithm>
+#include <array>
+
+#include "problem/gemm.hpp"
+
+namespace kw {
+namespace {
+
+// One more product of -128 and -128 would overflow the sum.
+constexpr int64_t kMostInt8Depth = (1 << 17) - 1;
+
+bool matrices_overlap(const Matrix& matrix) {
+  if (matrix.batch <= 1 || matrix.span() == 0) return false;
+  const bool stacked = matrix.batch_stride >= (matrix.rows - 1) * matrix.leading + matrix.columns;
+  const bool interleaved = matrix.batch_stride >= matrix.columns &&
+                           matrix.leading >= (matrix.batch - 1) * matrix.batch_stride + matrix.columns;
+  return !stacked && !interleaved;
+}
+
+void validate_tensor(const std::string& name, const Matrix& matrix) {
+  constexpr int64_t kMostBytes = int64_t{1} << 56;
+  constexpr int64_t kMostLeading = int64_t{1} << 36;
+  const int unit = elements_in_unit(matrix.type);
+  if (matrix.leading < matrix.columns) {
+    bad_input("ld{0}={1} is less than the {2} elements of a row of {0}. Give at least {2}.", name,
+              matrix.leading * unit, matrix.columns * unit);
+  }
+  if (matrix.leading > kMostLeading) {
+    bad_input("ld{}={} is too large. Give at most {}.", name, matrix.leading * unit, kMostLeading * unit);
+  }
+  if (matrix.batch_stride < 0) bad_input("stride_{}={} is negative. Give 0 or more.", name, matrix.batch_stride);
+  const int element = bytes_of(matrix.type);
+  if (matrix.alignment < element || !std::has_single_bit(static_cast<unsigned>(matrix.alignment))) {
+    bad_input("align_{}={} does not suit {}. Give a power of two, {} bytes or more.", name, matrix.alignment,
+              name_of(matrix.type), element);
+  }
+  if (std::max({matrix.span(), matrix.batch_stride}) > kMostBytes / element) {
+    bad_input(
+        "the size of {} overflows the limit of 2^56 bytes: it has {} x {} rows, {} elements apart. Use smaller "
+        "sizes or strides.",
+        name, matrix.batch, matrix.rows, matrix.leading);
+  }
+}
+
+bool go_together(DataType a, DataType w) {
+  if (w == DataType::mxfp4) return a == DataType::bf16 || is_mx(a);
+  if (is_mx(w)) return is_mx(a) && a != DataType::mxfp4;
+  if (is_fp8(w)) return is_fp8(a) && is_fnuz(a) == is_fnuz(w);
+  return a == w && (is_16_bit(w) || w == DataType::i8);
+}
+
+void require_float(std::string_view key, DataType type) {
+  if (type == DataType::f32 || is_16_bit(type)) return;
+  fail(ErrorKind::unsupported, "{}={}: there are no kernels for that. Use bf16, f16 or f32.", key, name_of(type));
+}
+
+void validate_types(const GemmProblem& problem) {
+  const DataType input = problem.a.type;
+  if (!go_together(input, problem.w.type)) {
+    fail(ErrorKind::unsupported,
+         "a={} with w={}: both inputs must be bf16, both f16, both i8, both fp8 of one flavour (OCP or FNUZ) or both "
+         "mxfp8; or w must be mxfp4, with a in bf16, mxfp8 or mxfp4.",
+         name_of(input), name_of(problem.w.type));
+  }
+  if (is_16_bit(problem.w.type) && problem.d.type != input && problem.d.type != DataType::f32) {
+    fail(ErrorKind::unsupported, "out={0} with {1} inputs: the output must be {1} or f32.", name_of(problem.d.type),
+         name_of(input));
+  }
+  if (problem.d.type != DataType::i32 || input != DataType::i8) {
+    require_float("out", problem.d.type);
+  } else if (problem.a_scaling != Scaling::none || problem.w_scaling != Scaling::none || problem.alpha != 1 ||
+             problem.reads_c() || problem.bias || problem.activation != Activation::none) {
+    fail(ErrorKind::unsupported,
+         "out=i32 gives the exact sums, with no scales, alpha, beta, bias or activation. Leave those out, or use "
+         "out=f32.");
+  }
+  if (problem.reads_c()) require_float("c", problem.c.type);
+  if (problem.bias) require_float("bias_type", *problem.bias);
+  if (input == DataType::i8 && problem.k > kMostInt8Depth) {
+    fail(ErrorKind::unsupported, "k={} could overflow the i32 sums of i8; the limit is {}. Run K in parts.", problem.k,
+         kMostInt8Depth);
+  }
+}
+
+void validate_scaling(std::string_view input, DataType type, Scaling scaling) {
+  if (is_mx(type) != (scaling == Scaling::mx)) {
+    bad_input("{0}={1} with {0}_scale={2}: the MX types have e8m0 scales, and no other type does. Leave scale out.",
+              input, name_of(type), name_of(scaling));
+  }
+  if (is_16_bit(type) && scaling != Scaling::none) {
+    fail(ErrorKind::unsupported, "{0}={1} with {0}_scale={2}: 16-bit inputs are not scaled. Use alpha, or fp8.", input,
+         name_of(type), name_of(scaling));
+  }
+  if (scaling == Scaling::block128 && !is_fp8(type)) {
+    fail(ErrorKind::unsupported, "{}={} with block128 scales: only fp8 has those. Use scale=row or scale=tensor.",
+         input, name_of(type));
+  }
+}
+
+void validate_scales(const GemmProblem& problem) {
+  validate_scaling("a", problem.a.type, problem.a_scaling);
+  validate_scaling("w", problem.w.type, problem.w_scaling);
+  const bool blocks = problem.a_scaling == Scaling::block128;
+  if (blocks != (problem.w_scaling == Scaling::block128)) {
+    fail(ErrorKind::unsupported, "a_scale={} with w_scale={}: block128 goes only with block128. Give it for both.",
+         name_of(problem.a_scaling), name_of(problem.w_scaling));
+  }
+  if (problem.fast_accum && (!is_fp8(problem.a.type) || blocks)) {
+    bad_input("fast_accum is for fp8 without block scales, but a={} and a_scale={}. Leave it out.",
+              name_of(problem.a.type), name_of(problem.a_scaling));
+  }
+  if (problem.wide_scales && problem.w.type != DataType::mxfp4)
+    bad_input("wide_scales is for w=mxfp4, but w={}. Leave it out.", name_of(problem.w.type));
+  const bool has_16 = is_mx(problem.w.type) && problem.w.type != DataType::mxfp4;
+  if (problem.mx_block != 32 && (problem.mx_block != 16 || !has_16)) {
+    bad_input("mx_block={} with w={}: MX blocks hold 32 elements, or 16 if both inputs are mxfp8. Leave it out.",
+              problem.mx_block, name_of(problem.w.type));
+  }
+  if (is_mx(problem.w.type) && problem.k % problem.mx_block != 0) {
+    bad_input("k={0} splits a block of {1}: it must be a multiple of {2}. Pad it with zeros to {3}.", problem.k,
+              name_of(problem.w.type), problem.mx_block, round_up(problem.k, problem.mx_block));
+  }
+}
+
+void validate_storage(std::string_view name, const Storage& storage, DataType type) {
+  const bool aiter = storage.shuffle == Shuffle::aiter;
+  if (storage.transposed && (type == DataType::mxfp4 || storage.shuffle != Shuffle::none))
+    bad_input("trans_{0}=1, but {0} is mxfp4 or shuffled, and such a tensor always runs along K. Leave it out.", name);
+  if (aiter && type == DataType::f32)
+    bad_input("shuffle_{0}=aiter is for e8m0 scales, but {0} is f32. Leave it out.", name);
+  if (storage.shuffle == Shuffle::packed && storage.leading)
+    bad_input("ld{}={} is given, but packing chooses it. Leave it out.", name, *storage.leading);
+  const bool weights = storage.shuffle != Shuffle::none && type != DataType::e8m0;
+  if (weights && storage.alignment < kFullAlignment)
+    bad_input("align_{}={}, but shuffled weights must be aligned to 16 bytes. Copy them.", name, storage.alignment);
+  const int multiple = weights ? 16 / bytes_of(type) * elements_in_unit(type) : (aiter ? 8 : elements_in_unit(type));
+  for (const auto& [key, stride] : {std::pair("ld", storage.leading), std::pair("stride_", storage.batch_stride)}) {
+    if (stride.value_or(0) % multiple != 0)
+      bad_input("{}{}={} does not suit its type and layout. Give a multiple of {}.", key, name, stride.value_or(0),
+                multiple);
+  }
+}
+
+}  // namespace
+
+void validate(const GemmProblem& problem) {
+  const std::array<std::pair<const char*, int64_t>, 4> extents = {
+      {{"m", problem.m}, {"n", problem.n}, {"k", problem.k}, {"batch", problem.batch}}};
+  for (const auto& [name, extent] : extents) {
+    if (extent < 0 || extent > kMaxExtent) {
+      bad_input("{}={} is {}. Give a value from 0 to {}.", name, extent, extent < 0 ? "negative" : "too large",
+                kMaxExtent);
+    }
+  }
+  validate_types(problem);
+  validate_scales(problem);
+  const std::map<std::string, Matrix> tensors = problem.tensors();
+  for (const auto& [name, storage] : {std::pair("a", &problem.a), std::pair("w", &problem.w),
+                                      std::pair("a_scale", &problem.a_scale), std::pair("w_scale", &problem.w_scale)}) {
+    if (tensors.contains(name)) validate_storage(name, *storage, tensors.at(name).type);
+  }
+  for (const auto& [name, matrix] : tensors) validate_tensor(name, matrix);
+  if (const Matrix& d = tensors.at("d"); matrices_overlap(d)) {
+    bad_input("stride_d={} makes the matrices of the output overlap. Give at least {}.", d.batch_stride,
+              (d.rows - 1) * d.leading + d.columns);
+  }
+}
+
+}  // namespace kw
