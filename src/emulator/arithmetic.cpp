@@ -81,6 +81,15 @@ float max_or_nan(float left, float right) {
   return left == right && std::signbit(left) ? right : std::max(left, right);  // +0 is above -0.
 }
 
+// The product of two bf16 is exact in f32 unless it is far below the least bf16, so it is rounded only once.
+int64_t scaled_pair(int64_t pair, int64_t factor) {
+  const auto half = [&](int64_t bits) {
+    return encode(DataType::bf16,
+                  bf16_to_float(static_cast<uint16_t>(bits)) * bf16_to_float(static_cast<uint16_t>(factor)));
+  };
+  return static_cast<int32_t>(half(pair) | half(pair >> 16) << 16);
+}
+
 void compute_floats(const Step& step) {
   const DataType format = step.op.format;
   switch (step.op.code) {
@@ -131,6 +140,11 @@ void compute_integers(const Step& step) {
     case Opcode::narrow: return each_lane<0>(step, narrowed);
     case Opcode::join:
       return each_lane<0, 1>(step, [](Cell low, Cell high) { return high << 32 | (low & 0xffffffff); });
+    case Opcode::to_float: return each_lane<0>(step, [](Cell x) { return as_cell(static_cast<float>(x)); });
+    case Opcode::scale_pair:
+      if (!step.machine.numeric) return each_lane<0>(step, std::identity());
+      return each_lane<0, 1>(
+          step, [&](Cell pair, Cell factors) { return scaled_pair(pair, factors >> 16 * step.op.immediate); });
     case Opcode::unpack:
       return each_lane<0>(step, [&](Cell word) {
         const float value = decode(step.op.format, static_cast<uint32_t>(word));

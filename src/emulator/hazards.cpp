@@ -150,9 +150,10 @@ Undefined Probe::examine(const Place& from, int64_t bytes, race::Taint taint) {
   Hazards& hazards = *step_.machine.hazards;
   // An input that only may be the output holds the caller's data.
   if (from.tensor != ir::kNone && !step_.machine.kernel.tensors[from.tensor].may_be.empty()) return {};
-  Undefined undefined{(1U << bytes / 2) - 1};
+  const int64_t halves = ceil_div(bytes, 2);
+  Undefined undefined{(1U << halves) - 1};
   const bool mixed = taint != race::kStale && !from.shadow->uniform(from.address, bytes / from.unit_bytes);
-  for (int half = 0; mixed && half < bytes / 2; ++half) {
+  for (int half = 0; mixed && half < halves; ++half) {
     if (from.shadow->taint(hazards.history_, from.address + 2 * half / from.unit_bytes) == 0)
       undefined.halves ^= 1U << half;
   }

@@ -114,6 +114,8 @@ bool execute(const Step& step) {
     case Opcode::multiply_add:
     case Opcode::exp2:
     case Opcode::reciprocal:
+    case Opcode::to_float:
+    case Opcode::scale_pair:
     case Opcode::pack:
     case Opcode::unpack: compute(step); break;
 
@@ -141,7 +143,8 @@ bool execute(const Step& step) {
     case Opcode::tensor_prefetch: tensor_prefetch(step); break;
     case Opcode::tensor_store: tensor_store(step); break;
     case Opcode::mma: mma(step); break;
-    case Opcode::wgmma: wgmma(step); break;
+    case Opcode::wgmma:
+    case Opcode::wgmma_from_registers: wgmma(step); break;
 
     case Opcode::sync_warps: return sync_warps(step);
     case Opcode::arrive_warps: arrive_warps(step); break;
@@ -151,6 +154,7 @@ bool execute(const Step& step) {
     case Opcode::barrier_arrive:
     case Opcode::barrier_arrive_at:
     case Opcode::barrier_expect: barrier_arrive(step); break;
+    case Opcode::copy_arrive: copy_arrive(step); break;
     case Opcode::barrier_wait: return barrier_wait(step);
     case Opcode::shrink_registers:
     case Opcode::grow_registers: return change_registers(step);
@@ -168,7 +172,8 @@ bool execute(const Step& step) {
 
     case Opcode::pin_array:  // `follow_sums` has dealt with these two.
     case Opcode::wgmma_fence:
-    case Opcode::map_prefetch:  // And these two are hints.
+    case Opcode::map_prefetch:  // And these are hints.
+    case Opcode::settle_array:
     case Opcode::start_next_kernel: break;
   }
   return true;

@@ -51,6 +51,7 @@ struct SumsState {
   race::Site issued = race::kNoSite;   // Set until that wgmma is awaited and the array pinned.
   race::Site touched = race::kNoSite;  // Set until a fence follows.
   race::Site written = race::kNoSite;  // Set until a pin follows.
+  bool only_read = false;              // It holds fragments of A, which the wait alone sets free.
 };
 
 /// A warp is a program counter and a register file.
@@ -64,6 +65,8 @@ struct Warp {
   int64_t cluster_arrivals = 0;
   int64_t cluster_waits = 0;
   Site cluster_arrival;
+  Site copy_arrival;  // Set until a commit and a wait cover the copies that it is for.
+  bool copies_committed = false;
   int64_t wgmmas = 0;
   int64_t committed_groups = 0;
   int64_t retired_groups = 0;
@@ -147,14 +150,16 @@ class Step {
   /// The lanes that are active and that the predicate lets through.
   [[nodiscard]] LaneMask enabled() const;
 
-  /// The lanes of register `index` of the operation's array.
-  [[nodiscard]] uint32_t* registers(int64_t index) const {
-    return &warp.held.arrays[(machine.slots.arrays[op.array] + index) * machine.kernel.warp_size];
+  /// The lanes of register `index` of an array, by default the operation's.
+  [[nodiscard]] uint32_t* registers(int64_t index) const { return registers(op.array, index); }
+  [[nodiscard]] uint32_t* registers(int array, int64_t index) const {
+    return &warp.held.arrays[(machine.slots.arrays[array] + index) * machine.kernel.warp_size];
   }
 
   [[nodiscard]] Poison& poison(int id) const { return warp.held.value_poison[machine.slots.values[id].number]; }
-  [[nodiscard]] Poison& register_poison(int64_t index) const {
-    return warp.held.array_poison[machine.slots.arrays[op.array] + index];
+  [[nodiscard]] Poison& register_poison(int64_t index) const { return register_poison(op.array, index); }
+  [[nodiscard]] Poison& register_poison(int array, int64_t index) const {
+    return warp.held.array_poison[machine.slots.arrays[array] + index];
   }
 
   [[nodiscard]] Block& block() const { return machine.blocks[warp.rank]; }

@@ -22,7 +22,7 @@ void tensor_prefetch(const Step& step);
 void tensor_store(const Step& step);
 
 void mma(const Step& step);
-void wgmma(const Step& step);
+void wgmma(const Step& step);  // With A in shared memory or in registers.
 
 // Those that return a bool can block. They return false then, and are tried again later.
 bool sync_warps(const Step& step);
@@ -31,6 +31,7 @@ void cluster_arrive(const Step& step);
 bool cluster_wait(const Step& step);
 void barrier_init(const Step& step);
 void barrier_arrive(const Step& step);  // Any of the three arrivals.
+void copy_arrive(const Step& step);
 bool barrier_wait(const Step& step);
 bool change_registers(const Step& step);
 

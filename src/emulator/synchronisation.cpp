@@ -69,6 +69,9 @@ std::optional<Finding> check_warps_at_exit(Machine& machine) {
     if (warp.cluster_arrivals != warp.cluster_waits) {  // An exit is an arrival too, and two may not be outstanding.
       return Fault("barrier", "the warp exits without waiting for the cluster's barrier").seen_at(warp.cluster_arrival);
     }
+    if (warp.copy_arrival.op != nullptr)
+      return Fault("early_exit", "the warp exits while its arrival may still wait for its copies")
+          .seen_at(warp.copy_arrival);
     const int leader = warp.index / 4 * 4;
     const bool whole = leader + 4 <= machine.kernel.warps;
     if (warp.wgmmas != (whole ? machine.warps[i - warp.index + leader].wgmmas : 0)) {
@@ -156,6 +159,18 @@ void barrier_arrive(const Step& step) {
   });
 }
 
+void copy_arrive(const Step& step) {
+  const int barrier = step.barrier(step.block(), step.uniform(0));
+  tell(step, barrier, [&](Hazards& hazards, race::Ordering& ordering) {
+    const race::Actor actor = hazards.actor(step, step.enabled());
+    ordering.attach_copies(actor, barrier);
+    ordering.arrive(actor, barrier);
+  });
+  count(step, barrier, step.warp.lanes, 0);
+  step.warp.copy_arrival = step.site();
+  step.warp.copies_committed = false;
+}
+
 void deliver(const Step& step, int barrier, LaneMask lanes, int64_t bytes,
              const std::function<void(race::Epoch)>& move) {
   race::Epoch end;
@@ -189,6 +204,9 @@ bool change_registers(const Step& step) {
 }
 
 void note_order(const Step& step) {
+  if (step.op.code == Opcode::copy_commit) step.warp.copies_committed = true;
+  if (step.op.code == Opcode::copy_wait && step.op.immediate == 0 && step.warp.copies_committed)
+    step.warp.copy_arrival = {};
   Hazards* hazards = step.machine.hazards;
   if (hazards == nullptr) return;
   race::Ordering& ordering = hazards->ordering();

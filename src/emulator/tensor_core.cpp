@@ -7,8 +7,8 @@
 #include "emulator/hazards.hpp"
 #include "emulator/operations.hpp"
 
-// This file's loops are most of the emulator's time. Products of 16-bit floats are exact in f32, so the result does
-// not depend on whether the processor fuses them with the additions.
+// This file's loops are most of the emulator's time. Products of the inputs are exact in f32, so the result does not
+// depend on whether the processor fuses them with the additions.
 #ifdef __x86_64__
 #define KW_VECTORISED __attribute__((target_clones("arch=haswell", "default")))
 #else
@@ -19,41 +19,69 @@ namespace kw::emulator {
 namespace {
 
 constexpr int kRows = 16;
-constexpr int kDepth = 16;
+constexpr int kRowBytes = 32;  // Of K, in one instruction: 16 or 32 elements.
 constexpr int kMostColumns = 256;
 
-// Bits as they were read, by [row][k].
+// Bytes as they were read, by [row][byte of K].
 template <int rows>
-using Halves = std::array<std::array<uint16_t, kDepth>, rows>;
+using Bytes = std::array<std::array<uint8_t, kRowBytes>, rows>;
 
-float widened(DataType type, uint16_t bits) {
-  static const std::vector<float> kF16 = [] {
-    std::vector<float> table(1 << 16);
-    for (size_t code = 0; code < table.size(); ++code) table[code] = f16_to_float(static_cast<uint16_t>(code));
-    return table;
+// wgmma sums fp8 in 13 fraction bits and truncates. The chip also truncates each product, which is not emulated.
+constexpr uint32_t kShortSum = ~0U << 10;
+
+const std::vector<float>& values_of(DataType type) {
+  static const auto kTables = [] {
+    std::array<std::vector<float>, static_cast<size_t>(DataType::i8) + 1> tables;
+    for (const DataType each : {DataType::f16, DataType::e4m3, DataType::e5m2, DataType::i8}) {
+      for (uint32_t code = 0; code < 1U << 8 * bytes_of(each); ++code)
+        tables[static_cast<size_t>(each)].push_back(decode(each, code));
+    }
+    return tables;
   }();
-  return type == DataType::bf16 ? bf16_to_float(bits) : kF16[bits];
+  return kTables[static_cast<size_t>(type)];
+}
+
+void widen(DataType type, const std::array<uint8_t, kRowBytes>& row, float* to) {
+  const auto halves = std::bit_cast<std::array<uint16_t, kRowBytes / 2>>(row);
+  if (type == DataType::bf16) {  // A loop of its own, which vectorises.
+    for (size_t k = 0; k < halves.size(); ++k) to[k] = bf16_to_float(halves[k]);
+    return;
+  }
+  const float* values = values_of(type).data();
+  for (size_t k = 0; type == DataType::f16 && k < halves.size(); ++k) to[k] = values[halves[k]];
+  for (size_t k = 0; type != DataType::f16 && k < row.size(); ++k) to[k] = values[row[k]];
 }
 
 using Eight = float __attribute__((vector_size(32)));
 
+struct Summing {
+  int depth;
+  bool keep;
+  bool integer;  // One instruction's products of i8 are still exact in f32.
+  uint32_t kept_bits;
+};
+
 // Adds a x b to the sums of one warp. `a` is [k][row] and `b` is [column][k].
-KW_VECTORISED void accumulate(const float* a, const float* b, int columns, bool keep, uint32_t* sums) {
+KW_VECTORISED void accumulate(const float* a, const float* b, int columns, Summing how, uint32_t* sums) {
   for (int64_t octet = 0; octet < columns / 8; ++octet) {
     for (int64_t lower = 0; lower < 2; ++lower) {
       std::array<Eight, 8> products{};  // By column; each holds the eight groups.
-      for (int64_t k = 0; k < kDepth; ++k) {
+      for (int64_t k = 0; k < how.depth; ++k) {
         Eight rows;
         std::memcpy(&rows, a + k * kRows + 8 * lower, sizeof rows);
 #pragma GCC unroll 8
-        for (int64_t column = 0; column < 8; ++column) products[column] += rows * b[(8 * octet + column) * kDepth + k];
+        for (int64_t column = 0; column < 8; ++column)
+          products[column] += rows * b[(8 * octet + column) * kRowBytes + k];
       }
       for (int64_t odd = 0; odd < 2; ++odd) {
         uint32_t* lanes = sums + (4 * octet + 2 * lower + odd) * 32;
         for (int64_t group = 0; group < 8; ++group) {
           for (int64_t place = 0; place < 4; ++place) {
-            uint32_t& sum = lanes[4 * group + place];
-            sum = std::bit_cast<uint32_t>((keep ? std::bit_cast<float>(sum) : 0.0F) + products[2 * place + odd][group]);
+            const uint32_t old = how.keep ? lanes[4 * group + place] : 0;
+            const float product = products[2 * place + odd][group];
+            lanes[4 * group + place] =
+                how.integer ? old + static_cast<int32_t>(product)
+                            : std::bit_cast<uint32_t>(std::bit_cast<float>(old) + product) & how.kept_bits;
           }
         }
       }
@@ -61,22 +89,20 @@ KW_VECTORISED void accumulate(const float* a, const float* b, int columns, bool 
   }
 }
 
-void multiply(const Step& step, const Halves<kRows>& a, const Halves<kMostColumns>& b, bool keep, int64_t first) {
+void multiply(const Step& step, const Bytes<kRows>& a, const Bytes<kMostColumns>& b, bool keep, int64_t first) {
   const MatrixInstruction& instruction = *step.op.instruction;
-  std::array<float, size_t{kDepth} * kRows> a_values;
-  std::array<float, size_t{kMostColumns} * kDepth> b_values;
+  std::array<float, size_t{kRowBytes} * kRows> a_values;
+  std::array<float, size_t{kMostColumns} * kRowBytes> b_values;
   for (int row = 0; row < kRows; ++row) {
-    for (int k = 0; k < kDepth; ++k) a_values[k * kRows + row] = widened(instruction.input, a[row][k]);
+    std::array<float, kRowBytes> values;
+    widen(instruction.a_type, a[row], values.data());
+    for (int k = 0; k < instruction.k; ++k) a_values[k * kRows + row] = values[k];
   }
-  for (int column = 0; column < instruction.n; ++column) {
-    float* to = &b_values[int64_t{column} * kDepth];
-    if (instruction.input == DataType::bf16) {  // A loop of its own, which vectorises.
-      for (int k = 0; k < kDepth; ++k) to[k] = bf16_to_float(b[column][k]);
-    } else {
-      for (int k = 0; k < kDepth; ++k) to[k] = widened(instruction.input, b[column][k]);
-    }
-  }
-  accumulate(a_values.data(), b_values.data(), instruction.n, keep, step.registers(first));
+  for (int column = 0; column < instruction.n; ++column)
+    widen(instruction.b_type, b[column], &b_values[int64_t{column} * kRowBytes]);
+  const bool short_sums = is_fp8(instruction.a_type) && instruction.scope == MatrixScope::warpgroup;
+  accumulate(a_values.data(), b_values.data(), instruction.n,
+             {instruction.k, keep, instruction.integer(), short_sums ? kShortSum : ~0U}, step.registers(first));
 }
 
 // Which rows of an operand hold anything undefined. All sums that they take part in are then undefined too.
@@ -100,8 +126,11 @@ void poison_sums(const Step& step, const BadRows& a, const BadRows& b, bool keep
   }
 }
 
-// An operand in shared memory. It is made of chunks of eight elements: along k, or along the rows if transposed.
+// An operand in shared memory. It is made of chunks of 16 bytes: along k, or along the rows if transposed. Here k
+// counts pairs of bytes, whatever the type.
 class Descriptor {
+  static constexpr int kDepth = kRowBytes / 2;
+
  public:
   Descriptor(int64_t bits, bool transposed)
       : start_((bits & 0x3fff) << 4),
@@ -128,12 +157,12 @@ class Descriptor {
   void read(const Block& block, int first, int count, Rows& to) const {
     const auto chunk = [&](int row, int k) { return &block.shared[swizzled(unswizzled(first + row, k), swizzle_)]; };
     for (int row = 0; !transposed_ && row < count; ++row) {
-      for (int k = 0; k < kDepth; k += 8) std::memcpy(&to[row][k], chunk(row, k), 16);
+      for (int k = 0; k < kDepth; k += 8) std::memcpy(&to[row][2L * k], chunk(row, k), 16);
     }
     for (int row = 0; transposed_ && row < count; row += 8) {
       for (int k = 0; k < kDepth; ++k) {
         const std::byte* from = chunk(row, k);
-        for (int64_t i = 0; i < 8; ++i) std::memcpy(&to[row + i][k], from + 2 * i, 2);
+        for (int64_t i = 0; i < 8; ++i) std::memcpy(&to[row + i][2L * k], from + 2 * i, 2);
       }
     }
   }
@@ -167,43 +196,71 @@ class Descriptor {
   bool transposed_;
 };
 
+// Register r of A holds row g + 8 (r % 2) at byte 16 (r / 2) + 4 q of K; register r of B holds column g at 16 r + 4 q.
+struct Register {
+  int first_row;
+  int first_byte;
+
+  static Register of_a(int r) { return {r % 2 * 8, r / 2 * 16}; }
+  static Register of_b(int r) { return {0, r * 16}; }
+
+  void probe(const Poison& poison, BadRows& bad) const {
+    each_lane_of(poison.lanes(), [&](int lane) {
+      bad.rows.set(first_row + lane / 4);
+      bad.origin = poison.origin;
+    });
+  }
+
+  template <typename Words, typename Rows>
+  void read(const Words& words, Rows& to) const {
+    for (int lane = 0; lane < 32; ++lane) {
+      const auto word = static_cast<uint32_t>(words[lane]);
+      std::memcpy(&to[first_row + lane / 4][first_byte + lane % 4 * 4], &word, sizeof word);
+    }
+  }
+};
+
+void wgmma_from_registers(const Step& step) {
+  const ir::Op& op = step.op;
+  const Descriptor b_descriptor(step.uniform(0), false);
+  b_descriptor.check(step, 0, op.instruction->n);
+  if (step.machine.hazards != nullptr) {
+    Probe probe(step, Probe::reads, race::Track::multiplies, step.enabled());
+    BadRows a;
+    for (int r = 0; r < 4; ++r) Register::of_a(r).probe(step.register_poison(op.fragments, op.immediate + r), a);
+    poison_sums(step, a, b_descriptor.probe(step, probe, 0, op.instruction->n), true, 0);
+  }
+  if (!step.machine.numeric) return;
+  Bytes<kRows> a;
+  Bytes<kMostColumns> b;
+  for (int r = 0; r < 4; ++r) Register::of_a(r).read(step.registers(op.fragments, op.immediate + r), a);
+  b_descriptor.read(step.block(), 0, op.instruction->n, b);
+  multiply(step, a, b, true, 0);
+}
+
 }  // namespace
 
-// Register r of A holds row g + 8 (r % 2) at k = 8 (r / 2) + 2 q and the next; register r of B holds column g at
-// k = 8 r + 2 q and the next.
 void mma(const Step& step) {
-  const int a_registers = step.op.instruction->k / 4;
+  const int a_registers = step.op.instruction->k * bytes_of(step.op.instruction->a_type) / 8;
+  const auto place = [&](int r) { return r < a_registers ? Register::of_a(r) : Register::of_b(r - a_registers); };
   if (step.machine.hazards != nullptr) {
     std::array<BadRows, 2> bad;
-    for (int r = 0; r < std::ssize(step.op.operands); ++r) {
-      const Poison& poison = step.poison(step.op.operands[r]);
-      BadRows& operand = bad[r < a_registers ? 0 : 1];
-      each_lane_of(poison.lanes(), [&](int lane) {
-        operand.rows.set(lane / 4 + (r < a_registers ? r % 2 * 8 : 0));
-        operand.origin = poison.origin;
-      });
-    }
+    for (int r = 0; r < std::ssize(step.op.operands); ++r)
+      place(r).probe(step.poison(step.op.operands[r]), bad[r < a_registers ? 0 : 1]);
     poison_sums(step, bad[0], bad[1], true, step.op.immediate);
   }
   if (!step.machine.numeric) return;
-  Halves<kRows> a{};
-  Halves<kMostColumns> b;
+  Bytes<kRows> a{};
+  Bytes<kMostColumns> b;
   for (int column = 0; column < 8; ++column) b[column] = {};
-  for (int r = 0; r < std::ssize(step.op.operands); ++r) {
-    const Lanes words = step.in(r);
-    for (int lane = 0; lane < 32; ++lane) {
-      const int k = lane % 4 * 2;
-      uint16_t* to =
-          r < a_registers ? &a[lane / 4 + r % 2 * 8][r / 2 * 8 + k] : &b[lane / 4][(r - a_registers) * 8 + k];
-      const auto word = static_cast<uint32_t>(words[lane]);
-      std::memcpy(to, &word, sizeof word);
-    }
-  }
+  for (int r = 0; r < a_registers; ++r) place(r).read(step.in(r), a);
+  for (int r = a_registers; r < std::ssize(step.op.operands); ++r) place(r).read(step.in(r), b);
   multiply(step, a, b, true, step.op.immediate);
 }
 
 // Each warp of the four does its own 16 rows.
 void wgmma(const Step& step) {
+  if (step.op.code == ir::Opcode::wgmma_from_registers) return wgmma_from_registers(step);
   const int columns = step.op.instruction->n;
   const int first_row = step.warp.index % 4 * kRows;
   const Descriptor a_descriptor(step.uniform(0), (step.op.immediate & ir::kTransposeA) != 0);
@@ -220,8 +277,8 @@ void wgmma(const Step& step) {
     poison_sums(step, a, b_descriptor.probe(step, probe, 0, columns), step.uniform(2) != 0, 0);
   }
   if (!step.machine.numeric) return;
-  Halves<kRows> a;
-  Halves<kMostColumns> b;
+  Bytes<kRows> a;
+  Bytes<kMostColumns> b;
   a_descriptor.read(step.block(), first_row, kRows, a);
   b_descriptor.read(step.block(), 0, columns, b);
   multiply(step, a, b, step.uniform(2) != 0, 0);

@@ -175,9 +175,13 @@ void Builder::copy_async(Shared to, const Operand& offset, Global from, Value so
   recorder_.effect(with(op, offset, {source, valid_bytes}, when));
 }
 
-void Builder::send(Shared to, const Operand& offset, Barriers barriers, Value index, Value rank, const Values& floats) {
+void Builder::copy_arrive(Barriers barriers, const Operand& index) {
+  recorder_.effect(with({.code = Opcode::copy_arrive, .barriers = barriers.index}, index));
+}
+
+void Builder::send(Shared to, const Operand& offset, Barriers barriers, Value index, Value rank, const Values& words) {
   const Op op{.code = Opcode::send, .buffer = to.index, .barriers = barriers.index};
-  recorder_.effect(with(op, offset, concatenated({index, rank}, floats)));
+  recorder_.effect(with(op, offset, concatenated({index, rank}, words)));
 }
 
 void Builder::map_prefetch(Map map, Here at) {
@@ -242,6 +246,20 @@ void Builder::wgmma(const MatrixInstruction& instruction, Registers sums, const 
   const Op op{.code = Opcode::wgmma, .immediate = transposes, .array = sums.array(), .instruction = &instruction};
   recorder_.effect(
       with(op, a_descriptor, {b_descriptor, accumulate, wanted_rows.exists() ? wanted_rows : integer(instruction.m)}));
+}
+
+void Builder::wgmma(const MatrixInstruction& instruction, Registers sums, Registers fragments, int first,
+                    const Operand& b_descriptor) {
+  const Op op{.code = Opcode::wgmma_from_registers,
+              .immediate = first,
+              .array = sums.array(),
+              .fragments = fragments.array(),
+              .instruction = &instruction};
+  recorder_.effect(with(op, b_descriptor));
+}
+
+void Builder::settle(Registers registers, Here at) {
+  recorder_.effect({.code = Opcode::settle_array, .array = registers.array(), .place = at});
 }
 
 void Builder::pin(Registers registers, Here at) {

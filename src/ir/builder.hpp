@@ -36,6 +36,7 @@ class Registers {
   void set(const Operand& value) const { set(0, value); }
   void fill(const Operand& value) const;
   [[nodiscard]] int size() const { return count_; }
+  [[nodiscard]] Type type() const { return recorder_->array_type(array_); }
   [[nodiscard]] int array() const { return array_; }
 
  private:
@@ -91,7 +92,7 @@ class Builder {
   void note_loop_slack(Slack slack) { recorder_.scope_slack() = slack; }  // In its body. See `with_slack`.
   void one_lane(const Body& body, Here at = Here::current());  // Always the same lane; the rest wait at its end.
 
-  // ---- Memory, lane by lane. Two bytes travel in the low half of a word.
+  // ---- Memory, lane by lane. One or two bytes travel in the low end of a word; only loads take one.
   Values load(Global from, const Operand& offset, int bytes, Type type, Value when = {});
   void store(Global to, const Operand& offset, int bytes, const Values& words, Value when = {});
   Values load(Shared from, const Operand& offset, int bytes, Type type, Value when = {});
@@ -107,8 +108,12 @@ class Builder {
   void copy_commit(Here at = Here::current()) { plain(Opcode::copy_commit, at); }
   void copy_wait(int pending, Here at = Here::current()) { plain(Opcode::copy_wait, at, pending); }
 
-  /// Stores four floats in block `rank` of the cluster, and counts their bytes on a barrier of that block.
-  void send(Shared to, const Operand& offset, Barriers barriers, Value index, Value rank, const Values& floats);
+  /// Each lane arrives at the barrier once all its copies so far have landed. The warp must still commit and await
+  /// them all, with nothing left pending, before it exits.
+  void copy_arrive(Barriers barriers, const Operand& index);
+
+  /// Stores four words in block `rank` of the cluster, and counts their bytes on a barrier of that block.
+  void send(Shared to, const Operand& offset, Barriers barriers, Value index, Value rank, const Values& words);
 
   // ---- Memory, a box at a time. A load fills what lies outside the tensor with zeros; a store leaves it out.
   void map_prefetch(Map map, Here at = Here::current());
@@ -153,12 +158,19 @@ class Builder {
   /// emulator holds the recipe to that: their sums are undefined.
   void wgmma(const MatrixInstruction& instruction, Registers sums, const Operand& a_descriptor, Value b_descriptor,
              Value accumulate, int64_t transposes, Value wanted_rows = {});
+
+  /// Adds to `sums`. A is the fragment from `first` on in `fragments`, which are locked like the sums until a wait.
+  void wgmma(const MatrixInstruction& instruction, Registers sums, Registers fragments, int first,
+             const Operand& b_descriptor);
   void wgmma_fence(Here at = Here::current()) { plain(Opcode::wgmma_fence, at); }
   void wgmma_commit(Here at = Here::current()) { plain(Opcode::wgmma_commit, at); }
   void wgmma_wait(int pending, Here at = Here::current()) { plain(Opcode::wgmma_wait, at, pending); }
 
   /// The compiler does not know that a wait changes registers. This keeps their uses on their side of it.
   void pin(Registers registers, Here at = Here::current());
+
+  /// A hint: work these registers out by here. Left for later, that would keep what they come from alive.
+  void settle(Registers registers, Here at = Here::current());
 
  private:
   void plain(Opcode code, Here at, int64_t immediate = 0);

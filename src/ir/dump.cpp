@@ -19,6 +19,7 @@ std::string op_text(const Kernel& kernel, const Op& op) {
   if (op.code == Opcode::parameter) line += " " + kernel.parameters[op.immediate].name;
   if (op.format != DataType::f32) line += fmt::format(" {}", name_of(op.format));
   if (op.array != kNone) line += " " + kernel.arrays[op.array].name;
+  if (op.fragments != kNone) line += " " + kernel.arrays[op.fragments].name;
   if (op.tensor != kNone) line += " " + kernel.tensors[op.tensor].name;
   if (op.map != kNone) line += fmt::format(" map{}({})", op.map, kernel.tensors[kernel.maps[op.map].tensor].name);
   if (op.buffer != kNone) line += " " + kernel.buffers[op.buffer].name;

@@ -43,6 +43,7 @@ struct Op {
 
   int64_t immediate = 0;
   int array = kNone;
+  int fragments = kNone;  // Also a register array.
   int buffer = kNone;
   int barriers = kNone;  // Also a shared buffer.
   int tensor = kNone;

@@ -34,12 +34,15 @@ Signature signature_of(Opcode code) {
     case Opcode::multiply_add: return {"multiply_add", "fff"};
     case Opcode::exp2: return {"exp2", "f"};
     case Opcode::reciprocal: return {"reciprocal", "f"};
+    case Opcode::to_float: return {"to_float", "i"};
+    case Opcode::scale_pair: return {"scale_pair", "ii"};
     case Opcode::pack: return {"pack", "ff"};
     case Opcode::unpack: return {"unpack", "i"};
     case Opcode::declare_array: return {"declare_array", ""};
     case Opcode::read_register: return {"read_register", ""};
     case Opcode::write_register: return {"write_register", "T"};
     case Opcode::pin_array: return {"pin_array", "", Issue::whole_warp, Role::synchronises};
+    case Opcode::settle_array: return {"settle_array", "", Issue::whole_warp, Role::hint};
     case Opcode::if_begin: return {"if_begin", "p"};
     case Opcode::else_begin: return {"else_begin", ""};
     case Opcode::loop_begin: return {"loop_begin", "iii"};
@@ -54,7 +57,8 @@ Signature signature_of(Opcode code) {
     case Opcode::copy_async: return {"copy_async", "ili"};
     case Opcode::copy_commit: return {"copy_commit", "", Issue::any_lanes, Role::synchronises};
     case Opcode::copy_wait: return {"copy_wait", "", Issue::any_lanes, Role::synchronises};
-    case Opcode::send: return {"send", "iiiffff"};
+    case Opcode::copy_arrive: return {"copy_arrive", "i", Issue::whole_warp, Role::synchronises};
+    case Opcode::send: return {"send", "iiiwwww"};
     case Opcode::map_prefetch: return {"map_prefetch", "", Issue::one_lane, Role::hint};
     case Opcode::tensor_load: return {"tensor_load", "iiii+", Issue::one_lane};
     case Opcode::tensor_prefetch: return {"tensor_prefetch", "i+", Issue::one_lane, Role::hint};
@@ -79,6 +83,7 @@ Signature signature_of(Opcode code) {
     case Opcode::start_next_kernel: return {"start_next_kernel", "", Issue::any_lanes, Role::hint};
     case Opcode::mma: return {"mma", "i+", Issue::whole_warp};
     case Opcode::wgmma: return {"wgmma", "llpi", Issue::whole_warp};
+    case Opcode::wgmma_from_registers: return {"wgmma_from_registers", "l", Issue::whole_warp};
     case Opcode::wgmma_fence: return {"wgmma_fence", "", Issue::whole_warp, Role::synchronises};
     case Opcode::wgmma_commit: return {"wgmma_commit", "", Issue::whole_warp, Role::synchronises};
     case Opcode::wgmma_wait: return {"wgmma_wait", "", Issue::whole_warp, Role::synchronises};

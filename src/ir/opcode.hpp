@@ -39,6 +39,8 @@ enum class Opcode : uint8_t {
   multiply_add,
   exp2,
   reciprocal,
+  to_float,
+  scale_pair,
   pack,
   unpack,
 
@@ -47,6 +49,7 @@ enum class Opcode : uint8_t {
   read_register,
   write_register,
   pin_array,
+  settle_array,
 
   // Structure. `end` closes any of the others.
   if_begin,
@@ -65,6 +68,7 @@ enum class Opcode : uint8_t {
   copy_async,
   copy_commit,
   copy_wait,
+  copy_arrive,
   send,
 
   // Memory, a box at a time.
@@ -96,6 +100,7 @@ enum class Opcode : uint8_t {
   // Matrix instructions.
   mma,
   wgmma,
+  wgmma_from_registers,
   wgmma_fence,
   wgmma_commit,
   wgmma_wait,

@@ -20,6 +20,7 @@ class Recorder {
   Value constant(Type type, int64_t bits);
   int node_of(const Operand& operand, Type integer_literal = Type::i32);
   [[nodiscard]] Type type_of(Value value) const { return nodes_[value.node()].info.type; }
+  [[nodiscard]] Type array_type(int array) const { return kernel_.arrays[array].type; }
 
   Value pure(Op op, Type type);
   Value read(Op op);

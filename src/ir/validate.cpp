@@ -87,7 +87,8 @@ class Validator {
 
   void check_width(size_t words) const {
     const int64_t bytes = op_->immediate;
-    require(bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16, "moves 2, 4, 8 or 16 bytes");
+    const bool one_byte = bytes == 1 && op_->code == Opcode::load_global;
+    require(one_byte || bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16, "moves 2, 4, 8 or 16 bytes");
     require(std::cmp_equal(words, ceil_div(bytes, 4)), "has the wrong number of words for its width");
   }
 
@@ -109,14 +110,24 @@ class Validator {
     const RegisterArray& sums = kernel_.arrays[op_->array];
     const int64_t first = scope == MatrixScope::warp ? op_->immediate : 0;
     require(instruction.scope == scope, "names an instruction of the other scope");
-    require(sums.type == Type::f32 && !sums.uniform && first >= 0 && first + instruction.sum.elements() <= sums.count,
+    require(sums.type == (instruction.integer() ? Type::i32 : Type::f32), "has sums of the wrong type");
+    require(!sums.uniform && first >= 0 && first + instruction.sum.elements() <= sums.count,
             "has no room for its sums");
-    if (scope == MatrixScope::warpgroup) {
-      require_uniform();
-    } else {
-      const int halves = instruction.a.elements() + instruction.b.elements();
-      require(std::cmp_equal(op_->operands.size(), halves / 2), "has the wrong number of operand registers");
+    if (scope == MatrixScope::warp) {
+      const int words = instruction.words(instruction.a) + instruction.words(instruction.b);
+      require(std::cmp_equal(op_->operands.size(), words), "has the wrong number of operand registers");
+      return;
     }
+    require_uniform();
+    if (op_->code == Opcode::wgmma) {
+      require(op_->immediate == 0 || is_16_bit(instruction.a_type), "can transpose only 16-bit operands");
+      return;
+    }
+    const RegisterArray& fragments = kernel_.arrays[op_->fragments];
+    require(visible(array_scopes_[op_->fragments]), "uses registers outside the scope that declared them");
+    require(fragments.type == Type::i32 && !fragments.uniform && op_->immediate >= 0 &&
+                op_->immediate + instruction.words(instruction.a) <= fragments.count,
+            "has no such fragment");
   }
 
   void check_particulars() const {
@@ -126,6 +137,7 @@ class Validator {
       case Opcode::loop_begin:
       case Opcode::sync_warps:
       case Opcode::arrive_warps:
+      case Opcode::copy_arrive:
       case Opcode::barrier_wait: require_uniform(); break;
       case Opcode::read_register:
       case Opcode::write_register: check_register(); break;
@@ -142,13 +154,14 @@ class Validator {
       case Opcode::tensor_prefetch: check_coordinates(0); break;
       case Opcode::tensor_store: check_coordinates(1); break;
       case Opcode::pack:
-      case Opcode::unpack: require(bytes_of(op_->format) == 2, "needs a 16-bit format"); break;
+      case Opcode::unpack: require(is_16_bit(op_->format), "needs a 16-bit format"); break;
       case Opcode::shrink_registers:
       case Opcode::grow_registers:
         require(op_->immediate >= 24 && op_->immediate <= 256 && op_->immediate % 8 == 0, "takes 24 to 256, by 8");
         break;
       case Opcode::mma: check_matrix(MatrixScope::warp); break;
-      case Opcode::wgmma: check_matrix(MatrixScope::warpgroup); break;
+      case Opcode::wgmma:
+      case Opcode::wgmma_from_registers: check_matrix(MatrixScope::warpgroup); break;
       default: break;  // The signature says all there is to say.
     }
   }

@@ -7,7 +7,7 @@ namespace {
 
 // `type` is the result's; without it, the result has the type of the operands.
 Value apply(Opcode code, std::initializer_list<Operand> operands, std::optional<Type> type = std::nullopt,
-            DataType format = DataType::f32) {
+            DataType format = DataType::f32, int64_t immediate = 0) {
   const Here place = operands.begin()->place;
   Recorder* recorder = nullptr;
   Type literals = Type::i32;
@@ -17,7 +17,7 @@ Value apply(Opcode code, std::initializer_list<Operand> operands, std::optional<
     if (recorder->type_of(operand.value) == Type::i64) literals = Type::i64;
   }
   if (recorder == nullptr) internal_error("{}: arithmetic needs at least one value of the kernel", describe(place));
-  Op op{.code = code, .format = format, .place = place};
+  Op op{.code = code, .immediate = immediate, .format = format, .place = place};
   for (const Operand& operand : operands) op.operands.push_back(recorder->node_of(operand, literals));
   const Type result = type.value_or(recorder->type_of({recorder, op.operands.back()}));
   return recorder->pure(std::move(op), result);
@@ -73,6 +73,12 @@ Value multiply_add(const Operand& left, const Operand& right, const Operand& add
 
 Value exp2(const Operand& value) { return apply(Opcode::exp2, {value}); }
 Value reciprocal(const Operand& value) { return apply(Opcode::reciprocal, {value}); }
+
+Value to_float(const Operand& integer) { return apply(Opcode::to_float, {integer}, Type::f32); }
+
+Value scale_pair(const Operand& pair, const Operand& factors, bool by_high) {
+  return apply(Opcode::scale_pair, {pair, factors}, Type::i32, DataType::bf16, by_high ? 1 : 0);
+}
 
 Value pack(DataType format, const Operand& low, const Operand& high) {
   return apply(Opcode::pack, {low, high}, Type::i32, format);

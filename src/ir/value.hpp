@@ -70,6 +70,11 @@ Value multiply_add(const Operand& left, const Operand& right, const Operand& add
 Value exp2(const Operand& value);                                                      // Approximate, as is the next.
 Value reciprocal(const Operand& value);
 
+Value to_float(const Operand& integer);  // Rounds to nearest even.
+
+/// Both bf16 of a word, times the low or the high bf16 of `factors`. Subnormals are kept.
+Value scale_pair(const Operand& pair, const Operand& factors, bool by_high);
+
 /// Two f32 values, rounded to a 16-bit format, in one word.
 Value pack(DataType format, const Operand& low, const Operand& high);
 

@@ -33,6 +33,13 @@ DEVICE int pack_bf16(float x, float y) { int r; asm("cvt.rn.bf16x2.f32 %0, %2, %
 DEVICE int pack_f16(float x, float y) { int r; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(x), "f"(y)); return r; }
 DEVICE float unpack_bf16(int x) { return __uint_as_float((u32)x << 16); }
 DEVICE float unpack_f16(int x) { float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"((unsigned short)x)); return r; }
+#define SCALE_PAIR(name, half) DEVICE int name(int x, int y) { \
+  asm("{.reg .b16 low, high; .reg .b32 s; mov.b32 {low, high}, %1; mov.b32 s, {" half ", " half "}; " \
+      "mul.rn.bf16x2 %0, %0, s;}" : "+r"(x) : "r"(y)); \
+  return x; \
+}
+SCALE_PAIR(scale_by_low, "low")
+SCALE_PAIR(scale_by_high, "high")
 struct alignas(64) TensorMap { u64 opaque[16]; };
 )";
 
@@ -82,7 +89,8 @@ class Printer {
     open(fmt::format("struct alignas({}) Arguments {{", ir::ArgumentLayout::kAlignment));
     for (size_t i = 0; i < kernel_.maps.size(); ++i) line(fmt::format("TensorMap map{};", i));
     for (const ir::Tensor& tensor : kernel_.tensors) {
-      line(fmt::format("{}* {}_data;", bytes_of(tensor.type) == 2 ? "unsigned short" : "float", tensor.name));
+      constexpr std::array<std::string_view, 3> kBySize = {"unsigned char", "unsigned short", "float"};
+      line(fmt::format("{}* {}_data;", kBySize.at(bytes_of(tensor.type) / 2), tensor.name));
     }
     for (const ir::Parameter& parameter : kernel_.parameters) {
       line(fmt::format("{} {};", c_type(parameter.type), parameter.name));
@@ -111,7 +119,8 @@ class Printer {
   [[nodiscard]] std::string_view unsigned_type() const {
     return type_of(op_->operands[0]) == Type::i64 ? "u64" : "u32";
   }
-  [[nodiscard]] std::string array() const { return fmt::format("{}{}", kernel_.arrays[op_->array].name, op_->array); }
+  [[nodiscard]] std::string array(int index) const { return fmt::format("{}{}", kernel_.arrays[index].name, index); }
+  [[nodiscard]] std::string array() const { return array(op_->array); }
   [[nodiscard]] std::string element(int64_t index) const { return fmt::format("{}[{}]", array(), index); }
 
   [[nodiscard]] std::string shared_address(size_t operand) const {
@@ -182,7 +191,8 @@ class Printer {
   std::string sums(int64_t first) {
     std::vector<std::string> items;
     items.reserve(op_->instruction->sum.elements());
-    for (int i = 0; i < op_->instruction->sum.elements(); ++i) items.push_back(ptx_.output("+f", element(first + i)));
+    for (int i = 0; i < op_->instruction->sum.elements(); ++i)
+      items.push_back(ptx_.output(op_->instruction->integer() ? "+r" : "+f", element(first + i)));
     return "{" + join(items, ", ") + "}";
   }
 
@@ -194,7 +204,7 @@ class Printer {
   // ---- Operations.
 
   [[nodiscard]] std::string width() const {
-    if (op_->immediate == 2) return "u16";
+    if (op_->immediate <= 2) return fmt::format("u{}", 8 * op_->immediate);
     return op_->immediate == 4 ? "b32" : fmt::format("v{}.b32", op_->immediate / 4);
   }
 
@@ -227,15 +237,29 @@ class Printer {
   }
 
   void print_mma() {
-    const size_t a_words = op_->instruction->a.elements() / 2;
+    const size_t a_words = op_->instruction->words(op_->instruction->a);
     const std::string registers = sums(op_->immediate);
     emit(op_->instruction->spelling, {registers, inputs(0, a_words), inputs(a_words), registers});
   }
 
+  // What follows the predicate: the operands' signs for floats, and then their transposes for 16 bits.
+  [[nodiscard]] std::string wgmma_flags(const std::string& transposes) const {
+    if (op_->instruction->integer()) return "";
+    return is_16_bit(op_->instruction->a_type) ? ", 1, 1, " + transposes : ", 1, 1";
+  }
+
   void print_wgmma() {
-    const auto flag = [&](int64_t bit) { return std::string((op_->immediate & bit) != 0 ? "1" : "0"); };
+    const auto flag = [&](int64_t bit) { return (op_->immediate & bit) != 0 ? 1 : 0; };
+    const std::string flags = wgmma_flags(fmt::format("{}, {}", flag(ir::kTransposeA), flag(ir::kTransposeB)));
+    emit(op_->instruction->spelling, {sums(0), in(0), in(1), ptx_.predicate(x(2)) + flags});
+  }
+
+  void print_wgmma_from_registers() {
+    std::vector<std::string> words(op_->instruction->words(op_->instruction->a));
+    for (int i = 0; i < std::ssize(words); ++i)
+      words[i] = ptx_.input("r", fmt::format("{}[{}]", array(op_->fragments), op_->immediate + i));
     emit(op_->instruction->spelling,
-         {sums(0), in(0), in(1), ptx_.predicate(x(2)), "1", "1", flag(ir::kTransposeA), flag(ir::kTransposeB)});
+         {sums(0), "{" + join(words, ", ") + "}", in(0), ptx_.predicate("true") + wgmma_flags("0")});
   }
 
   void print_pin() {
@@ -292,13 +316,16 @@ class Printer {
       case Opcode::multiply_add: return call("__fmaf_rn");
       case Opcode::exp2: return call("fast_exp2");
       case Opcode::reciprocal: return call("fast_reciprocal");
+      case Opcode::to_float: return call("__int2float_rn");
+      case Opcode::scale_pair: return call(op.immediate != 0 ? "scale_by_high" : "scale_by_low");
       case Opcode::pack: return call(fmt::format("pack_{}", name_of(op.format)));
       case Opcode::unpack: return call(fmt::format("unpack_{}", name_of(op.format)));
 
       case Opcode::declare_array: return print_declaration();
       case Opcode::read_register: return define(element(op.immediate));
       case Opcode::write_register: return line(fmt::format("{} = {};", element(op.immediate), x(0)));
-      case Opcode::pin_array: return print_pin();
+      case Opcode::pin_array:
+      case Opcode::settle_array: return print_pin();
 
       case Opcode::if_begin: return open(fmt::format("if ({}) {{", x(0)));
       case Opcode::else_begin: --depth_; return open("} else {");
@@ -317,8 +344,9 @@ class Printer {
                     {shared_at(0), global_at(1), immediate(), in(2)});
       case Opcode::copy_commit: return emit("cp.async.commit_group");
       case Opcode::copy_wait: return emit("cp.async.wait_group", {immediate()});
+      case Opcode::copy_arrive: return emit("cp.async.mbarrier.arrive.noinc.shared::cta.b64", {barrier_at(0)});
       case Opcode::send:
-        return emit("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32",
+        return emit("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32",
                     {remote(shared_address(0), 2), inputs(3), remote(barrier_address(1), 2)});
 
       case Opcode::map_prefetch: return emit("prefetch.tensormap", {"[" + map() + "]"});
@@ -349,6 +377,7 @@ class Printer {
 
       case Opcode::mma: return print_mma();
       case Opcode::wgmma: return print_wgmma();
+      case Opcode::wgmma_from_registers: return print_wgmma_from_registers();
       case Opcode::wgmma_fence: return emit("wgmma.fence.sync.aligned");
       case Opcode::wgmma_commit: return emit("wgmma.commit_group.sync.aligned");
       case Opcode::wgmma_wait: return emit("wgmma.wait_group.sync.aligned", {immediate()});

@@ -128,6 +128,11 @@ void Ordering::arrive(const Actor& actor, int barrier) {
   count_towards_phase(actor, barrier, false);
 }
 
+void Ordering::attach_copies(const Actor& actor, int barrier) {
+  barriers_[barrier].gathering.raise(issue(actor, Track::copies));
+  commit(actor, Track::copies);
+}
+
 Epoch Ordering::deliver(const Actor& actor, int barrier) {
   count_towards_phase(actor, barrier, true);
   const Epoch end{barrier_line(barrier), barriers_[barrier].phases + 1};

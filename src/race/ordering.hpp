@@ -56,6 +56,9 @@ class Ordering {
   void initialise(const Actor& actor, int barrier, bool single_arrival);
   void arrive(const Actor& actor, int barrier);
 
+  /// The warp's copies by lanes so far will have ended when the barrier's phase does. An arrival must follow.
+  void attach_copies(const Actor& actor, int barrier);
+
   /// A copy's bytes count towards the barrier's phase. Returns when the copy ends.
   Epoch deliver(const Actor& actor, int barrier);
   void end_phase(int barrier);

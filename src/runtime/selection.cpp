@@ -17,7 +17,9 @@ struct Match {
 // In order of preference: the very problem; measured; on this model of GPU; the earlier table; rank; time.
 std::vector<Match> matches(const GemmProblem& problem, const SelectionRequest& request) {
   const auto sizes = [](const GemmProblem& of) {
-    return std::tuple(of.m, of.n, of.k, of.batch, of.a.transposed, of.w.transposed);
+    const recipe::Arithmetic arithmetic(of, recipe::Family::skinny);  // Rows for unlike arithmetic say nothing.
+    return std::tuple(of.m, of.n, of.k, of.batch, of.a.transposed, of.w.transposed, bytes_of(arithmetic.a),
+                      arithmetic.decodes_w, arithmetic.period, arithmetic.scaling, arithmetic.stretch);
   };
   const std::string key = lookup_key(problem);
   std::vector<Match> found;

@@ -48,6 +48,7 @@ std::string slot_of(const TableRow& row) { return fmt::format("{}\n{}\n{}", row.
 std::string lookup_key(GemmProblem problem) {
   problem.alpha = 1;
   problem.beta = problem.reads_c() ? 1 : 0;
+  for (Storage* scales : {&problem.a_scale, &problem.w_scale}) *scales = {.shuffle = scales->shuffle};
   return to_text(problem);
 }
 

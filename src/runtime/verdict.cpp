@@ -21,11 +21,13 @@ constexpr std::string_view kSourceDigest =
 constexpr double kMostFlops = 0x1p33;
 constexpr int64_t kMostElements = int64_t{1} << 23;
 
-verify::Tiling tiling_of(const recipe::GemmConfig& config) {
+verify::Tiling tiling_of(const Solution& solution) {
+  const recipe::GemmConfig& config = solution.config();
+  const int depth = config.tile.k / recipe::Arithmetic(solution.problem(), config.family).stretch;
   const bool defers = config.schedule == recipe::Schedule::defer;  // It stores one slab of 16 x 64 a warp in each step.
   const int slabs = defers ? config.tile.m / 16 / config.waves.m * ceil_div(config.tile.n, 64) : 0;
-  return {config.tile.m,          config.tile.n,    config.tile.k,    config.stages, config.split_k,
-          config.uses_partials(), config.cluster.m, config.cluster.n, slabs};
+  return {config.tile.m,    config.tile.n,    depth, config.stages, config.split_k, config.uses_partials(),
+          config.cluster.m, config.cluster.n, slabs};
 }
 
 Witness as_it_is(const Solution& solution) { return {solution.problem(), solution.sizes()}; }
@@ -81,7 +83,7 @@ Verdict verdict_on(const Solution& solution, Scrutiny scrutiny) {
          to_text(solution.problem()));
   }
   const ir::Plan& plan = solution.plan();
-  const verify::Tiling tiling = tiling_of(solution.config());
+  const verify::Tiling tiling = tiling_of(solution);
   const std::vector<Witness> witnesses = verify::witnesses(solution.problem(), plan, tiling);
   Verdict verdict;
   verdict.finding =
@@ -103,7 +105,7 @@ void require_verified(const Solution& solution) {
 }
 
 std::optional<Finding> finding_in(const ir::Plan& mutant, const Solution& solution) {
-  const verify::Tiling tiling = tiling_of(solution.config());
+  const verify::Tiling tiling = tiling_of(solution);
   Verdict untimed;
   const std::optional<Finding> finding =
       run_witnesses(mutant, verify::witnesses(solution.problem(), mutant, tiling), untimed);

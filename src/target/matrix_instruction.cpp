@@ -5,32 +5,42 @@
 namespace kw {
 namespace {
 
-// Every NVIDIA fragment is made of 8x8 cells: a lane holds two neighbours in a row, and four lanes hold the row.
-LaneMap cells(int rows, int columns) {
-  return {.lane = {{4, 0, 2}, {8, 1, 0}}, .element = {{2, 0, 1}, {rows / 8, 8, 0}, {columns / 8, 0, 8}}};
+// Every NVIDIA fragment is made of cells of eight rows: a lane holds a `run` of neighbours, and four lanes hold a row.
+LaneMap cells(int rows, int columns, int run = 2) {
+  return {.lane = {{4, 0, run}, {8, 1, 0}},
+          .element = {{run, 0, 1}, {rows / 8, 8, 0}, {columns / (4 * run), 0, 4 * run}}};
 }
 
-MatrixInstruction mma_sync(DataType input, int k) {
+std::string types_of(DataType a, DataType b) {
+  return a == DataType::i8 ? "s32.s8.s8" : fmt::format("f32.{}.{}", name_of(a), name_of(b));
+}
+
+MatrixInstruction mma_sync(DataType a, DataType b, int k) {
+  const std::string types = types_of(a, b);
   return {.name = fmt::format("m16n8k{}", k),
-          .spelling = fmt::format("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32", k, name_of(input)),
+          .spelling = fmt::format("mma.sync.aligned.m16n8k{}.row.col.{}.{}", k, types, types.substr(0, 3)),
           .scope = MatrixScope::warp,
-          .input = input,
+          .a_type = a,
+          .b_type = b,
           .m = 16,
           .n = 8,
           .k = k,
-          .a = cells(16, k),
-          .b = cells(8, k),
+          .a = cells(16, k, 4 / bytes_of(a)),
+          .b = cells(8, k, 4 / bytes_of(a)),
           .sum = cells(16, 8)};
 }
 
-MatrixInstruction wgmma(DataType input, int n) {
-  return {.name = fmt::format("m64n{}k16", n),
-          .spelling = fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1}", n, name_of(input)),
+MatrixInstruction wgmma(DataType a, DataType b, int n) {
+  const int k = 32 / bytes_of(a);
+  return {.name = fmt::format("m64n{}k{}", n, k),
+          .spelling = fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}", n, k, types_of(a, b)),
           .scope = MatrixScope::warpgroup,
-          .input = input,
+          .a_type = a,
+          .b_type = b,
           .m = 64,
           .n = n,
-          .k = 16,
+          .k = k,
+          .a = cells(16, k, 4 / bytes_of(a)),
           .sum = cells(16, n)};
 }
 
@@ -45,9 +55,12 @@ int LaneMap::elements() const {
 const std::vector<MatrixInstruction>& hopper_matrix_instructions() {
   static const std::vector<MatrixInstruction> kTable = [] {
     std::vector<MatrixInstruction> rows;
-    for (const DataType input : {DataType::bf16, DataType::f16}) {
-      for (const int k : {16, 8}) rows.push_back(mma_sync(input, k));
-      for (int n = 8; n <= 256; n += 8) rows.push_back(wgmma(input, n));
+    using enum DataType;
+    for (const auto& [a, b] : {std::pair(bf16, bf16), std::pair(f16, f16), std::pair(e4m3, e4m3), std::pair(e4m3, e5m2),
+                               std::pair(e5m2, e4m3), std::pair(e5m2, e5m2), std::pair(i8, i8)}) {
+      rows.push_back(mma_sync(a, b, 32 / bytes_of(a)));
+      if (is_16_bit(a)) rows.push_back(mma_sync(a, b, 8));
+      for (int n = 8; n <= 256; n += a == i8 && n >= 32 ? 16 : 8) rows.push_back(wgmma(a, b, n));
     }
     return rows;
   }();

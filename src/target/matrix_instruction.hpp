@@ -28,18 +28,24 @@ enum class MatrixScope : uint8_t {
   warpgroup,  // Four warps; operands in shared memory, named by descriptors; asynchronous.
 };
 
-/// sum[m, n] += a[m, k] * b[n, k], in f32. The columns of both `a` and `b` run along k.
+/// sum[m, n] += a[m, k] * b[n, k], in f32, or in i32 for integers. The columns of both `a` and `b` run along k.
 struct MatrixInstruction {
   std::string name;  // As configs spell it: "m16n8k16".
   std::string spelling;
   MatrixScope scope = MatrixScope::warp;
-  DataType input = DataType::bf16;
+  DataType a_type = DataType::bf16;
+  DataType b_type = DataType::bf16;
   int m = 0;
   int n = 0;
   int k = 0;
-  LaneMap a;
+  LaneMap a;  // For a warpgroup instruction, if it takes `a` from registers: as for `sum`.
   LaneMap b;
   LaneMap sum;  // For a warpgroup instruction: of one warp's quarter of the rows.
+
+  [[nodiscard]] bool integer() const { return a_type == DataType::i8; }
+
+  /// The registers that hold a fragment of an operand.
+  [[nodiscard]] int words(const LaneMap& operand) const { return operand.elements() * bytes_of(a_type) / 4; }
 };
 
 /// Hopper's instructions, the preferred one of each scope and type first.

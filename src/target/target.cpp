@@ -26,9 +26,9 @@ std::vector<Target> all_targets() {
 
 }  // namespace
 
-const MatrixInstruction* Target::instruction(MatrixScope scope, DataType input, std::string_view shape) const {
+const MatrixInstruction* Target::instruction(MatrixScope scope, DataType a, DataType b, std::string_view shape) const {
   const auto found = std::ranges::find_if(instructions, [&](const MatrixInstruction& row) {
-    return row.scope == scope && row.input == input && (shape.empty() || row.name == shape);
+    return row.scope == scope && row.a_type == a && row.b_type == b && (shape.empty() || row.name == shape);
   });
   return found == instructions.end() ? nullptr : &*found;
 }

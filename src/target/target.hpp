@@ -32,8 +32,9 @@ struct Target {
   Capabilities can;
   std::span<const MatrixInstruction> instructions;
 
-  /// The first instruction of this scope and type whose name is `shape`, or of any shape if that is empty.
-  [[nodiscard]] const MatrixInstruction* instruction(MatrixScope scope, DataType input, std::string_view shape) const;
+  /// The first instruction of this scope and these types whose name is `shape`, or of any shape if that is empty.
+  [[nodiscard]] const MatrixInstruction* instruction(MatrixScope scope, DataType a, DataType b,
+                                                     std::string_view shape) const;
 
   /// Why the chip cannot take inputs of this type, with the way out. Empty if it can.
   [[nodiscard]] std::string objection_to(DataType type) const;

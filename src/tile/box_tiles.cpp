@@ -5,7 +5,7 @@ namespace {
 
 using ir::Value;
 
-// A panel is 64 values of depth. Plain, it is one box of `outer` rows. Transposed, it is a square box of 64 rows of
+// A panel is 128 bytes of depth. Plain, it is one box of `outer` rows. Transposed, it is a square box of 64 rows of
 // depth for every 64 of `outer`. Either way a row is 128 bytes, and `outer` advances 128 bytes a step on average.
 constexpr int kRowBytes = 128;
 constexpr int kSquare = 64;
@@ -21,12 +21,13 @@ constexpr int kAddressMask = 0x3ffff;  // In a cluster, the bits above these hol
 BoxTiles::BoxTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape)
     : b_(b),
       shape_(shape),
+      panel_depth_(panel_depth(operand.tensor.type)),
       transposed_(operand.transposed),
       batched_(operand.batched),
-      slice_rows_((transposed_ ? kPanelDepth : shape.outer) / shape.sharers),
+      slice_rows_((transposed_ ? panel_depth_ : shape.outer) / shape.sharers),
       // Filling rows that lie past the edge is slow, so an operand smaller than its tile gets a smaller box.
       box_rows_(transposed_ || shape.sharers > 1 ? ir::Expr(slice_rows_) : min(operand.outer(), slice_rows_)),
-      map_(b.map(operand.tensor, batched_ ? 3 : 2, kRowBytes / 2, box_rows_, kRowBytes)) {
+      map_(b.map(operand.tensor, batched_ ? 3 : 2, panel_depth_, box_rows_, kRowBytes)) {
   const int overrun = panel_bytes(std::max(shape.outer, shape.outer_read)) - panel_bytes(shape.outer);
   buffer_ = b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * tile_bytes() + overrun, kSwizzleAlignment);
 }
@@ -35,14 +36,14 @@ int BoxTiles::panel_bytes(int outer) const { return (transposed_ ? round_up(oute
 
 ir::Expr BoxTiles::stage_bytes() const {
   if (transposed_ || shape_.sharers > 1) return tile_bytes();
-  return box_rows_ * (int64_t{shape_.depth} / kPanelDepth * kRowBytes);
+  return box_rows_ * (int64_t{shape_.depth} / panel_depth_ * kRowBytes);
 }
 
 std::vector<BoxTiles::Box> BoxTiles::boxes(const TileCorner& corner, const Share& share) const {
   const Value first_row = shape_.sharers > 1 ? share.slice * slice_rows_ : b_.integer(0);
   std::vector<Box> all;
-  for (int depth = 0; depth < shape_.depth; depth += kPanelDepth) {
-    const Value panel = first_row * kRowBytes + depth / kPanelDepth * panel_bytes(shape_.outer);
+  for (int depth = 0; depth < shape_.depth; depth += panel_depth_) {
+    const Value panel = first_row * kRowBytes + depth / panel_depth_ * panel_bytes(shape_.outer);
     if (!transposed_) all.push_back({panel, {corner.depth + depth, corner.outer + first_row}});
     for (int outer = 0; transposed_ && outer < shape_.outer; outer += kSquare) {
       all.push_back({panel + outer * kRowBytes, {corner.outer + outer, corner.depth + first_row + depth}});
@@ -66,11 +67,12 @@ void BoxTiles::load(Value stage, const TileCorner& corner, ir::Barriers landed, 
   }
 }
 
-Value BoxTiles::descriptor(Value stage, Value outer, int depth) const {
-  const int in_panel = depth % kPanelDepth * (transposed_ ? kRowBytes : 2);
-  const int constant = (depth / kPanelDepth * panel_bytes(shape_.outer) + in_panel) / kUnit;
+Value BoxTiles::descriptor(Value stage, Value outer, int depth, Value panels) const {
+  const int in_panel = depth % panel_depth_ * (transposed_ ? kRowBytes : kRowBytes / panel_depth_);
+  const int constant = (depth / panel_depth_ * panel_bytes(shape_.outer) + in_panel) / kUnit;
   const int between_squares = transposed_ ? kSquare * kRowBytes / kUnit << 16 : 0;
-  const Value first_stage = (b_.address_of(buffer_) & kAddressMask) / kUnit + outer * (kRowBytes / kUnit);
+  Value first_stage = (b_.address_of(buffer_) & kAddressMask) / kUnit + outer * (kRowBytes / kUnit);
+  if (panels.exists()) first_stage = first_stage + panels * (panel_bytes(shape_.outer) / kUnit);
   return join_words(first_stage + stage * (tile_bytes() / kUnit) + (constant + between_squares), kDescriptorHigh);
 }
 

@@ -7,11 +7,12 @@ namespace kw::tile {
 
 class BoxTiles {
  public:
-  static constexpr int kPanelDepth = 64;  // 128 bytes, the widest swizzle.
+  /// The elements in 128 bytes, the widest swizzle.
+  static constexpr int panel_depth(DataType type) { return 128 / bytes_of(type); }
 
   struct Shape {
     int outer;
-    int depth;  // A multiple of kPanelDepth.
+    int depth;  // A multiple of `panel_depth`.
     int stages;
     int sharers = 1;     // Blocks that need the same tile. Each fetches one slice of it for all.
     int outer_read = 0;  // Rows that wgmma reads, if more than `outer`. Their sums must never be stored.
@@ -35,8 +36,9 @@ class BoxTiles {
   void prefetch(const TileCorner& corner, const Share& share = {}) const;
   void load(ir::Value stage, const TileCorner& corner, ir::Barriers landed, const Share& share = {}) const;
 
-  /// Names the 16 values of depth from `depth` on, in the rows from `outer` (a multiple of 64) on.
-  [[nodiscard]] ir::Value descriptor(ir::Value stage, ir::Value outer, int depth) const;
+  /// Names the 32 bytes of depth from element `depth` on, in the rows from `outer` on. That is a multiple of 8, or of
+  /// 64 if they are transposed. `panels`, if it is given, moves on by so many whole panels.
+  [[nodiscard]] ir::Value descriptor(ir::Value stage, ir::Value outer, int depth, ir::Value panels = {}) const;
 
  private:
   struct Box {
@@ -45,10 +47,11 @@ class BoxTiles {
   };
   [[nodiscard]] std::vector<Box> boxes(const TileCorner& corner, const Share& share) const;
   [[nodiscard]] int panel_bytes(int outer) const;
-  [[nodiscard]] int tile_bytes() const { return shape_.depth / kPanelDepth * panel_bytes(shape_.outer); }
+  [[nodiscard]] int tile_bytes() const { return shape_.depth / panel_depth_ * panel_bytes(shape_.outer); }
 
   ir::Builder& b_;
   Shape shape_;
+  int panel_depth_;
   bool transposed_;
   bool batched_;
   int slice_rows_;

@@ -20,13 +20,14 @@ LaneTiles::LaneTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape, 
     : b_(b),
       operand_(operand),
       method_(method),
+      size_(bytes_of(operand.tensor.type)),
       rows_(operand.transposed ? shape.depth : shape.outer),
       columns_(operand.transposed ? shape.outer : shape.depth),
       // An odd number of 16-byte chunks puts any eight consecutive rows in different banks.
-      pitch_((columns_ / 8 | 1) * 16),
+      pitch_((columns_ * size_ / 16 | 1) * 16),
       // An asynchronous copy can stop partway through its vector; a load cannot.
       vector_bytes_(method == CopyMethod::async ? operand.row_alignment : operand.whole_bytes),
-      lanes_per_row_(std::gcd(columns_ * 2 / vector_bytes_, b.declared().threads())),
+      lanes_per_row_(std::gcd(columns_ * size_ / vector_bytes_, b.declared().threads())),
       source_(b.global(operand.tensor)),
       buffer_(b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * rows_ * pitch_, 16)) {}
 
@@ -35,7 +36,7 @@ std::vector<LaneTiles::Piece> LaneTiles::pieces() const {
   std::vector<Piece> all;
   for (int row = 0; row < rows_; row += rows_per_pass) {
     const Value inside = row + rows_per_pass > rows_ ? first_row() < rows_ - row : Value();
-    for (int column = 0; column < columns_; column += lanes_per_row_ * vector_bytes_ / 2) {
+    for (int column = 0; column < columns_; column += lanes_per_row_ * vector_bytes_ / size_) {
       all.push_back({row, column, inside});
     }
   }
@@ -44,12 +45,12 @@ std::vector<LaneTiles::Piece> LaneTiles::pieces() const {
 
 int LaneTiles::held_registers() const {
   if (method_ == CopyMethod::async) return 0;
-  return ceil_div(rows_ * columns_ * 2 / vector_bytes_, b_.declared().threads()) * ceil_div(vector_bytes_, 4);
+  return ceil_div(rows_ * columns_ * size_ / vector_bytes_, b_.declared().threads()) * ceil_div(vector_bytes_, 4);
 }
 
 Value LaneTiles::destination(Value stage, const Piece& piece) const {
-  return stage * (rows_ * pitch_) + (first_row() * pitch_ + first_column() * 2) +
-         (piece.row * pitch_ + piece.column * 2);
+  return stage * (rows_ * pitch_) + (first_row() * pitch_ + first_column() * size_) +
+         (piece.row * pitch_ + piece.column * size_);
 }
 
 std::vector<Values> LaneTiles::start_copy(Value stage, const TileCorner& corner, Value wanted) const {
@@ -68,11 +69,11 @@ std::vector<Values> LaneTiles::start_copy(Value stage, const TileCorner& corner,
   for (const Piece& piece : pieces()) {
     const Value source = start + leading * piece.row + piece.column;
     if (method_ == CopyMethod::async) {
-      const Value elements = min(max(columns_left - piece.column, 0), vector_bytes_ / 2);
-      const Value valid_bytes = select(rows_left > piece.row, elements * 2, 0);
+      const Value elements = min(max(columns_left - piece.column, 0), vector_bytes_ / size_);
+      const Value valid_bytes = select(rows_left > piece.row, elements * size_, 0);
       b_.copy_async(buffer_, destination(stage, piece), source_, source, vector_bytes_, valid_bytes, piece.inside_tile);
     } else {
-      const Value column_exists = with_slack(columns_left > piece.column, {.unit = vector_bytes_ / 2});
+      const Value column_exists = with_slack(columns_left > piece.column, {.unit = vector_bytes_ / size_});
       const Value inside = (rows_left > piece.row) & column_exists;
       held.push_back(b_.load(source_, source, vector_bytes_, Type::i32, inside));
     }
@@ -116,20 +117,20 @@ std::vector<Values> LaneTiles::fragments(const LaneMap& map, Value stage, Value 
   Values words;
   if (by_cells) {
     std::vector<int> offsets;
-    for (int index = 0; index < elements; index += 2) offsets.push_back(offset_of(index));
+    for (int index = 0; index < elements; index += 4 / size_) offsets.push_back(offset_of(index));
     words = load_cells(start, offsets);
   } else {
     const Position<Value> lane = lane_position(b_, map);
     const Value mine = start + byte_of(lane.row, lane.column);
-    for (int index = 0; index < elements; index += 2) {
-      const bool paired = offset_of(index + 1) == offset_of(index) + 2;
+    for (int index = 0; index < elements; index += 4 / size_) {
+      const bool paired = offset_of(index + 1) == offset_of(index) + size_;
       const Value low = b_.load(buffer_, mine + offset_of(index), paired ? 4 : 2, Type::i32)[0];
       words.push_back(paired ? low : low | b_.load(buffer_, mine + offset_of(index + 1), 2, Type::i32)[0] << 16);
     }
   }
 
   std::vector<Values> all;
-  const int each = map.elements() / 2;
+  const int each = map.elements() * size_ / 4;
   for (auto first = words.begin(); first != words.end(); first += each) all.emplace_back(first, first + each);
   return all;
 }

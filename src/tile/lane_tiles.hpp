@@ -7,7 +7,7 @@ namespace kw::tile {
 
 enum class CopyMethod : uint8_t {
   async,      // Straight to shared memory. Rows must start on multiples of four bytes.
-  registers,  // A load before the step's arithmetic and a store after it. Takes any alignment.
+  registers,  // A load before the step's arithmetic and a store after it. Takes rows of whole pairs of bytes.
 };
 std::span<const std::string_view> spellings(CopyMethod tag);
 
@@ -30,7 +30,7 @@ class LaneTiles {
   void finish_copy(ir::Value stage, const std::vector<ir::Values>& held) const;
 
   /// The registers of `count` fragments, `step` rows apart from row `outer` on, at `depth`. With `by_cells` they
-  /// come through matrix loads, which need a lane map made of 8x8 cells.
+  /// come through matrix loads, which need a lane map made of cells of 8 rows by 16 bytes.
   [[nodiscard]] std::vector<ir::Values> fragments(const LaneMap& map, ir::Value stage, ir::Value outer, int depth,
                                                   int count, int step, bool by_cells) const;
 
@@ -42,19 +42,20 @@ class LaneTiles {
   };
   [[nodiscard]] ir::Value thread() const { return b_.warp() * b_.declared().warp_size + b_.lane(); }
   [[nodiscard]] ir::Value first_row() const { return thread() / lanes_per_row_; }
-  [[nodiscard]] ir::Value first_column() const { return thread() % lanes_per_row_ * (vector_bytes_ / 2); }
+  [[nodiscard]] ir::Value first_column() const { return thread() % lanes_per_row_ * (vector_bytes_ / size_); }
   [[nodiscard]] std::vector<Piece> pieces() const;
   [[nodiscard]] ir::Value destination(ir::Value stage, const Piece& piece) const;
   [[nodiscard]] ir::Values load_cells(ir::Value start, const std::vector<int>& offsets) const;
 
   template <typename Index>
   [[nodiscard]] Index byte_of(Index outer, Index depth) const {
-    return operand_.transposed ? depth * pitch_ + outer * 2 : outer * pitch_ + depth * 2;
+    return operand_.transposed ? depth * pitch_ + outer * size_ : outer * pitch_ + depth * size_;
   }
 
   ir::Builder& b_;
   MatrixOperand operand_;
   CopyMethod method_;
+  int size_;  // Of an element.
   int rows_;  // As stored.
   int columns_;
   int pitch_;

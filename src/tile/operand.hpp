@@ -4,15 +4,39 @@
 
 namespace kw::tile {
 
-/// A 16-bit input of a matrix product: `outer` x `depth` elements, where the product sums over the depth.
+/// An 8-bit or 16-bit input of a matrix product: `outer` x `depth` elements, where the product sums over the depth.
 struct MatrixOperand {
   ir::Tensor tensor;
-  bool transposed = false;  // Stored as [depth][outer].
+  bool transposed = false;  // Stored as [depth][outer]. Only 16-bit operands can be.
   bool batched = false;     // Otherwise every matrix of the batch uses the same data.
   int row_alignment = 0;    // Bytes, up to 16, that the start of every stored row is aligned to.
   int whole_bytes = 0;      // The same, and the length of a row is a multiple of it too.
 
   [[nodiscard]] const ir::Expr& outer() const { return transposed ? tensor.columns : tensor.rows; }
+};
+
+/// The scales of such an operand, one word each: a row for every `block_rows` of its outer extent, and a column for
+/// each block of depth. Its strides are run-time arguments.
+struct ScaleOperand {
+  ir::Tensor tensor;
+  bool transposed = false;
+  int block_rows = 1;  // 0 if one scale serves all.
+
+  [[nodiscard]] ir::Value rows(ir::Builder& b) const {
+    return b.parameter(tensor.name + "_rows", transposed ? tensor.columns : tensor.rows);
+  }
+  [[nodiscard]] ir::Value columns(ir::Builder& b) const {
+    return b.parameter(tensor.name + "_columns", transposed ? tensor.rows : tensor.columns);
+  }
+  [[nodiscard]] ir::Value row_step(ir::Builder& b) const {
+    return b.parameter(tensor.name + "_row_step", transposed ? 1 : tensor.leading, ir::Type::i64);
+  }
+  [[nodiscard]] ir::Value column_step(ir::Builder& b) const {
+    return b.parameter(tensor.name + "_column_step", transposed ? tensor.leading : 1, ir::Type::i64);
+  }
+  [[nodiscard]] ir::Value start_of(ir::Builder& b, ir::Value plane) const {
+    return widen(plane) * b.parameter(tensor.name + "_stride", tensor.batch_stride, ir::Type::i64);
+  }
 };
 
 /// The first element of a tile of such an operand.

@@ -5,17 +5,18 @@ namespace kw::tile {
 using ir::Operand;
 using ir::Value;
 
-Ring::Ring(ir::Builder& b, int stages, int readers, int sharers)
+Ring::Ring(ir::Builder& b, int stages, int readers, int sharers, bool copier)
     : b_(b),
       stages_(stages),
       readers_(readers),
       sharers_(sharers),
+      copier_(copier),
       full_(b.barriers("full", stages)),
       empty_(b.barriers("empty", stages)) {}
 
 void Ring::initialise() const {
   for (int stage = 0; stage < stages_; ++stage) {
-    b_.barrier_init(full_, stage, 1);
+    b_.barrier_init(full_, stage, 1 + (copier_ ? b_.declared().warp_size : 0));
     b_.barrier_init(empty_, stage, readers_ * sharers_);
   }
 }
@@ -38,6 +39,18 @@ Value Ring::Cursor::acquire(const Operand& bytes) const {
   ring_.b_.barrier_wait(ring_.empty_, stage, parity_.get() ^ 1);
   ring_.b_.barrier_expect(ring_.full_, stage, bytes);
   return stage.value;
+}
+
+void Ring::Cursor::fill(const std::function<void(Value)>& copy, ir::Here at) const {
+  const Operand stage(stage_.get(), at);
+  ring_.b_.barrier_wait(ring_.empty_, stage, parity_.get() ^ 1);
+  copy(stage.value);
+  ring_.b_.copy_arrive(ring_.full_, stage);
+}
+
+void Ring::Cursor::finish_copies() const {
+  ring_.b_.copy_commit();
+  ring_.b_.copy_wait(0);
 }
 
 void Ring::Cursor::drain(ir::Here at) const {

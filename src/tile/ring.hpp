@@ -8,7 +8,8 @@ namespace kw::tile {
 class Ring {
  public:
   /// `readers` warps of each of `sharers` blocks of the cluster, this one included, read what one stage's loads bring.
-  Ring(ir::Builder& b, int stages, int readers, int sharers = 1);
+  /// With a `copier`, one more warp adds to each stage, by lanes.
+  Ring(ir::Builder& b, int stages, int readers, int sharers = 1, bool copier = false);
 
   /// For one lane, before anyone else touches the ring.
   void initialise() const;
@@ -20,6 +21,12 @@ class Ring {
 
     /// Producer, in one lane: waits until the stage is free, and announces the bytes on their way to it.
     [[nodiscard]] ir::Value acquire(const ir::Operand& bytes) const;
+
+    /// Copier: waits until the stage is free, and has `copy` start the copies into it.
+    void fill(const std::function<void(ir::Value stage)>& copy, ir::Here at = ir::Here::current()) const;
+
+    /// Copier: after its last `fill`.
+    void finish_copies() const;
 
     /// Producer: waits for the last releases. A block must not exit while its peers can still signal it.
     void drain(ir::Here at = ir::Here::current()) const;
@@ -48,6 +55,7 @@ class Ring {
   int stages_;
   int readers_;
   int sharers_;
+  bool copier_;
   ir::Barriers full_;
   ir::Barriers empty_;
 };

@@ -2,16 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <random>
 
-#include "problem/gemm_reference.hpp"
 #include "problem/gemm_text.hpp"
+#include "verify/witness_data.hpp"
 
 namespace kw::verify {
 namespace {
-
-constexpr auto kPoison = std::byte{0xff};
 
 template <typename Visit>
 void each_element(const Matrix& matrix, const Visit& visit) {
@@ -24,28 +20,9 @@ void each_element(const Matrix& matrix, const Visit& visit) {
   }
 }
 
-HostTensors make_data(const Witness& witness) {
-  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
-  HostTensors data;
-  for (const auto& [name, matrix] : witness.problem.tensors()) {
-    std::vector<std::byte>& bytes = data[name] = std::vector(matrix.bytes(), kPoison);
-    if (name == "d") continue;
-    const bool cancelling = witness.cancelling_depth > 0 && (name == "a" || name == "w");
-    std::array<uint32_t, 5> codes{};
-    std::ranges::transform(
-        cancelling ? std::array{0.0F, -1.0F, 1.0F, -8192.0F, 8192.0F} : std::array{0.0F, -1.0F, 1.0F, -2.0F, 2.0F},
-        codes.begin(), [&, type = matrix.type](float value) { return encode(type, value); });
-    each_element(matrix, [&, size = bytes_of(matrix.type), transposed = matrix.transposed](
-                             int64_t, int64_t row, int64_t column, int64_t offset) {
-      const bool zero = cancelling && (transposed ? row : column) % witness.cancelling_depth != 0;
-      std::memcpy(&bytes[offset * size], &codes[zero ? 0 : random() % codes.size()], size);
-    });
-  }
-  return data;
-}
-
 // The sums are exact, so the result must be the correctly rounded one, but for an activation's approximation.
-bool acceptable(const GemmProblem& problem, double sum, float actual) {
+bool acceptable(const GemmProblem& problem, double sum, double actual) {
+  if (problem.d.type == DataType::i32) return actual == sum;
   const double exact = activate(problem.activation, sum);
   const double slack = activation_error(problem.activation) * std::abs(sum);
   const auto rounded = [&](double value) {
@@ -61,7 +38,7 @@ std::optional<Finding> compare(const GemmProblem& problem, HostTensors& data) {
   std::optional<Finding> finding;
   auto sum = sums.begin();
   each_element(d, [&](int64_t plane, int64_t row, int64_t column, int64_t offset) {
-    const float actual = load_element(d.type, bytes.data(), offset);
+    const double actual = load_element(d.type, bytes.data(), offset);
     if (!finding && !acceptable(problem, *sum, actual)) {
       finding = {"wrong_value",
                  fmt::format("row {}, column {} of matrix {} is {}, not {}", row, column, plane, actual,
@@ -84,14 +61,15 @@ std::optional<Finding> compare(const GemmProblem& problem, HostTensors& data) {
 std::optional<Finding> run_values(const ir::Plan& plan, const Witness& witness) {
   const GemmProblem& problem = witness.problem;
   const ir::BoundPlan bound = ir::bind(plan, witness.sizes);
-  HostTensors data = make_data(witness);
+  WitnessData data = make_data(witness);
   std::vector<std::byte> workspace(bound.workspace_bytes, kPoison);
   std::vector<ir::Arguments::Pointer> pointers;
-  for (const auto& [name, bytes] : data) pointers.push_back({name, bytes.data()});
+  if (problem.packed_mxfp4()) pointers.push_back({"w", data.packed.data()});  // The first of a name counts.
+  for (const auto& [name, bytes] : data.tensors) pointers.push_back({name, bytes.data()});
   const std::vector<ir::Arguments::Scalar> scalars = {{"alpha", problem.alpha}, {"beta", problem.beta}};
   const std::optional<Finding> finding =
       emulator::run(bound, {pointers, scalars, workspace.data()}, emulator::Outputs::poisoned);
-  return finding || witness.cancelling_depth > 0 ? finding : compare(problem, data);
+  return finding || witness.cancelling_depth > 0 ? finding : compare(data.problem, data.tensors);
 }
 
 template <typename Check>
@@ -118,6 +96,7 @@ std::optional<Finding> check_values(const ir::Plan& plan, const std::vector<Witn
   return first_finding(all, [&](Witness witness) {
     // Powers of two keep the results exact, and a smooth activation only bends near zero.
     witness.problem.alpha = activation_error(witness.problem.activation) > 0 ? 0x1p-5F : 0.5F;
+    if (witness.problem.d.type == DataType::i32) witness.problem.alpha = 1;
     witness.problem.beta = witness.problem.reads_c() ? -2.0F : 0.0F;
     return run_values(plan, witness);
   });

@@ -15,7 +15,7 @@ struct Shape {
 };
 
 // Wide shapes get a short K and long ones a small tile, which keeps all of them cheap.
-std::vector<Shape> shapes_of(const Tiling& tile) {
+std::vector<Shape> shapes_of(const GemmProblem& real, const Tiling& tile) {
   const int parts = tile.split_at_run_time ? 2 : tile.split_k;
   const auto steps = [&](int64_t count) { return count * parts * tile.k; };
   const int64_t wide_m = int64_t{tile.m} * tile.cluster_m;
@@ -34,17 +34,28 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
       {2 * wide_m + 3, 2 * wide_n - 3, steps(1), parts, two_clusters},  // So do bands and deferred stores.
   };
   if (tile.split_at_run_time) shapes.push_back({3, 131, 20 * tile.k, 17});  // More parts than are added at once.
+  if (real.w_scaling == Scaling::block128) {  // Tiles lie across blocks of scales, and K ends with a block.
+    shapes.push_back({3, 256 + tile.n + 9, std::max<int64_t>(steps(1) + 128, 384), parts});
+  }
+  if (real.w_scale.shuffle == Shuffle::aiter || real.a_scale.shuffle == Shuffle::aiter)
+    shapes.push_back(
+        {49, 49, std::max<int64_t>(steps(1), 9L * real.mx_block), parts});  // Each digit of the shuffle moves.
   if (parts > 2) shapes.push_back({tile.m + tile.m / 2 + 1, tile.n + tile.n / 2 + 1, steps(1), parts, 1, tile.k});
   return shapes;
 }
 
-// Strides with a gap after every row and matrix, and with the same remainder as the real ones by 16 bytes.
-void imitate(Storage& storage, const Matrix& real, int64_t outer, int64_t inner, bool is_output = false) {
+// Strides with a gap after every row and matrix, and with the same remainder as the real ones by 16 bytes. `tight` is
+// the small tensor without gaps.
+void imitate(Storage& storage, const Matrix& real, const Matrix& tight, bool is_output) {
   const bool shared = real.batch_stride == 0 && !is_output;
-  const auto like = [](int64_t least, int64_t model) { return round_up(least + 1, 8) + model % 8; };
-  storage.leading = like(storage.transposed ? outer : inner, real.leading);
-  const int64_t rows = storage.transposed ? inner : outer;
-  storage.batch_stride = shared ? 0 : like(rows * *storage.leading, real.batch_stride);
+  const int64_t vector = std::max(8, 16 / bytes_of(real.type));
+  const int unit = elements_in_unit(real.type);
+  const auto like = [&](int64_t least, int64_t model) { return round_up(least + 1, vector) + model % vector; };
+  const bool packed = real.shuffle == Shuffle::packed;
+  const int64_t leading = packed ? tight.leading : like(tight.columns, real.leading);
+  if (!packed) storage.leading = leading * unit;
+  storage.batch_stride =
+      shared ? 0 : unit * (packed ? tight.rows * leading : like(tight.rows * leading, real.batch_stride));
 }
 
 Witness witness_of(const GemmProblem& real, const Shape& shape) {
@@ -56,10 +67,16 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
   small.batch = real.batch != 1 ? 2 : 1;
   small.alpha = 1;
   small.beta = real.reads_c() ? 1 : 0;
-  imitate(small.a, tensors.at("a"), shape.m, shape.k);
-  imitate(small.w, tensors.at("w"), shape.n, shape.k);
-  imitate(small.d, tensors.at("d"), shape.m, shape.n, /*is_output=*/true);
-  if (real.reads_c()) imitate(small.c, tensors.at("c"), shape.m, shape.n);
+  const std::map<std::string, Storage*> storages = {{"a", &small.a},
+                                                    {"w", &small.w},
+                                                    {"c", &small.c},
+                                                    {"d", &small.d},
+                                                    {"a_scale", &small.a_scale},
+                                                    {"w_scale", &small.w_scale}};
+  for (const auto& [name, storage] : storages) storage->leading = storage->batch_stride = std::nullopt;
+  for (const auto& [name, tight] : small.tensors()) {
+    if (storages.contains(name)) imitate(*storages.at(name), tensors.at(name), tight, name == "d");
+  }
   ir::Sizes sizes = small.sizes();
   sizes.insert({{ir::kComputeUnits, shape.compute_units},
                 {ir::kBandRows, 2},
@@ -72,10 +89,12 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
 
 // A plan may assume that rows are whole vectors, if the real problem's are. These are the least multiples it takes.
 Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& roomy) {
-  Shape multiples{8, 8, 8, roomy.parts};
+  const int most_of_k = is_mx(real.w.type) ? 32 : 16 / bytes_of(real.w.type);
+  Shape multiples{8, 8, most_of_k, roomy.parts};
   for (int64_t* multiple : {&multiples.m, &multiples.n, &multiples.k}) {
-    for (*multiple = 1; *multiple < 8; *multiple *= 2) {
-      const Shape attempt{multiples.m, multiples.n, round_up(roomy.k, 8) + multiples.k, roomy.parts};
+    const int64_t most = *multiple;
+    for (*multiple = 1; *multiple < most; *multiple *= 2) {
+      const Shape attempt{multiples.m, multiples.n, round_up(roomy.k, most_of_k) + multiples.k, roomy.parts};
       if (!ir::unmet_precondition(plan, witness_of(real, attempt).sizes)) break;
     }
   }
@@ -85,7 +104,7 @@ Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& r
 }  // namespace
 
 std::vector<Witness> witnesses(const GemmProblem& real, const ir::Plan& plan, const Tiling& tiling) {
-  const std::vector<Shape> shapes = shapes_of(tiling);
+  const std::vector<Shape> shapes = shapes_of(real, tiling);
   const Shape multiples = multiples_of(real, plan, shapes[1]);
   std::vector<Witness> found;
   for (Shape shape : shapes) {

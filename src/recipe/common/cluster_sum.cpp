@@ -52,7 +52,7 @@ void ClusterSum::add_up(Value warp, Value rank, const std::vector<Registers>& su
     // The order of adding must not depend on who the owner is, since two tiles that overlap have different ones. So
     // the owner trades places with part 0, unless it is one of the first two, whose order does not matter.
     const auto trade = [&](const Registers& array, int first, int offset) {
-      const ir::Values theirs = b_.load(inbox_, inbox + offset, 16, ir::Type::f32);
+      const ir::Values theirs = b_.load(inbox_, inbox + offset, 16, array.type());
       b_.store(inbox_, inbox + offset, 16, quad_of(array, first));
       for (int i = 0; i < 4; ++i) array.set(first + i, theirs[i]);
     };
@@ -63,7 +63,7 @@ void ClusterSum::add_up(Value warp, Value rank, const std::vector<Registers>& su
           trades ? select(next_part > owner, turn, select(equal(next_part, owner), 0, next_part)) : turn;
       const Value share = inbox + sender * share_bytes();
       each_quad([&](const Registers& array, int first, int offset) {
-        const ir::Values received = b_.load(inbox_, share + offset, 16, ir::Type::f32);
+        const ir::Values received = b_.load(inbox_, share + offset, 16, array.type());
         for (int i = 0; i < 4; ++i) array.set(first + i, array.get(first + i) + received[i]);
       });
     };

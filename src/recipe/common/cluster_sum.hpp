@@ -1,4 +1,4 @@
-// Adds up f32 sums that the blocks of a cluster hold parts of, in a fixed order and without global memory.
+// Adds up sums that the blocks of a cluster hold parts of, in a fixed order and without global memory.
 #pragma once
 
 #include "ir/builder.hpp"

@@ -99,6 +99,7 @@ constexpr std::array kKeys = {
     key<&GemmConfig::family>("family", "", kAll),
     key<&GemmConfig::tile>("tile", "", kAll, 1, 4096),
     key<&GemmConfig::waves>("waves", "w", kAll, 1, 64),
+    key<&GemmConfig::k_groups>("k_groups", "kg", bit(Family::skinny), 1, 8),
     key<&GemmConfig::stages>("stages", "s", kAll, 1, 256),
     key<&GemmConfig::cluster>("cluster", "c", bit(Family::specialised), 1, 16),
     key<&GemmConfig::schedule>("schedule", "", ~kStaged),

@@ -51,6 +51,7 @@ struct GemmConfig {
   Family family = Family::staged;
   TileShape tile;
   Arrangement waves;  // The warps that multiply.
+  int k_groups = 1;   // Skinny: teams of that many warps, each of which takes a slice of every step.
   int stages = 2;
   Arrangement cluster;  // Blocks that share their loads.
   Schedule schedule = Schedule::plain;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "recipe/gemm/plan.hpp"
 
@@ -28,6 +29,13 @@ constexpr double kRereadShare = 0.201;
 constexpr double kExposedOutputShare = 0.196;
 constexpr double kLoadsInARoundTrip = 1.67;
 constexpr double kMultipliesInARoundTrip = 2.63;
+
+// A warpgroup's own work between its wgmmas: for each instruction, and for each wait.
+constexpr double kInstructionTime = 0.0007;
+constexpr double kWaitTime = 0.06;
+constexpr double kDecodeTime = 0.06;  // Of one tile of MXFP4.
+constexpr double kDecodeWaitTime = 0.04;
+constexpr double kTeamSumTime = 2e-5;  // For each element, from each team.
 
 // At the power limit, time is energy.
 constexpr double kFlopEnergy = 1.08e-9;
@@ -67,13 +75,15 @@ struct WgmmaShape {
         columns(config.family == Family::skinny ? config.tile.m : config.tile.n) {}
 };
 
-double launch_time(const GemmConfig& config, bool half_idle) {
-  constexpr int64_t kHalfOfSharedMemory = 108 << 10;
-  const bool skinny = config.family == Family::skinny;
-  const bool small =
-      int64_t{2} * config.stages * (config.tile.m + config.tile.n) * config.tile.k <= kHalfOfSharedMemory;
-  return (skinny ? kSkinnyLaunchTime : kLaunchTime) + (half_idle || (skinny && small) ? 0 : kCrowdedLaunchTime) +
-         kClusterBlockTime * config.cluster.count() * config.cluster_parts();
+double stored_bytes(const Matrix& matrix) {
+  return real(matrix.batch_stride == 0 ? 1 : matrix.batch) * real(matrix.rows * matrix.columns) * bytes_of(matrix.type);
+}
+
+// The instructions that add one element of a partial sum to the total.
+double promotion_instructions(const Arithmetic& arithmetic, const GemmConfig& config) {
+  if (arithmetic.scaling == BlockScaling::halves) return 5.3;
+  if (arithmetic.scaling == BlockScaling::none) return 1;
+  return config.family == Family::skinny ? 2 : 1 + 6.0 / std::gcd(config.tile.n, 128);
 }
 
 }  // namespace
@@ -89,27 +99,47 @@ struct CostModel::Spread {
 CostModel::CostModel(const GemmProblem& problem, const Target& target)
     : problem_(problem), compute_units_(target.compute_units) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
-  const auto bytes = [](const Matrix& matrix) {
-    return real(matrix.batch_stride == 0 ? 1 : matrix.batch) * real(matrix.rows * matrix.columns) *
-           bytes_of(matrix.type);
-  };
-  for (const char* name : {"a", "w"}) {
-    const Matrix& input = tensors.at(name);
-    input_bytes_ += bytes(input);
-    input_alignment_ = std::min(input_alignment_, row_alignment(input));
-    split_lines_ = split_lines_ || (!needs_repack(input) && input.leading % 64 != 0);
-    repacked_bytes_ += needs_repack(input) ? bytes(input) : 0;
-    repacks_ += needs_repack(input) ? 1 : 0;
-  }
+  for (const char* name : {"a", "w", "a_scale", "w_scale"})
+    input_bytes_ += tensors.contains(name) ? stored_bytes(tensors.at(name)) : 0;
+  for (const Family family : {Family::specialised, Family::skinny, Family::staged}) feeds_.push_back(feed_for(family));
   const Matrix& d = tensors.at("d");
-  aligned_output_ = !needs_repack(d) && d.columns % 8 == 0;
-  output_bytes_ = bytes(d) + (problem.reads_c() ? bytes(tensors.at("c")) : 0);
+  aligned_output_ = row_alignment(d) == kFullAlignment && d.columns % 8 == 0;
+  output_bytes_ = stored_bytes(d) + (problem.reads_c() ? stored_bytes(tensors.at("c")) : 0);
+}
+
+CostModel::Feed CostModel::feed_for(Family family) const {
+  Feed feed{{problem_, family}};
+  const std::map<std::string, Matrix> tensors = problem_.tensors();
+  for (const std::string name : {"a", "w"}) {
+    const Matrix& input = tensors.at(name);
+    const double elements = real(input.batch_stride == 0 ? 1 : input.batch) *
+                            real(name == "a" ? problem_.m : problem_.n) * real(problem_.k * feed.arithmetic.stretch);
+    const double bytes = elements * (name == "a" ? feed.arithmetic.a_bytes() : feed.arithmetic.w_bytes());
+    feed.input_bytes += bytes;
+    if (conversion_of(problem_, name, family) == Conversion::none) {
+      feed.alignment = std::min(feed.alignment, row_alignment(input));
+      feed.split_lines |= row_alignment(input) == kFullAlignment && input.leading * bytes_of(input.type) % 128 != 0;
+    } else {
+      feed.conversion_time += kHelperTime + (stored_bytes(input) + bytes) * kMemoryByteTime;
+    }
+    if (feed.arithmetic.scaling == BlockScaling::halves)
+      feed.conversion_time += kHelperTime + elements / 8 * kMemoryByteTime;
+  }
+  return feed;
 }
 
 double CostModel::floor_microseconds() const {
   if (problem_.empty()) return 0;
   return std::max((input_bytes_ + output_bytes_) / kPeakBytesPerMicrosecond,
-                  problem_.flops() / kPeakFlopsPerMicrosecond);
+                  problem_.flops() * feeds_.front().arithmetic.a_bytes() / 2 / kPeakFlopsPerMicrosecond);
+}
+
+double CostModel::launch_time(const GemmConfig& config, bool half_idle) const {
+  constexpr int64_t kHalfOfSharedMemory = 108 << 10;
+  const bool skinny = config.family == Family::skinny;
+  const bool small = config.stages * feed(config).arithmetic.stage_bytes(config.tile) <= kHalfOfSharedMemory;
+  return (skinny ? kSkinnyLaunchTime : kLaunchTime) + (half_idle || (skinny && small) ? 0 : kCrowdedLaunchTime) +
+         kClusterBlockTime * config.cluster.count() * config.cluster_parts();
 }
 
 CostModel::Spread CostModel::spread(const GemmConfig& config) const {
@@ -119,22 +149,35 @@ CostModel::Spread CostModel::spread(const GemmConfig& config) const {
                         real(problem_.batch) * config.cluster.count() * config.split_k;
   const int resident = std::max(1, compute_units_ * cluster_reach(cluster) / 132 / cluster) * cluster;
   return {tile_rows, blocks, real(resident), std::ceil(blocks / resident),
-          real(ceil_div(ceil_div(problem_.k, config.tile.k), config.split_k))};
+          real(ceil_div(ceil_div(problem_.k * feed(config).arithmetic.stretch, config.tile.k), config.split_k))};
 }
 
 // For one step. A matrix instruction is bound by the tensor cores, or by reading its operands from shared memory.
 double CostModel::multiply_time(const GemmConfig& config) const {
   const auto [m, n, k] = config.tile;
+  const Arithmetic& arithmetic = feed(config).arithmetic;
   if (config.family == Family::staged) {  // Counted in clocks; this family is the fallback, and was not fitted.
-    const double fragment_bytes = 2.0 * k * (m * config.waves.n + n * config.waves.m);
-    const double copies = 2.0 * k * (m + n) / input_alignment_ / 32;
-    return (std::max(real(m) * n * k / 1200, fragment_bytes / 128) + copies * 4 + 240) / 1600;
+    const double fragment_bytes = arithmetic.a_bytes() * k * (m * config.waves.n + n * config.waves.m);
+    const double copies = arithmetic.stage_bytes(config.tile) / feed(config).alignment / 32;
+    const double products = real(m) * n * k / (arithmetic.scaling == BlockScaling::none ? 1200 : 300);
+    return (std::max(products, fragment_bytes / 128) + copies * 4 + 240) / 1600;
   }
   const auto [blocks, columns] = WgmmaShape(config);
-  const double each = std::max(real(columns), (columns + 64) * kSharedReadFactor / 2) * kColumnTime;
+  const double rows_read = arithmetic.decodes_w ? 0 : 64;
+  const double each = std::max(real(columns), (columns + rows_read) * kSharedReadFactor / 2) * kColumnTime;
+  const double tensor = blocks * each * k * arithmetic.a_bytes() / 32;
   const bool lone = config.waves.count() == 4 || config.schedule == Schedule::pingpong;
-  const double gaps = lone ? kLoneStepTime : kStepTime;
-  return blocks * each * k / 16 + (config.family == Family::skinny ? kSkinnyStepTime : gaps);
+  const double gaps = config.family == Family::skinny ? kSkinnyStepTime : (lone ? kLoneStepTime : kStepTime);
+  if (arithmetic.period == 0 && !arithmetic.decodes_w) return tensor + gaps;
+
+  // The warpgroups share the tensor cores and the schedulers, and each does its own share in turn.
+  const double parts = real(blocks) * k / (arithmetic.decodes_w ? 64 : arithmetic.period);
+  const double work =
+      parts * (arithmetic.decodes_w ? kDecodeTime
+                                    : columns * promotion_instructions(arithmetic, config) * kInstructionTime / 2);
+  const double waits = parts * (arithmetic.decodes_w ? kDecodeWaitTime : kWaitTime);
+  const double warpgroups = config.waves.count() * config.k_groups / 4.0;
+  return combined({tensor, work, (tensor + work + waits) / warpgroups + gaps});
 }
 
 double CostModel::step_time(const GemmConfig& config, const Spread& spread, double active) const {
@@ -142,15 +185,20 @@ double CostModel::step_time(const GemmConfig& config, const Spread& spread, doub
   const double a_rows = real(std::min<int64_t>(m, problem_.m));
   const double w_rows = real(std::min<int64_t>(n, problem_.n));
   const double filled_rows = (config.cluster.n > 1 ? m - a_rows : 0) + (config.cluster.m > 1 ? n - w_rows : 0);
-  const double row_bytes = 2.0 * k * (split_lines_ ? kSplitLineFactor : 1);
-  const double load = (a_rows + w_rows + kFilledRowFactor * filled_rows) * row_bytes * kUnitByteTime;
-  const double l2_bytes = (a_rows / config.cluster.n + w_rows / config.cluster.m) * row_bytes;
-  const double memory_bytes = (input_bytes_ + kExposedOutputShare * output_bytes_) *
+  const Arithmetic& arithmetic = feed(config).arithmetic;
+  const double depth = k * (feed(config).split_lines ? kSplitLineFactor : 1);
+  const double a_bytes = a_rows * arithmetic.a_bytes() * depth;
+  const double w_bytes = w_rows * arithmetic.w_bytes() * depth;
+  const double load =
+      (a_bytes + w_bytes + kFilledRowFactor * filled_rows * arithmetic.a_bytes() * depth) * kUnitByteTime;
+  const double l2_bytes = a_bytes / config.cluster.n + w_bytes / config.cluster.m;
+  const double memory_bytes = (feed(config).input_bytes + kExposedOutputShare * output_bytes_) *
                               (1 + kRereadShare * (1 - 1 / spread.tile_rows)) / spread.blocks / spread.steps;
   const double multiply = multiply_time(config);
   const auto [blocks, columns] = WgmmaShape(config);
   const double energy =
-      2.0 * k * (real(m) * n * kFlopEnergy + blocks * (columns + 64) * kSharedByteEnergy) + l2_bytes * kL2ByteEnergy;
+      arithmetic.a_bytes() * k * (real(m) * n * kFlopEnergy + blocks * (columns + 64) * kSharedByteEnergy) +
+      l2_bytes * kL2ByteEnergy;
   const double round_trip = kLoadsInARoundTrip * load + kMultipliesInARoundTrip * multiply;
   return combined({multiply, load, round_trip / config.stages, active * l2_bytes * kL2ByteTime,
                    active * memory_bytes * kMemoryByteTime, active * energy});
@@ -158,20 +206,20 @@ double CostModel::step_time(const GemmConfig& config, const Spread& spread, doub
 
 double CostModel::epilogue_time(const GemmConfig& config, const Spread& spread) const {
   const double elements = real(config.tile.m) * config.tile.n;
-  const bool slow = !config.uses_partials() && (problem_.d.type == DataType::f32 || !aligned_output_);
+  const bool slow = !config.uses_partials() && (!is_16_bit(problem_.d.type) || !aligned_output_);
   const double each =
       kEpilogueTime + elements * (config.family == Family::skinny ? kSkinnyOutputTime : kOutputTime) * (slow ? 2 : 1);
   double exposed = 1;  // Of every tile's but the last.
   if (config.schedule == Schedule::defer) exposed = kDeferredShare;
   if (config.schedule == Schedule::pingpong) exposed = kPingpongShare;
   const bool persistent = config.family == Family::specialised && config.cluster_parts() == 1;
-  const double summing = config.cluster_parts() > 1 ? elements * kClusterSumTime : 0;
+  const double summing =
+      elements * ((config.cluster_parts() > 1 ? kClusterSumTime : 0) + (config.k_groups - 1) * kTeamSumTime);
   return each + (spread.waves - 1) * (each * exposed + (persistent ? 0 : kRestartTime)) + spread.waves * summing;
 }
 
 double CostModel::helper_time(const GemmConfig& config) const {
-  double time = 0;
-  if (config.family != Family::staged) time += repacks_ * kHelperTime + 2 * repacked_bytes_ * kMemoryByteTime;
+  double time = feed(config).conversion_time;
   if (config.uses_partials()) {
     time +=
         kHelperTime + 4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * kMemoryByteTime;

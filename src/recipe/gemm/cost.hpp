@@ -1,7 +1,9 @@
 #pragma once
 
+#include <vector>
+
 #include "problem/gemm.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/gemm/arithmetic.hpp"
 #include "target/target.hpp"
 
 namespace kw::recipe {
@@ -19,7 +21,20 @@ class CostModel {
 
  private:
   struct Spread;
+
+  // What a family's kernel reads, after any conversions.
+  struct Feed {
+    Arithmetic arithmetic;
+    double input_bytes = 0;
+    double conversion_time = 0;
+    int alignment = kFullAlignment;
+    bool split_lines = false;  // Rows of an input do not start on lines of the cache.
+  };
+
+  [[nodiscard]] Feed feed_for(Family family) const;
+  [[nodiscard]] const Feed& feed(const GemmConfig& config) const { return feeds_[static_cast<size_t>(config.family)]; }
   [[nodiscard]] Spread spread(const GemmConfig& config) const;
+  [[nodiscard]] double launch_time(const GemmConfig& config, bool half_idle) const;
   [[nodiscard]] double multiply_time(const GemmConfig& config) const;
   [[nodiscard]] double step_time(const GemmConfig& config, const Spread& spread, double active) const;
   [[nodiscard]] double epilogue_time(const GemmConfig& config, const Spread& spread) const;
@@ -27,13 +42,10 @@ class CostModel {
 
   GemmProblem problem_;
   int compute_units_;
-  int input_alignment_ = kFullAlignment;
-  bool split_lines_ = false;  // Rows of an input do not start on lines of the cache.
+  std::vector<Feed> feeds_;  // By family.
   bool aligned_output_;
-  double input_bytes_ = 0;
+  double input_bytes_ = 0;  // As the caller holds them.
   double output_bytes_;
-  double repacked_bytes_ = 0;
-  int repacks_ = 0;
 };
 
 }  // namespace kw::recipe

@@ -38,14 +38,39 @@ Value Epilogue::load_float(const ir::Tensor& tensor, Value offset, Value wanted)
   return wide ? word : unpack(tensor.type, word);
 }
 
-Value Epilogue::load_bias(Value column, bool within_tile) const {
-  if (!out_.bias) return {};
-  const bool masked = out_.has_column_edge || !within_tile;
-  return load_float(*out_.bias, widen(column), masked ? column < b_.parameter("out_columns", out_.d.columns) : Value());
+Value Epilogue::load_scale(const tile::ScaleOperand& scales, Value matrix, Value row, Value wanted) const {
+  const Value start = scales.start_of(b_, matrix);
+  if (scales.block_rows == 0) return load_float(scales.tensor, start, {});
+  return load_float(scales.tensor, start + widen(row) * scales.row_step(b_), wanted);
 }
 
-Value Epilogue::finish(const Cursor& cursor, int down, int across, Value sum, Value bias) const {
-  if (out_.scaled) sum = bias.exists() ? multiply_add(sum, b_.scalar("alpha"), bias) : sum * b_.scalar("alpha");
+Epilogue::Column Epilogue::load_column(Value matrix, Value column, bool within_tile) const {
+  Column loaded;
+  if (!out_.has_column_terms()) return loaded;
+  const bool masked = out_.has_column_edge || !within_tile;
+  const Value wanted = masked ? column < b_.parameter("out_columns", out_.d.columns) : Value();
+  if (out_.bias) loaded.bias = load_float(*out_.bias, widen(column), wanted);
+  if (out_.column_scales) loaded.scale = load_scale(*out_.column_scales, matrix, column, wanted);
+  return loaded;
+}
+
+Value Epilogue::load_row_scale(Value matrix, Value row) const {
+  if (!out_.row_scales) return {};
+  return load_scale(*out_.row_scales, matrix, row, row < b_.parameter("out_rows", out_.d.rows));
+}
+
+Value Epilogue::finish(const Cursor& cursor, int down, int across, Value sum, const Column& column,
+                       Value row_scale) const {
+  if (!out_.scaled) return sum;
+  if (sum.recorder()->type_of(sum) == Type::i32) sum = to_float(sum);
+  Value factor = b_.scalar("alpha");
+  if (out_.factor != 1) factor = factor * out_.factor;
+  if (row_scale.exists()) factor = factor * row_scale;
+  if (column.scale.exists()) {
+    sum = sum * factor;
+    factor = column.scale;
+  }
+  sum = column.bias.exists() ? multiply_add(sum, factor, column.bias) : sum * factor;
   if (out_.c) {
     const Value c =
         load_float(*out_.c, cursor.in_c + leading(*out_.c) * down + across, inside(cursor, down, across, 1));
@@ -66,14 +91,14 @@ void Epilogue::store(const Cursor& cursor, int down, int across, const Values& v
   for (int first = 0; first < count; first += together) {
     Values words;
     for (int i = first; i < first + together; i += 4 / bytes_of(type)) {
-      words.push_back(type == DataType::f32 ? values[i] : pack(type, values[i], values[together > 1 ? i + 1 : i]));
+      words.push_back(bytes_of(type) == 4 ? values[i] : pack(type, values[i], values[together > 1 ? i + 1 : i]));
     }
     store_words(cursor, down, across + first, together * bytes_of(type), words);
   }
 }
 
 void Epilogue::store_fragment(const Cursor& cursor, int down, int across, const LaneMap& map, const ir::Registers& sums,
-                              int first, const std::function<Value(int)>& bias_at) const {
+                              int first, const Terms& terms) const {
   // D may be C, so no load can pass a store. Several loads go first, and wait out their latency together.
   constexpr int kLoadsTogether = 16;
   const int adjacent = tile::adjacent_elements(map);
@@ -82,8 +107,9 @@ void Epilogue::store_fragment(const Cursor& cursor, int down, int across, const 
     Values values;
     for (int index = start; index < std::min(start + together, map.elements()); ++index) {
       const auto [row, column] = tile::element_position(map, index);
-      const Value bias = bias_at(across + column);
-      values.push_back(finish(cursor, down + row, across + column, sums.get(first + index), bias));
+      const Column of_column = terms.column(across + column);
+      const Value row_scale = terms.row_scale(down + row);
+      values.push_back(finish(cursor, down + row, across + column, sums.get(first + index), of_column, row_scale));
     }
     for (int done = 0; done < std::ssize(values); done += adjacent) {
       const auto [row, column] = tile::element_position(map, start + done);

@@ -1,4 +1,4 @@
-// From an f32 sum to an element of D: alpha, C, bias, activation, rounding and masks. Every family ends in this.
+// From a sum to an element of D: scales, alpha, C, bias, activation, rounding and masks. Every family ends in this.
 #pragma once
 
 #include "recipe/gemm/task.hpp"
@@ -21,10 +21,24 @@ class Epilogue {
   [[nodiscard]] Cursor at(ir::Value plane, ir::Value row, ir::Value column, ir::Value column_end = {},
                           ir::Slack slack = {}) const;
 
-  /// No value if there is no bias; 0 past the edge.
-  [[nodiscard]] ir::Value load_bias(ir::Value column, bool within_tile = false) const;
+  /// What all of a column's sums share. Either may have no value, and both are 0 past the edge.
+  struct Column {
+    ir::Value bias;
+    ir::Value scale;
+  };
+  [[nodiscard]] Column load_column(ir::Value matrix, ir::Value column, bool within_tile = false) const;
 
-  [[nodiscard]] ir::Value finish(const Cursor& cursor, int down, int across, ir::Value sum, ir::Value bias) const;
+  /// The same for a row.
+  [[nodiscard]] ir::Value load_row_scale(ir::Value matrix, ir::Value row) const;
+
+  /// How a fragment finds those, by the steps across and down from its cursor.
+  struct Terms {
+    std::function<Column(int)> column;
+    std::function<ir::Value(int)> row_scale;
+  };
+
+  [[nodiscard]] ir::Value finish(const Cursor& cursor, int down, int across, ir::Value sum, const Column& column,
+                                 ir::Value row_scale) const;
 
   /// Rounds and stores neighbours in a row, with the widest stores that D's alignment allows. The first must lie on
   /// a multiple of their number.
@@ -34,14 +48,15 @@ class Epilogue {
   void store_words(const Cursor& cursor, int down, int across, int bytes, const ir::Values& words) const;
 
   /// `finish` and `store` for one fragment whose first element is `down` and `across` from the cursor.
-  /// `bias_at(across)` gives a column's bias.
   void store_fragment(const Cursor& cursor, int down, int across, const LaneMap& map, const ir::Registers& sums,
-                      int first, const std::function<ir::Value(int)>& bias_at) const;
+                      int first, const Terms& terms) const;
 
  private:
   [[nodiscard]] ir::Value leading(const ir::Tensor& tensor) const;
   [[nodiscard]] ir::Value inside(const Cursor& cursor, int down, int across, int vector) const;
   [[nodiscard]] ir::Value load_float(const ir::Tensor& tensor, ir::Value offset, ir::Value wanted) const;
+  [[nodiscard]] ir::Value load_scale(const tile::ScaleOperand& scales, ir::Value matrix, ir::Value row,
+                                     ir::Value wanted) const;
 
   ir::Builder& b_;
   const Destination& out_;

@@ -20,7 +20,7 @@ class ShapeRules {
 };
 
 struct FamilyRecipe {
-  bool (*available)(const Target&, DataType input);
+  bool (*available)(const Target&, const Arithmetic&);
   void (*check)(const GemmTask&, ShapeRules&);
 
   /// The kernel's declarations alone, which is enough for `check_limits` and much quicker than building it.
@@ -34,19 +34,17 @@ extern const FamilyRecipe kSpecialised;
 /// For few rows of A: the weights take the wide side of wgmma and stream through at memory speed.
 extern const FamilyRecipe kSkinny;
 
-/// Every warp both loads and multiplies. It takes any alignment and needs no workspace.
+/// Every warp both loads and multiplies. It takes 16-bit inputs of any alignment with no workspace.
 extern const FamilyRecipe kStaged;
 
 const FamilyRecipe& recipe_of(Family family);
 
 /// Whether the target has the copy engine and wgmma.
-bool has_warpgroup_path(const Target& target, DataType input);
+bool has_warpgroup_path(const Target& target, const Arithmetic& arithmetic);
 
-/// The wgmma with `n` columns, which the family's rules have made sure of.
+/// The wgmma with `n` columns, which `check_warpgroup_columns` has made sure of. In the skinny family W comes first.
 const MatrixInstruction& warpgroup_instruction(const GemmTask& task, int n);
-
-/// Copies an operand to `padded`, whose rows the copy engine can take.
-ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operand, const ir::Tensor& padded);
+void check_warpgroup_columns(const GemmTask& task, std::string_view what, int n, ShapeRules& rules);
 
 /// Adds up the planes of partial sums that `task` wrote, in order, and finishes them into `out`.
 ir::Launch reduce_launch(const GemmTask& task, const Destination& out);

@@ -12,15 +12,31 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const GemmConf
   const auto tag_if = [&](bool wanted, std::string_view tag, const auto& value) {
     if (wanted) tags.push_back(fmt::format("{}{}", tag, value));
   };
+  tag_if(problem.w.type != problem.a.type, "x", name_of(problem.w.type));
   tag_if(problem.d.type != problem.a.type, "", name_of(problem.d.type));
+  tag_if(problem.mx_block != 32, "mx", problem.mx_block);
+  tag_if(problem.fast_accum, "fast", "");
+  tag_if(problem.packed_mxfp4(), "packed", problem.wide_scales ? "wide" : "");
   tag_if(problem.batch != 1, "batch", "");
   for (const std::string name : {"a", "w"}) {
     const Matrix& input = tensors.at(name);
     const bool by_vectors = config.family == Family::staged && config.copy == tile::CopyMethod::registers;
     const int alignment = by_vectors ? whole_bytes(input) : row_alignment(input);
+    const int piece = piece_bytes(problem, input);
     tag_if(input.transposed, "t", name);
+    tag_if(input.shuffle == Shuffle::aiter, "aiter", name);
     tag_if(problem.batch != 1 && input.batch_stride == 0, "s", name);
     tag_if(alignment < kFullAlignment, fmt::format("a{}", name), alignment);
+    tag_if(conversion_of(problem, name, config.family) == Conversion::gather && piece < alignment,
+           fmt::format("k{}", name), piece);
+    if (!tensors.contains(name + "_scale")) continue;
+    // The strides of f32 scales are run-time arguments, but e8m0 has a kernel of its own for each layout.
+    const Matrix& scales = tensors.at(name + "_scale");
+    const bool mx = problem.scaling(name) == Scaling::mx;
+    tag_if(!mx, name, name_of(problem.scaling(name)));
+    tag_if(mx && scales.transposed, "t", name + "scale");
+    tag_if(mx && scales.shuffle == Shuffle::aiter, "aiter", name + "scale");
+    tag_if(mx && problem.batch != 1 && scales.batch_stride == 0, "s", name + "scale");
   }
   tag_if(whole_bytes(tensors.at("d")) < kFullAlignment, "ad", whole_bytes(tensors.at("d")));
   const auto unless_like_d = [&](DataType type) { return type == problem.d.type ? "" : name_of(type); };

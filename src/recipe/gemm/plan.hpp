@@ -4,7 +4,7 @@
 
 #include "problem/gemm.hpp"
 #include "recipe/common/limits.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/gemm/arithmetic.hpp"
 
 namespace kw::recipe {
 
@@ -23,14 +23,5 @@ ir::Plan make_plan(const GemmProblem& problem, const GemmConfig& config, const T
 
 /// The problem's sizes and the run-time arguments, as plans want them.
 ir::Sizes sizes_for(const GemmProblem& problem, const GemmConfig& config, const Target& target);
-
-/// The most bytes, up to 16, that the start of every row is aligned to.
-int row_alignment(const Matrix& matrix);
-
-/// The same, if every row must also be a multiple of it long.
-int whole_bytes(const Matrix& matrix);
-
-/// Whether the families that use the copy engine must first copy this input into the workspace.
-bool needs_repack(const Matrix& matrix);
 
 }  // namespace kw::recipe

@@ -27,19 +27,20 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
                       widen(run.row) * b.parameter("partials_leading", partials.leading, Type::i64) + widen(column);
   const Value part_stride = b.parameter("part_stride", partials.batch_stride * out.d.batch, Type::i64);
   const Value parts = b.parameter("parts", parts_of(task.config));
-  const ir::Registers sums = b.registers("sums", Type::f32, kColumns);
-  sums.fill(0.0F);
+  const ir::Registers sums = b.registers("sums", task.sum_type(), kColumns);
+  sums.fill(task.zero());
   join_kernel_chain(b, task);
 
-  Values biases;
-  for (int i = 0; i < kColumns; ++i) biases.push_back(epilogue.load_bias(column + i));
+  std::vector<Epilogue::Column> columns(kColumns);
+  for (int i = 0; i < kColumns; ++i) columns[i] = epilogue.load_column(run.plane, column + i);
+  const Value row_scale = epilogue.load_row_scale(run.plane, run.row);
   b.loop(0, parts, kPartsTogether, [&](Value first) {
     b.note_loop_slack({.if_raised = "a part past the last is masked"});
     std::vector<Values> loaded;
     for (int i = 0; i < kPartsTogether; ++i) {
       const Value part = first + i;
       loaded.push_back(
-          b.load(b.global(partials), start + widen(part) * part_stride, 16, Type::f32, inside & (part < parts)));
+          b.load(b.global(partials), start + widen(part) * part_stride, 16, task.sum_type(), inside & (part < parts)));
     }
     for (const Values& part : loaded) {
       for (int i = 0; i < kColumns; ++i) sums.set(i, sums.get(i) + part[i]);
@@ -47,7 +48,8 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   });
 
   Values results;
-  for (int i = 0; i < kColumns; ++i) results.push_back(epilogue.finish(cursor, 0, i, sums.get(i), biases[i]));
+  for (int i = 0; i < kColumns; ++i)
+    results.push_back(epilogue.finish(cursor, 0, i, sums.get(i), columns[i], row_scale));
   epilogue.store(cursor, 0, 0, results);
   ir::Launch launch = make_launch(b, task, runs.order());
   launch.role = "reduce";

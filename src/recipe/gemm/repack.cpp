@@ -1,5 +1,5 @@
-// Copies an operand whose rows are not aligned for the copy engine into the workspace, where they are.
-#include "recipe/gemm/families.hpp"
+// Copies a 16-bit operand whose rows are not aligned for the copy engine into the workspace, where they are.
+#include "recipe/gemm/conversions.hpp"
 
 namespace kw::recipe {
 

@@ -1,6 +1,7 @@
 #include "recipe/gemm/search.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "recipe/gemm/cost.hpp"
 #include "recipe/gemm/styles.hpp"
@@ -36,7 +37,7 @@ Candidate deepest(const GemmProblem& problem, GemmConfig config, int most, const
 
 // What `deepest` will probably find. It only serves the ranking: whether a config fits is read off its plan.
 int likely_stages(const GemmConfig& config, const GemmProblem& problem, const Target& target) {
-  const int64_t stage_bytes = int64_t{2} * (config.tile.m + config.tile.n) * config.tile.k;
+  const int64_t stage_bytes = std::llround(Arithmetic(problem, config.family).stage_bytes(config.tile));
   const int64_t room = target.shared_bytes - int64_t{2048} * config.waves.count();
   return static_cast<int>(std::clamp<int64_t>(room / stage_bytes, 2, most_useful_stages(config, problem)));
 }
@@ -72,7 +73,7 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
   std::vector<Option> options;
   for (size_t style = 0; style < styles.size(); ++style) {
     for (GemmConfig& config :
-         smallest ? smallest_tiles_of(styles[style]) : widths_of(styles[style], problem, space.pins)) {
+         smallest ? smallest_tiles_of(styles[style], problem) : widths_of(styles[style], problem, space.pins)) {
       if (!space.pins.has("schedule") && has_nothing_to_hide(config, problem, space.target)) continue;
       if (!space.pins.has("stages")) config.stages = likely_stages(config, problem, space.target);
       options.push_back({model.microseconds(config), style, config});
@@ -155,9 +156,9 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
 
   // The model may be a few per cent out, which is as much as neighbouring widths differ.
   const CostModel model(problem, space.target);
-  for (const int more : {-32, -16, -8, 8, 16, 32}) {
+  for (const int more : {-4, -2, -1, 1, 2, 4}) {
     GemmConfig changed = config;
-    changed.tile.n += problem.w.transposed ? 8 * more : more;
+    changed.tile.n += more * width_step(problem, config.family);
     if (changed.tile.n <= 0) continue;
     if (config.family == Family::skinny) changed.waves.n = 4 * ceil_div(changed.tile.n, 64);
     if (model.microseconds(changed) > 1.1 * model.microseconds(config)) continue;
@@ -177,7 +178,8 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
   for (const int depth : {config.tile.k / 2, config.tile.k * 2}) {
     GemmConfig changed = config;
     changed.tile.k = depth;
-    if (depth <= 512) offer(deepest(problem, changed, config.stages * config.tile.k / depth, space));
+    if (depth <= 1024 / bytes_of(problem.w.type))
+      offer(deepest(problem, changed, config.stages * config.tile.k / depth, space));
   }
   return found;
 }

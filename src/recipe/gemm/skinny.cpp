@@ -1,14 +1,19 @@
 // The skinny GEMM. The operands trade places: rows of W take wgmma's 64-row side and the few rows of A its flexible
 // side, so the sums come out transposed. A block takes as few rows of W as it needs to give every compute unit
-// some, since the time is that of streaming W from memory. The last warp produces; the warpgroups before it consume.
-#include <utility>
+// some, since the time is that of streaming W from memory. That side of wgmma can also come from registers, which is
+// how packed MXFP4 gets there.
+//
+// Teams of warpgroups consume, each its own slice of every step. The next warp produces, and one more copies block
+// scales if there are any.
+#include <variant>
 
+#include "problem/packing.hpp"
 #include "recipe/common/cluster_sum.hpp"
-#include "recipe/gemm/epilogue.hpp"
+#include "recipe/common/group_sum.hpp"
 #include "recipe/gemm/families.hpp"
-#include "tile/box_tiles.hpp"
-#include "tile/fragment.hpp"
-#include "tile/ring.hpp"
+#include "recipe/gemm/mxfp4.hpp"
+#include "recipe/gemm/promotion.hpp"
+#include "recipe/gemm/skinny_output.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -19,9 +24,7 @@ using ir::Values;
 using tile::BoxTiles;
 using tile::Ring;
 
-// A patch is 16 rows of D by a warp's 16 columns. A warp turns a few at a time through shared memory.
-constexpr int kPatchBytes = 16 * 16 * 2;
-constexpr int kPatchesTogether = 4;
+constexpr int kFragmentWords = 16;  // Of a decoded tile, in each lane.
 
 class Skinny {
  public:
@@ -29,18 +32,22 @@ class Skinny {
       : task_(task),
         config_(task.config),
         instruction_(warpgroup_instruction(task, config_.tile.m)),
-        consumers_(config_.waves.count()),
-        blocks_(ceil_div(config_.tile.n, 16 * consumers_)),
-        storers_(std::min(consumers_, ceil_div(config_.tile.n, 16))),
-        b_(task.target.warp_size, consumers_ + 1, config_.cluster_parts()),
+        team_(config_.waves.n),
+        consumers_(team_ * config_.k_groups),
+        blocks_(ceil_div(config_.tile.n, 16 * team_)),
+        depth_(config_.tile.k / config_.k_groups),
+        b_(task.target.warp_size, consumers_ + (task.scales ? 2 : 1), config_.cluster_parts()),
         split_(b_, task),
-        epilogue_(b_, task.out),
-        ring_(b_, config_.stages, consumers_),
-        cluster_sum_(b_, {config_.cluster_parts(), storers_, blocks_ * config_.tile.m / 2}),
+        output_(b_, task, blocks_),
+        ring_(b_, config_.stages, consumers_, 1, task.scales.has_value()),
+        cluster_sum_(b_, {config_.cluster_parts(), output_.storers(), sum_words()}),
+        scales_(b_, task, rows_read()),
         a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages}),
-        w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages, 1, 16 * consumers_ * blocks_}) {
-    b_.note_registers(blocks_ * (config_.tile.m / 2 + 2));
-    if (stores_patches()) patches_ = b_.shared("patches", int64_t{storers_} * patch_slots() * kPatchBytes, 128);
+        w_(weight_tiles()),
+        group_sum_(b_, {config_.k_groups, output_.storers(), sum_words()}) {
+    b_.note_registers(sum_words() + output_.held_registers() + scratch().registers() +
+                      kFragmentWords * fragment_sets());
+    output_.place_patches();
     cluster_sum_.place_inbox(b_.declared().shared_bytes());
   }
 
@@ -48,25 +55,44 @@ class Skinny {
 
   ir::Launch build() {
     const Work work = split_.locate(b_.block() / config_.cluster_parts());
-    b_.when(equal(b_.warp(), consumers_), [&] { produce(work); }, [&] { consume(work); });
+    const auto others = [&] {
+      if (!task_.scales) return consume(work);
+      b_.when(equal(b_.warp(), consumers_ + 1), [&] { copy_scales(work); }, [&] { consume(work); });
+    };
+    b_.when(equal(b_.warp(), consumers_), [&] { produce(work); }, others);
     return make_launch(b_, task_, split_.order());
   }
 
  private:
-  [[nodiscard]] bool clustered() const { return config_.cluster_parts() > 1; }
-  [[nodiscard]] bool ragged() const {
-    return config_.tile.n != 16 * storers_ * blocks_;
-  }  // A warp holds columns past the tile.
-  [[nodiscard]] int patch_slots() const { return std::min(kPatchesTogether, ceil_div(config_.tile.m, 16)); }
+  using WeightTiles = std::variant<BoxTiles, mxfp4::Tiles>;
 
-  [[nodiscard]] bool stores_patches() const {
-    return task_.out.d.type != DataType::f32 && task_.out.whole_bytes == 16 && config_.tile.m > 8;
+  [[nodiscard]] bool clustered() const { return config_.cluster_parts() > 1; }
+  [[nodiscard]] int sum_words() const { return blocks_ * config_.tile.m / 2; }
+  [[nodiscard]] int rows_read() const { return 16 * team_ * blocks_; }  // Of W. Those past the tile are never stored.
+  [[nodiscard]] int panels() const { return depth_ / BoxTiles::panel_depth(task_.arithmetic.a); }  // Of a team's step.
+
+  [[nodiscard]] int spare_registers() const {
+    return task_.target.entry_registers(b_.declared().threads()) - sum_words() - output_.held_registers();
+  }
+  [[nodiscard]] Scratch scratch() const {
+    return {task_.arithmetic, blocks_, config_.tile.m, depth_, spare_registers()};
+  }
+
+  // With two, one tile is decoded while the one before it is multiplied.
+  [[nodiscard]] int fragment_sets() const {
+    if (!task_.arithmetic.decodes_w) return 0;
+    return panels() * blocks_ > 1 && spare_registers() >= 4 * kFragmentWords ? 2 : 1;
+  }
+
+  WeightTiles weight_tiles() {
+    const BoxTiles::Shape shape{config_.tile.n, config_.tile.k, config_.stages, 1, rows_read()};
+    if (task_.arithmetic.decodes_w) return mxfp4::Tiles(b_, task_.w, shape);
+    return BoxTiles(b_, task_.w, shape);
   }
 
   void produce(const Work& work) {
-    const auto depth_of = [&](Value step) { return (work.first_step + step) * config_.tile.k; };
     b_.one_lane([&] {
-      w_.prefetch_map();
+      std::visit([](const auto& w) { w.prefetch_map(); }, w_);
       a_.prefetch_map();
       ring_.initialise();
       cluster_sum_.initialise();
@@ -75,79 +101,92 @@ class Skinny {
     if (clustered()) {  // Either way, the producer starts without waiting for anyone.
       b_.cluster_arrive();
     } else {
-      b_.arrive_warps(0, consumers_ + 1);
+      b_.arrive_warps(0, b_.declared().warps);
     }
-
-    b_.one_lane([&] {
-      const Ring::Cursor cursor(ring_);
-      const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w_.stage_bytes());
-      // L2 is coherent, so this is safe even if the previous kernel is still writing W.
-      b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps),
-              [&](Value step) { w_.prefetch({work.matrix, work.column, depth_of(step)}); });
-      join_kernel_chain(b_, task_);
-      b_.loop(work.steps, [&](Value step) {
-        const Value stage = cursor.acquire(stage_bytes);
-        w_.load(stage, {work.matrix, work.column, depth_of(step)}, ring_.landed());
-        a_.load(stage, {work.matrix, work.row, depth_of(step)}, ring_.landed());
-        cursor.advance();
-      });
-    });
+    b_.one_lane([&] { std::visit([&](const auto& w) { load_tiles(work, w); }, w_); });
     if (clustered()) b_.cluster_wait();
   }
 
-  // The first of the 16 columns of D that this warp holds in its block number `block`.
-  [[nodiscard]] Value first_column(const Work& work, int block) const {
-    return work.column + b_.warp() * 16 + block * 16 * consumers_;
+  void load_tiles(const Work& work, const auto& w) {
+    const auto depth_of = [&](Value step) { return (work.first_step + step) * config_.tile.k; };
+    const Ring::Cursor cursor(ring_);
+    const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w.stage_bytes());
+    // L2 is coherent, so this is safe even if the previous kernel is still writing W.
+    b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps),
+            [&](Value step) { w.prefetch({work.matrix, work.column, depth_of(step)}); });
+    join_kernel_chain(b_, task_);
+    b_.loop(work.steps, [&](Value step) {
+      const Value stage = cursor.acquire(stage_bytes);
+      w.load(stage, {work.matrix, work.column, depth_of(step)}, ring_.landed());
+      a_.load(stage, {work.matrix, work.row, depth_of(step)}, ring_.landed());
+      cursor.advance();
+    });
+  }
+
+  // Every warp but the producer waits here until the barriers are initialised.
+  void await_set_up() {
+    if (!clustered()) return b_.sync_block();
+    b_.cluster_arrive();
+    b_.cluster_wait();
+  }
+
+  void copy_scales(const Work& work) {
+    const Ring::Cursor cursor(ring_);
+    await_set_up();
+    b_.await_previous_kernel();
+    scales_.copy(work, cursor);
+    cursor.finish_copies();
   }
 
   void consume(const Work& work) {
-    if (clustered()) b_.cluster_arrive();
+    const bool teams = config_.k_groups > 1;
+    const Value team = b_.warp() / team_;
+    const Value warp = teams ? b_.warp() % team_ : b_.warp();
+    first_row_ = warp / 4 * 64;
+    if (teams) first_panel_ = team * panels();
     std::vector<Registers> sums;
     for (int block = 0; block < blocks_; ++block) {
-      sums.push_back(b_.registers("sums", ir::Type::f32, config_.tile.m / 2));
-      sums.back().fill(0.0F);  // A part of a split K may have no steps.
+      sums.push_back(b_.registers("sums", task_.sum_type(), config_.tile.m / 2));
+      sums.back().fill(task_.zero());  // A part of a split K may have no steps.
     }
-    if (clustered()) {
-      b_.cluster_wait();
-    } else {
-      b_.sync_block();
-    }
+    await_set_up();
     // All else comes after a stage, which the producer waited for. But a part of K may have none.
-    if (task_.out.bias || config_.uses_partials()) b_.await_previous_kernel();
+    if (task_.out.has_early_loads() || config_.uses_partials()) b_.await_previous_kernel();
+    output_.fetch_terms(work, warp);
 
-    Values biases;  // Fetched now, so that the epilogue never waits for global memory.
-    const Value lane_column = tile::lane_position(b_, instruction_.sum).row;
-    for (int i = 0; i < 2 * blocks_; ++i) {
-      biases.push_back(epilogue_.load_bias(first_column(work, i / 2) + lane_column + i % 2 * 8));
+    if (task_.arithmetic.decodes_w) {
+      multiply_decoded(work.steps, sums);
+    } else if (task_.arithmetic.period > 0) {
+      multiply_promoted(work.steps, sums);
+    } else {
+      multiply(work.steps, sums);
     }
-    multiply(work.steps, sums);
 
     const auto finish = [&] {
-      cluster_sum_.add_up(b_.warp(), split_.rank().whole, sums, [&] {
-        for (int block = 0; block < blocks_; ++block)
-          store(work, block, sums[block], std::span(biases).subspan(2UL * block));
+      group_sum_.add_up(team, warp, sums, [&] {
+        cluster_sum_.add_up(warp, split_.rank().whole, sums, [&] { output_.store(work, sums); });
       });
     };
-    if (storers_ == consumers_) return finish();
-    b_.when(
-        with_slack(b_.warp() < storers_, {.if_raised = ragged() ? "the next warp's columns are all masked" : nullptr}),
-        finish);
+    if (output_.storers() == team_) return finish();
+    const ir::Slack slack{.if_raised = output_.ragged() ? "the next warp's columns are all masked" : nullptr};
+    b_.when(with_slack(warp < output_.storers(), slack), finish);
   }
 
   void multiply(Value steps, const std::vector<Registers>& sums) {
-    const int64_t transposes = (w_.transposed() ? ir::kTransposeA : 0) | (a_.transposed() ? ir::kTransposeB : 0);
+    const auto& w = std::get<BoxTiles>(w_);
+    const int64_t transposes = (w.transposed() ? ir::kTransposeA : 0) | (a_.transposed() ? ir::kTransposeB : 0);
     const Ring::Cursor cursor(ring_);
     const Registers previous = b_.counter("previous", 0);
     for (const Registers& block : sums) b_.pin(block);
     b_.loop(steps, [&](Value step) {
       const Value stage = cursor.await();
       b_.wgmma_fence();
-      for (int depth = 0; depth < config_.tile.k; depth += instruction_.k) {
+      for (int depth = 0; depth < depth_; depth += instruction_.k) {
         for (int block = 0; block < blocks_; ++block) {
-          // Rows past the tile are whatever lies there in shared memory. Their sums are never stored.
-          const Value first_row = b_.warp() / 4 * 64 + block * 16 * consumers_;
-          b_.wgmma(instruction_, sums[block], w_.descriptor(stage, first_row, depth),
-                   a_.descriptor(stage, b_.integer(0), depth), b_.truth(true), transposes, config_.tile.n - first_row);
+          const Value row = first_row_ + block * 16 * team_;
+          b_.wgmma(instruction_, sums[block], w.descriptor(stage, row, depth, first_panel_),
+                   a_.descriptor(stage, b_.integer(0), depth, first_panel_), b_.truth(true), transposes,
+                   config_.tile.n - row);
         }
       }
       b_.wgmma_commit();
@@ -165,85 +204,98 @@ class Skinny {
     for (const Registers& block : sums) b_.pin(block);
   }
 
-  void store(const Work& work, int block, const Registers& sums, std::span<const Value> biases) {
-    const Value column = first_column(work, block);
-    const Value column_end = ragged() ? work.column + config_.tile.n : Value();
-    const tile::Position<Value> lane = tile::lane_position(b_, instruction_.sum);
-    const Epilogue::Cursor cursor = epilogue_.at(work.plane, work.row + lane.column, column + lane.row, column_end);
-    Values cells;
-    Value held;
-    for (int index = 0; index < sums.size(); ++index) {
-      const auto [across, down] = tile::element_position(instruction_.sum, index);
-      const Value value = epilogue_.finish(cursor, down, across, sums.get(index), biases[across / 8]);
-      if (!stores_patches()) {
-        epilogue_.store(cursor, down, across, {value});
-      } else if (index % 2 == 1) {
-        cells.push_back(pack(task_.out.d.type, held, value));
-      }
-      held = value;
-    }
-    if (stores_patches()) store_patches(cells, work, column, column_end);
+  void multiply_promoted(Value steps, const std::vector<Registers>& sums) {
+    const Promotion promotion(b_, task_, scratch(), {std::get<BoxTiles>(w_), scales_.w()}, {a_, scales_.a()},
+                              {first_row_, 16 * team_, config_.tile.n, first_panel_});
+    const Ring::Cursor cursor(ring_);
+    b_.loop(steps, [&](Value /*step*/) {
+      promotion.multiply_stage(cursor, sums, [&](Value stage) { ring_.release(stage); });
+      cursor.advance();
+    });
   }
 
-  // A transposing matrix store gives each lane eight neighbours in a row of D, and so one 16-byte store a patch.
-  void store_patches(const Values& cells, const Work& work, Value column, Value column_end) {
-    const Value lane = b_.lane();
-    const Value slots = b_.warp() * (patch_slots() * kPatchBytes) + lane * 16;
-    const Value lane_row = lane / 16 * 8 + lane % 8;
-    const Epilogue::Cursor cursor =
-        epilogue_.at(work.plane, work.row + lane_row, column + lane / 8 % 2 * 8, column_end, {.unit = 8});
-    const int patches = ceil_div(config_.tile.m, 16);
-    for (int first = 0; first < patches; first += patch_slots()) {
-      const int count = std::min(patch_slots(), patches - first);
-      const auto whole = [&](int i) { return 16 * (first + i + 1) <= config_.tile.m; };
-      if (std::exchange(patches_used_, true)) b_.sync_warp();
-      for (int i = 0; i < count; ++i) {
-        const auto begin = cells.begin() + std::ptrdiff_t{4} * (first + i);
-        b_.store_matrix(patches_, slots + i * kPatchBytes, {begin, begin + (whole(i) ? 4 : 2)}, true);
+  void multiply_decoded(Value steps, const std::vector<Registers>& sums) {
+    const Ring::Cursor cursor(ring_);
+    std::vector<Registers> sets(fragment_sets());
+    for (Registers& set : sets) set = b_.registers("fragments", ir::Type::i32, kFragmentWords);
+    for (const Registers& block : sums) b_.pin(block);
+    b_.loop(steps, [&](Value /*step*/) {
+      const Value stage = cursor.await();
+      multiply_tiles(stage, sets, sums);
+      b_.sync_warp();  // One lane tells the producer, for all.
+      ring_.release(stage);
+      cursor.advance();
+    });
+    for (const Registers& block : sums) b_.pin(block);
+  }
+
+  // Each tile's codes are read one tile ahead of their decoding. Nothing is in flight at the end.
+  void multiply_tiles(Value stage, const std::vector<Registers>& sets, const std::vector<Registers>& sums) {
+    const int tiles = panels() * blocks_;
+    const auto read = [&](int tile) {
+      const Value along = (first_panel_.exists() ? first_panel_ : b_.integer(0)) + tile / blocks_;
+      return std::get<mxfp4::Tiles>(w_).read(stage, first_row_ / 64 + tile % blocks_ * (team_ / 4), along);
+    };
+    mxfp4::Share next = read(0);
+    for (int tile = 0; tile < tiles; ++tile) {
+      const mxfp4::Share share = next;
+      if (tile + 1 < tiles) next = read(tile + 1);
+      const Registers& fragments = sets[tile % sets.size()];
+      const Values pairs =
+          mxfp4::scaled_pairs(mxfp4::placed_pairs(share.codes), share.scales, task_.arithmetic.narrow_scales);
+      for (int i = 0; i < kFragmentWords; ++i) fragments.set(i, pairs[i]);
+      b_.pin(fragments);
+      b_.wgmma_fence();
+      for (int j = 0; j < 4; ++j) {
+        const int depth = tile / blocks_ * mxfp4_tile::kSide + j * instruction_.k;
+        b_.wgmma(instruction_, sums[tile % blocks_], fragments, 4 * j,
+                 a_.descriptor(stage, b_.integer(0), depth, first_panel_));
       }
-      b_.sync_warp();
-      std::vector<Values> rows;
-      rows.reserve(count);
-      for (int i = 0; i < count; ++i) rows.push_back(b_.load(patches_, slots + i * kPatchBytes, 16, ir::Type::i32));
-      for (int i = 0; i < count; ++i) {
-        Epilogue::Cursor masked = cursor;
-        const ir::Slack slack{.if_lowered = config_.tile.n == 8 ? "lane 15 holds columns past the tile" : nullptr};
-        if (!whole(i)) masked.rows_left = select(with_slack(lane < 16, slack), cursor.rows_left, 0);
-        epilogue_.store_words(masked, 16 * (first + i), 0, 16, rows[i]);
-      }
+      b_.wgmma_commit();
+      const int in_flight = tile + 1 < tiles ? static_cast<int>(sets.size()) - 1 : 0;
+      if (tile >= in_flight) b_.wgmma_wait(in_flight);
     }
   }
 
   const GemmTask& task_;
   const GemmConfig& config_;
   const MatrixInstruction& instruction_;
-  int consumers_;  // Warps.
-  int blocks_;     // Of 64 rows of W, in each warpgroup.
-  int storers_;    // The consumers that hold any real rows.
+  int team_;  // Warps, as are the next.
+  int consumers_;
+  int blocks_;  // Of 64 rows of W, in each warpgroup.
+  int depth_;   // Of a team's slice of a step.
   ir::Builder b_;
   WorkSplit split_;
-  Epilogue epilogue_;
+  SkinnyOutput output_;
   Ring ring_;
   ClusterSum cluster_sum_;
+  StageScales scales_;
   BoxTiles a_;
-  BoxTiles w_;
-  ir::Shared patches_;
-  bool patches_used_ = false;
+  WeightTiles w_;
+  GroupSum group_sum_;
+  Value first_row_;    // Of W, in this warpgroup.
+  Value first_panel_;  // No value if there is one team.
 };
 
 void check(const GemmTask& task, ShapeRules& rules) {
   const GemmConfig& config = task.config;
+  const Arithmetic& arithmetic = task.arithmetic;
   rules.at_most("the waves along M", config.waves.m, 1);
   rules.multiple("the waves along N", config.waves.n, 4);
-  rules.multiple("the tile's M", config.tile.m, 8);
-  rules.multiple("the tile's N", config.tile.n, 8);
-  rules.multiple("the tile's K", config.tile.k, BoxTiles::kPanelDepth);
-  rules.at_most("the tile's M", config.tile.m, 256);
+  check_warpgroup_columns(task, "the tile's M", config.tile.m, rules);
+  rules.multiple("the tile's N", config.tile.n, arithmetic.decodes_w ? 16 * config.waves.n : 8);
+  rules.multiple("the tile's K", config.tile.k, BoxTiles::panel_depth(arithmetic.a) * config.k_groups);
   rules.at_most("the tile's N", config.tile.n, 256);
   rules.at_most("the waves along N, for this tile,", config.waves.n, round_up(config.tile.n, 64) / 16);
   rules.at_least("the number of stages", config.stages, config.schedule == Schedule::drain ? 1 : 2);
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");
+  if (arithmetic.decodes_w) {
+    rules.at_most("the tile's K, for MXFP4,", config.tile.k, mxfp4::Tiles::kMostDepth);
+    rules.require(!task.a.transposed, "the skinny family cannot take a transposed A with MXFP4 weights. Use another.");
+  }
+  rules.require(config.schedule == Schedule::drain || (!arithmetic.decodes_w && arithmetic.period == 0),
+                "decoding MXFP4 and promoting fp8 need schedule=drain.");
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ SlabStore::SlabStore(ir::Builder& b, const GemmTask& task, int warps, int slots,
       epilogue_(b, task.out),
       by_engine_(task.out.whole_bytes == 16),
       planes_(task.batched),
-      tiles_meet_at_barrier_(task.out.bias || task.config.schedule == Schedule::pingpong),
+      tiles_meet_at_barrier_(task.out.has_column_terms() || task.config.schedule == Schedule::pingpong),
       slots_(by_engine_ ? slots : 1),
       only_slabs_(only_slabs),
       buffer_(b.shared_at("slabs", offset, int64_t{warps} * slots_ * kSlotBytes)) {

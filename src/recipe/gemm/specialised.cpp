@@ -1,8 +1,10 @@
 // The specialised GEMM. Warpgroup 0 produces: one of its lanes keeps the copy engine filling a ring of stages. The
 // other warpgroups consume the stages with wgmma, each for its own rows of the tile. Blocks of a cluster along M
 // share the tile of W, blocks along N share that of A, and blocks along K add up their sums at the end.
+// Block scales travel in the same stages, copied by a second producer warp.
 #include "recipe/common/cluster_sum.hpp"
 #include "recipe/gemm/families.hpp"
+#include "recipe/gemm/promotion.hpp"
 #include "recipe/gemm/specialised_output.hpp"
 #include "tile/box_tiles.hpp"
 #include "tile/ring.hpp"
@@ -30,10 +32,17 @@ struct RegisterSplit {
 
   RegisterSplit(const Target& target, int consumers, int live) {
     if (consumers == 1) return;  // Two warpgroups start with all that a thread can have.
-    const int total = target.entry_registers(128 * (consumers + 1)) * (consumers + 1);
-    const auto leaving = [&](int kept) { return (total - kept) / consumers / 8 * 8; };
-    consumer = live + 36 <= leaving(40) ? leaving(40) : leaving(24);
-    producer = std::min(40, total - consumers * consumer);
+    consumer = leaving(target, consumers, live + 36 <= leaving(target, consumers, 40) ? 40 : 24);
+    producer = std::min(40, total(target, consumers) - consumers * consumer);
+  }
+
+  static int total(const Target& target, int consumers) {
+    return target.entry_registers(128 * (consumers + 1)) * (consumers + 1);
+  }
+
+  /// What each consumer can have if the producer keeps so many.
+  static int leaving(const Target& target, int consumers, int kept) {
+    return std::min(target.max_registers, (total(target, consumers) - kept) / consumers / 8 * 8);
   }
 };
 
@@ -45,15 +54,17 @@ class Specialised {
         sharers_(config_.cluster.count()),
         blocks_(config_.tile.m / 64 / warpgroups_on_a_tile(config_)),
         live_(blocks_ * config_.tile.n / 4 * (config_.schedule == Schedule::defer ? 3 : 2)),
-        registers_(task.target, config_.waves.count() / 4, live_),
+        registers_(task.target, config_.waves.count() / 4, live_ + scratch().registers()),
         b_(task.target.warp_size, 4 + config_.waves.count(), sharers_ * config_.cluster_parts()),
         split_(b_, task),
-        ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), config_.cluster.m + config_.cluster.n - 1),
+        ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), config_.cluster.m + config_.cluster.n - 1,
+              task.scales.has_value()),
         cluster_sum_(b_, {config_.cluster_parts(), config_.waves.count(), blocks_ * config_.tile.n / 2, sharers_}),
         output_(b_, task, blocks_),
+        scales_(b_, task, config_.tile.n),
         a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages, config_.cluster.n}),
         w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages, config_.cluster.m}) {
-    b_.note_registers(live_, registers_.consumer);
+    b_.note_registers(live_ + scratch().registers(), registers_.consumer);
     const int64_t end = b_.declared().shared_bytes();
     if (splits_in_cluster()) {  // There is no next tile, so the slots and the inbox take over the stages.
       cluster_sum_.place_inbox(output_.place_slots(a_.offset(), (end - a_.offset()) / 3));
@@ -84,6 +95,11 @@ class Specialised {
   [[nodiscard]] bool splits_in_cluster() const { return config_.cluster_parts() > 1; }
   [[nodiscard]] bool pingpong() const { return config_.schedule == Schedule::pingpong; }
   [[nodiscard]] Value first_sharer() const { return split_.rank().k * sharers_; }
+
+  [[nodiscard]] Scratch scratch() const {
+    const int most = RegisterSplit::leaving(task_.target, config_.waves.count() / 4, 24);
+    return {task_.arithmetic, blocks_, config_.tile.n, config_.tile.k, most - live_};
+  }
 
   void in_warp(int warp, const ir::Builder::Body& body) {
     b_.when(equal(b_.warp(), warp), [&] { b_.one_lane(body); });
@@ -138,6 +154,7 @@ class Specialised {
     if (b_.declared().cluster > 1) b_.cluster_wait();
     if (splits_in_cluster()) b_.cluster_arrive();
     in_warp(0, [&] { load_tiles(); });
+    if (task_.scales) b_.when(equal(b_.warp(), 1), [&] { copy_scales(); });
     if (splits_in_cluster()) b_.cluster_wait();
   }
 
@@ -159,6 +176,13 @@ class Specialised {
     if (!splits_in_cluster()) cursor.drain();  // There, the cluster's barrier keeps the block alive.
   }
 
+  void copy_scales() {
+    const Ring::Cursor cursor(ring_);
+    b_.await_previous_kernel();
+    b_.loop(first_tile_, tiles_, clusters_, [&](Value tile) { scales_.copy(split_.locate(tile), cursor); });
+    cursor.finish_copies();
+  }
+
   void consume() {
     if (registers_.consumer != 0) b_.grow_registers(registers_.consumer);
     const Value warp = b_.warp() - 4;
@@ -168,20 +192,25 @@ class Specialised {
     const Ring::Cursor cursor(ring_);
     if (pingpong()) cursor.skip(group * split_.locate(first_tile_).steps);
     if (b_.declared().cluster > 1) b_.cluster_wait();
-    if (task_.out.bias) b_.await_previous_kernel();  // All else comes after a stage, which the producer waited for.
+    // All else comes after a stage, which the producer waited for.
+    if (task_.out.has_early_loads()) b_.await_previous_kernel();
 
     std::vector<Registers> sums;
     sums.reserve(blocks_);
-    for (int i = 0; i < blocks_; ++i) sums.push_back(b_.registers("sums", ir::Type::f32, config_.tile.n / 2));
+    for (int i = 0; i < blocks_; ++i) sums.push_back(b_.registers("sums", task_.sum_type(), config_.tile.n / 2));
     const auto compute_tile = [&](Value tile) {
-      const ir::Values bias = output_.fetch_bias(split_.locate(tile));
-      multiply(tile, group, group_row, cursor, sums);
-      output_.share_bias(bias);
+      const SpecialisedOutput::Fetched terms = output_.fetch_terms(split_.locate(tile));
+      if (task_.arithmetic.period > 0) {
+        multiply_promoted(tile, group_row, cursor, sums);
+      } else {
+        multiply(tile, group, group_row, cursor, sums);
+      }
+      output_.share_columns(terms);
       if (splits_in_cluster()) {  // The inbox lies in the stages, so every block must have left its main loop.
         b_.cluster_arrive();
         b_.cluster_wait();
       }
-      cluster_sum_.add_up(warp, split_.rank().whole, sums, [&] { output_.store(split_.locate(tile), sums); });
+      cluster_sum_.add_up(warp, split_.rank().whole, sums, [&] { output_.store(split_.locate(tile), sums, terms); });
     };
     if (splits_in_cluster()) {
       compute_tile(first_tile_);
@@ -230,11 +259,25 @@ class Specialised {
     if (!splits_in_cluster()) ring_.release(previous.get(), sharer);  // Else nobody waits for it.
   }
 
+  // A warpgroup waits for each partial sum before it adds it. The other warpgroups' wgmmas fill the gap.
+  void multiply_promoted(Value tile, Value group_row, const Ring::Cursor& cursor, const std::vector<Registers>& sums) {
+    const Promotion promotion(b_, task_, scratch(), {a_, scales_.a()}, {w_, scales_.w()},
+                              {.first_row = group_row, .row_step = 64});
+    const Value sharer = sharer_of_lane();
+    for (const Registers& block : sums) block.fill(0.0F);
+    b_.loop(split_.locate(tile).steps, [&](Value /*step*/) {
+      promotion.multiply_stage(cursor, sums, [&](Value stage) { ring_.release(stage, sharer); });
+      cursor.advance();
+      output_.store_deferred_slab();
+    });
+    output_.store_all_deferred(1);
+  }
+
   const GemmTask& task_;
   const GemmConfig& config_;
   int sharers_;
   int blocks_;  // Of 64 rows, in each consumer warpgroup.
-  int live_;
+  int live_;    // Registers, not counting scratch.
   RegisterSplit registers_;
   ir::Builder b_;
   WorkSplit split_;
@@ -243,6 +286,7 @@ class Specialised {
   Ring ring_;
   ClusterSum cluster_sum_;
   SpecialisedOutput output_;
+  StageScales scales_;
   BoxTiles a_;
   BoxTiles w_;
 
@@ -257,9 +301,8 @@ void check(const GemmTask& task, ShapeRules& rules) {
   rules.multiple("the waves along M", config.waves.m, 4);
   rules.at_most("the waves along M", config.waves.m, 16);
   rules.multiple("the tile's M", config.tile.m, 64 * warpgroups_on_a_tile(config));
-  rules.multiple("the tile's N", config.tile.n, 8);
-  rules.multiple("the tile's K", config.tile.k, BoxTiles::kPanelDepth);
-  rules.at_most("the tile's N", config.tile.n, 256);
+  check_warpgroup_columns(task, "the tile's N", config.tile.n, rules);
+  rules.multiple("the tile's K", config.tile.k, BoxTiles::panel_depth(task.arithmetic.a));
   rules.at_most("the tile's M for each block that shares it", config.tile.m / config.cluster.n, 256);
   rules.multiple("the extent of A that a cluster shares", task.a.transposed ? 64 : config.tile.m, config.cluster.n);
   rules.multiple("the extent of W that a cluster shares", task.w.transposed ? 64 : config.tile.n, config.cluster.m);
@@ -270,7 +313,9 @@ void check(const GemmTask& task, ShapeRules& rules) {
   rules.require(config.schedule != Schedule::drain, "schedule=drain belongs to the skinny family.");
   rules.require(config.schedule == Schedule::plain || config.split_k == 1, "split_k needs schedule=plain.");
   rules.require(config.schedule != Schedule::pingpong || config.waves.m == 8, "schedule=pingpong needs waves=8x1.");
-  rules.require(config.schedule != Schedule::defer || task.out.d.type != DataType::f32,
+  rules.require(config.schedule != Schedule::pingpong || task.arithmetic.period == 0,
+                "schedule=pingpong cannot promote fp8 sums. Use another, or fast_accum=1.");
+  rules.require(config.schedule != Schedule::defer || is_16_bit(task.out.d.type),
                 "schedule=defer needs a 16-bit output.");
 }
 

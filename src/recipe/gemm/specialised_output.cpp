@@ -19,7 +19,9 @@ SpecialisedOutput::SpecialisedOutput(ir::Builder& b, const GemmTask& task, int b
       map_(warpgroup_instruction(task, task.config.tile.n).sum),
       blocks_(blocks),
       deferred_(task.config.schedule == Schedule::defer) {
-  if (task.out.bias) bias_ = b.shared("bias", int64_t{task.config.waves.count()} / 4 * 4 * task.config.tile.n, 8);
+  const int64_t bytes = int64_t{task.config.waves.count()} / 4 * 4 * task.config.tile.n;
+  if (task.out.bias) bias_ = b.shared("bias", bytes, 8);
+  if (task.out.column_scales) column_scales_ = b.shared("column_scales", bytes, 8);
 }
 
 std::vector<SpecialisedOutput::Slab> SpecialisedOutput::slabs() const {
@@ -34,7 +36,7 @@ std::vector<SpecialisedOutput::Slab> SpecialisedOutput::slabs() const {
 }
 
 int64_t SpecialisedOutput::place_slots(int64_t offset, int64_t room) {
-  if (task_.out.d.type == DataType::f32) return offset;
+  if (!is_16_bit(task_.out.d.type)) return offset;
   const int warps = task_.config.waves.count();
   const int64_t slots = std::clamp<int64_t>(room / warps / SlabStore::kSlotBytes, 1, std::ssize(slabs()));
   slab_store_.emplace(
@@ -59,55 +61,63 @@ void SpecialisedOutput::begin(Value warp, Value first_row) {
   stored_slabs_ = b_.counter("stored_slabs", std::ssize(waiting_));
 }
 
-Values SpecialisedOutput::fetch_bias(const Work& work) const {
-  Values fetched;
-  for (int first = 0; task_.out.bias && first < task_.config.tile.n; first += 128) {
-    fetched.push_back(epilogue_.load_bias(work.column + thread() + first));
+SpecialisedOutput::Fetched SpecialisedOutput::fetch_terms(const Work& work) const {
+  Fetched fetched;
+  for (int first = 0; task_.out.has_column_terms() && first < task_.config.tile.n; first += 128) {
+    fetched.columns.push_back(epilogue_.load_column(work.matrix, work.column + thread() + first));
+  }
+  const Value row = work.row + first_row_ + tile::lane_position(b_, map_).row;
+  for (int half = 0; half < 2 * blocks_; ++half) {
+    const int down = half / 2 * 64 + half % 2 * 8;
+    fetched.row_scales[down] = epilogue_.load_row_scale(work.matrix, row + down);
   }
   return fetched;
 }
 
-void SpecialisedOutput::share_bias(const Values& fetched) const {
-  if (fetched.empty()) return;
+void SpecialisedOutput::share_columns(const Fetched& fetched) const {
+  if (fetched.columns.empty()) return;
   const Value barrier = warp_ / 4 + kFirstBarrier;
-  // A slower warp may still be reading the bias of the tile before, unless there was none or they have met since.
+  // A slower warp may still be reading the terms of the tile before, unless there was none or they have met since.
   if (task_.config.cluster_parts() == 1 && task_.config.schedule != Schedule::pingpong) b_.sync_warps(barrier, 4);
   int first = 0;
-  for (const Value value : fetched) {
+  for (const auto& [bias, scale] : fetched.columns) {
     const Value column = thread() + first;
-    b_.store(bias_, bias_slot() + column * 4, 4, {value},
-             first + 128 > task_.config.tile.n ? column < task_.config.tile.n : Value());
+    const Value wanted = first + 128 > task_.config.tile.n ? column < task_.config.tile.n : Value();
+    if (bias.exists()) b_.store(bias_, column_slot() + column * 4, 4, {bias}, wanted);
+    if (scale.exists()) b_.store(column_scales_, column_slot() + column * 4, 4, {scale}, wanted);
     first += 128;
   }
   b_.sync_warps(barrier, 4);
 }
 
-// Gives the bias of a column, counted from the lane's first. It reads pairs, and keeps the latest.
-std::function<Value(int)> SpecialisedOutput::bias_reader() const {
-  const Value start = bias_slot() + tile::lane_position(b_, map_).column * 4;
-  return [this, start, held = -1, pair = Values()](int column) mutable {
-    if (!task_.out.bias) return Value();
-    if (held != column / 2) pair = b_.load(bias_, start + column / 2 * 8, 8, Type::f32);
+// Gives the terms of a column, counted from the lane's first. It reads pairs, and keeps the latest.
+std::function<Epilogue::Column(int)> SpecialisedOutput::column_reader() const {
+  const Value start = column_slot() + tile::lane_position(b_, map_).column * 4;
+  return [this, start, held = -1, biases = Values(2), scales = Values(2)](int column) mutable {
+    if (held != column / 2 && task_.out.bias) biases = b_.load(bias_, start + column / 2 * 8, 8, Type::f32);
+    if (held != column / 2 && task_.out.column_scales)
+      scales = b_.load(column_scales_, start + column / 2 * 8, 8, Type::f32);
     held = column / 2;
-    return pair[column % 2];
+    return Epilogue::Column{biases[column % 2], scales[column % 2]};
   };
 }
 
-void SpecialisedOutput::store(const Work& work, const std::vector<Registers>& sums) {
+void SpecialisedOutput::store(const Work& work, const std::vector<Registers>& sums, const Fetched& fetched) {
   const tile::Position<Value> lane = tile::lane_position(b_, map_);
   const Value row = work.row + first_row_;
   const Epilogue::Cursor cursor = epilogue_.at(work.plane, row + lane.row, work.column + lane.column);
-  const std::function<Value(int)> bias_at = bias_reader();
+  const Epilogue::Terms terms{column_reader(), [&](int down) { return fetched.row_scales.at(down); }};
   if (!slab_store_) {
     for (int block = 0; block < blocks_; ++block)
-      epilogue_.store_fragment(cursor, 64 * block, 0, map_, sums[block], 0, bias_at);
+      epilogue_.store_fragment(cursor, 64 * block, 0, map_, sums[block], 0, terms);
     return;
   }
 
   const auto finished = [&](int block, int index) {
     const auto [down, across] = tile::element_position(map_, index);
-    const Value bias = bias_at(across);
-    return epilogue_.finish(cursor, 64 * block + down, across, sums[block].get(index), bias);
+    const Epilogue::Column column = terms.column(across);
+    return epilogue_.finish(cursor, 64 * block + down, across, sums[block].get(index), column,
+                            terms.row_scale(64 * block + down));
   };
   size_t number = 0;
   for (const Slab& slab : slabs()) {

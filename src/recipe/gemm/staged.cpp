@@ -5,6 +5,7 @@
 
 #include "recipe/gemm/epilogue.hpp"
 #include "recipe/gemm/families.hpp"
+#include "recipe/gemm/promotion.hpp"
 #include "tile/fragment.hpp"
 
 namespace kw::recipe {
@@ -16,7 +17,7 @@ using ir::Values;
 using tile::CopyMethod;
 
 const MatrixInstruction* instruction_of(const GemmTask& task) {
-  return task.target.instruction(MatrixScope::warp, task.input(), task.config.mma);
+  return task.target.instruction(MatrixScope::warp, task.arithmetic.a, task.arithmetic.w, task.config.mma);
 }
 
 class Staged {
@@ -31,8 +32,9 @@ class Staged {
         split_(b_, task),
         a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages}, config_.copy),
         w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages}, config_.copy) {
-    const int fragments = (rows_ * instruction_.a.elements() + columns_ * instruction_.b.elements()) / 2;
-    b_.note_registers(sum_count() + fragments + a_.held_registers() + w_.held_registers());
+    const int fragments = rows_ * instruction_.words(instruction_.a) + columns_ * instruction_.words(instruction_.b);
+    const int scales = task.scales ? 4 * (rows_ + columns_) : 0;
+    b_.note_registers(sum_count() + fragments + scales + a_.held_registers() + w_.held_registers());
   }
 
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
@@ -41,8 +43,8 @@ class Staged {
     work_ = split_.locate(b_.block());
     warp_row_ = b_.warp() / config_.waves.n * (rows_ * instruction_.m);
     warp_column_ = b_.warp() % config_.waves.n * (columns_ * instruction_.n);
-    sums_ = b_.registers("sums", ir::Type::f32, sum_count());
-    sums_.fill(0.0F);
+    sums_ = b_.registers("sums", task_.sum_type(), sum_count());
+    sums_.fill(task_.zero());
     join_kernel_chain(b_, task_);
 
     // Registers hold only one step's tiles, so copies through them run just one ahead.
@@ -56,7 +58,7 @@ class Staged {
       if (asynchronous()) b_.copy_wait(ahead - 1);
       // After this, the step's stage has landed for everyone, and nobody still reads the stage of the step before.
       b_.sync_block();
-      copy_around(step + ahead, [&] { multiply(step % config_.stages); });
+      copy_around(step + ahead, [&] { multiply(step); });
     });
     store();
     return make_launch(b_, task_, split_.order());
@@ -96,11 +98,16 @@ class Staged {
     });
   }
 
-  void multiply(Value stage) {
+  void multiply(Value step) {
+    const Value stage = step % config_.stages;
     const bool by_cells = task_.target.can.matrix_load;
     for (int depth = 0; depth < config_.tile.k; depth += instruction_.k) {
       const auto a = a_.fragments(instruction_.a, stage, warp_row_, depth, rows_, instruction_.m, by_cells);
       const auto w = w_.fragments(instruction_.b, stage, warp_column_, depth, columns_, instruction_.n, by_cells);
+      if (task_.scales) {
+        multiply_scaled(*task_.scales, (work_.first_step + step) * config_.tile.k + depth, a, w);
+        continue;
+      }
       for (int row = 0; row < rows_; ++row) {
         for (int column = 0; column < columns_; ++column) {
           b_.mma(instruction_, sums_, first_sum(row, column), a[row], w[column]);
@@ -109,20 +116,62 @@ class Staged {
     }
   }
 
+  [[nodiscard]] Value load_scale(const tile::ScaleOperand& scales, Value outer, Value depth) {
+    const Value row = outer / scales.block_rows;
+    const Value column = depth / task_.arithmetic.period;
+    const Value offset =
+        scales.start_of(b_, work_.matrix) + widen(row) * scales.row_step(b_) + widen(column) * scales.column_step(b_);
+    const ir::Slack slack{.if_raised = "the tiles of most witnesses end within the last block"};
+    const Value row_exists = with_slack(row < scales.rows(b_), scales.block_rows > 1 ? slack : ir::Slack{});
+    const Value column_exists = with_slack(column < scales.columns(b_), slack);
+    return b_.load(b_.global(scales.tensor), offset, 4, scale_type(task_.arithmetic), row_exists & column_exists)[0];
+  }
+
+  // Each instruction's products get their scales at once, straight from global memory.
+  void multiply_scaled(const BlockScales& scales, Value depth, const std::vector<Values>& a,
+                       const std::vector<Values>& w) {
+    const tile::Position<Value> lane = tile::lane_position(b_, instruction_.sum);
+    std::map<int, Value> of_a;
+    std::map<int, Value> of_w;
+    for (int fragment = 0; fragment < rows_ * columns_; ++fragment) {
+      const int row = fragment / columns_;
+      const int column = fragment % columns_;
+      const Registers partial = b_.registers("partial", ir::Type::f32, instruction_.sum.elements());
+      partial.fill(0.0F);
+      b_.mma(instruction_, partial, 0, a[row], w[column]);
+      for (int i = 0; i < partial.size(); ++i) {
+        const int down = row * instruction_.m + tile::element_position(instruction_.sum, i).row;
+        const int across = column * instruction_.n + tile::element_position(instruction_.sum, i).column;
+        if (!of_a.contains(down)) of_a[down] = load_scale(scales.a, work_.row + warp_row_ + lane.row + down, depth);
+        if (!of_w.contains(across))
+          of_w[across] = load_scale(scales.w, work_.column + warp_column_ + lane.column + across, depth);
+        const int index = first_sum(row, column) + i;
+        sums_.set(index, add_scaled(task_.arithmetic, sums_.get(index), partial.get(i), of_a[down], of_w[across]));
+      }
+    }
+  }
+
   void store() {
     const Epilogue epilogue(b_, task_.out);
     const tile::Position<Value> lane = tile::lane_position(b_, instruction_.sum);
     const Value first_column = work_.column + warp_column_ + lane.column;
-    const Epilogue::Cursor cursor = epilogue.at(work_.plane, work_.row + warp_row_ + lane.row, first_column);
-    std::map<int, Value> biases;
-    const auto bias_at = [&](int across) {
-      if (!biases.contains(across)) biases[across] = epilogue.load_bias(first_column + across, /*within_tile=*/true);
-      return biases[across];
+    const Value first_row = work_.row + warp_row_ + lane.row;
+    const Epilogue::Cursor cursor = epilogue.at(work_.plane, first_row, first_column);
+    std::map<int, Epilogue::Column> columns;
+    std::map<int, Value> row_scales;
+    const auto column_at = [&](int across) {
+      if (!columns.contains(across))
+        columns[across] = epilogue.load_column(work_.matrix, first_column + across, /*within_tile=*/true);
+      return columns[across];
+    };
+    const auto row_scale_at = [&](int down) {
+      if (!row_scales.contains(down)) row_scales[down] = epilogue.load_row_scale(work_.matrix, first_row + down);
+      return row_scales[down];
     };
     for (int column = 0; column < columns_; ++column) {
       for (int row = 0; row < rows_; ++row) {
         epilogue.store_fragment(cursor, row * instruction_.m, column * instruction_.n, instruction_.sum, sums_,
-                                first_sum(row, column), bias_at);
+                                first_sum(row, column), {column_at, row_scale_at});
       }
     }
   }
@@ -159,11 +208,14 @@ void check(const GemmTask& task, ShapeRules& rules) {
     rules.require(task.target.can.async_copy, "this target has no asynchronous copy. Use copy=registers.");
     rules.at_least("the alignment of the inputs' rows in bytes, for copy=async,",
                    std::min(task.a.row_alignment, task.w.row_alignment), 4);
+  } else {
+    rules.at_least("the alignment of the ends of the inputs' rows in bytes, for copy=registers,",
+                   std::min(task.a.whole_bytes, task.w.whole_bytes), 2);
   }
 }
 
-bool available(const Target& target, DataType input) {
-  return target.instruction(MatrixScope::warp, input, "") != nullptr;
+bool available(const Target& target, const Arithmetic& arithmetic) {
+  return target.instruction(MatrixScope::warp, arithmetic.a, arithmetic.w, "") != nullptr;
 }
 
 }  // namespace

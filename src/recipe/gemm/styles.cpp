@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "recipe/gemm/mxfp4.hpp"
 #include "recipe/gemm/plan.hpp"
 
 namespace kw::recipe {
@@ -13,7 +14,9 @@ using Configs = std::vector<GemmConfig>;
 // The tiles in flight together then form a near square, which moves the fewest bytes into L2.
 constexpr int kBandRows = 2048;
 
-Configs specialised_styles() {
+int panel_depth(const Arithmetic& arithmetic) { return tile::BoxTiles::panel_depth(arithmetic.a); }
+
+Configs specialised_styles(const Arithmetic& arithmetic) {
   struct Team {
     int rows;
     int waves;
@@ -23,9 +26,10 @@ Configs specialised_styles() {
   for (const Team team : {Team{64, 4, Schedule::plain}, Team{128, 8, Schedule::plain}, Team{128, 8, Schedule::defer},
                           Team{128, 8, Schedule::pingpong}, Team{192, 12, Schedule::plain},
                           Team{256, 8, Schedule::plain}, Team{256, 8, Schedule::defer}}) {
+    if (team.schedule == Schedule::pingpong && arithmetic.period > 0) continue;
     for (const Arrangement cluster : {Arrangement{2, 1}, Arrangement{1, 2}, Arrangement{1, 1}}) {
       styles.push_back({.family = Family::specialised,
-                        .tile = {team.rows, 0, 64},
+                        .tile = {team.rows, 0, panel_depth(arithmetic)},
                         .waves = {team.waves, 1},
                         .cluster = cluster,
                         .schedule = team.schedule,
@@ -35,27 +39,38 @@ Configs specialised_styles() {
   return styles;
 }
 
-Configs skinny_styles(const GemmProblem& problem) {
-  std::set<int64_t> heights;
+Configs skinny_styles(const GemmProblem& problem, const Arithmetic& arithmetic) {
+  std::set<int> heights;
   const int64_t rows = std::max<int64_t>(problem.m, 1);
   const int64_t fewest = ceil_div(rows, 256);
-  for (const int64_t more : {0, 1, 2, 3, 7}) heights.insert(round_up(ceil_div(rows, fewest + more), 8));
+  for (const int64_t more : {0, 1, 2, 3, 7}) {
+    const auto height = static_cast<int>(round_up(ceil_div(rows, fewest + more), 8));
+    heights.insert(round_up(height, arithmetic.column_step(height)));
+  }
+  // Several teams pay where a warpgroup has work to do between its wgmmas.
+  const int most_teams = arithmetic.decodes_w ? 4 : (arithmetic.period > 0 ? 2 : 1);
   Configs styles;
-  for (const int64_t height : heights) {
-    styles.push_back({.family = Family::skinny,
-                      .tile = {static_cast<int>(height), 0, 64},
-                      .waves = {1, 4},
-                      .schedule = Schedule::drain,
-                      .prefetch = 2});
+  for (const int height : heights) {
+    for (int teams = 1; teams <= most_teams; ++teams) {
+      styles.push_back({.family = Family::skinny,
+                        .tile = {height, 0, panel_depth(arithmetic)},
+                        .waves = {1, 4},
+                        .k_groups = teams,
+                        .schedule = Schedule::drain,
+                        .prefetch = 2});
+    }
   }
   return styles;
 }
 
-Configs staged_styles(const GemmProblem& problem, const Target& target, const Pins& pins) {
+Configs staged_styles(const GemmProblem& problem, const Arithmetic& arithmetic, const Target& target,
+                      const Pins& pins) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
-  const bool asynchronous =
-      target.can.async_copy && row_alignment(tensors.at("a")) >= 4 && row_alignment(tensors.at("w")) >= 4;
-  const MatrixInstruction* instruction = target.instruction(MatrixScope::warp, problem.a.type, "");
+  const auto aligned = [&](const char* name) {
+    return row_alignment(tensors.at(name)) >= 4 || conversion_of(problem, name, Family::staged) != Conversion::none;
+  };
+  const bool asynchronous = target.can.async_copy && aligned("a") && aligned("w");
+  const MatrixInstruction* instruction = target.instruction(MatrixScope::warp, arithmetic.a, arithmetic.w, "");
   std::vector<std::pair<TileShape, Arrangement>> shapes = {{{128, 128, 32}, {2, 4}},
                                                            {{128, 64, 32}, {2, 2}},
                                                            {{64, 64, 32}, {2, 2}},
@@ -65,7 +80,7 @@ Configs staged_styles(const GemmProblem& problem, const Target& target, const Pi
   Configs styles;
   for (const auto& [tile, waves] : shapes) {
     styles.push_back({.family = Family::staged,
-                      .tile = tile,
+                      .tile = {tile.m, tile.n, tile.k * 2 / bytes_of(arithmetic.a)},
                       .waves = waves,
                       .copy = asynchronous ? tile::CopyMethod::async : tile::CopyMethod::registers,
                       .mma = instruction == nullptr ? "" : instruction->name,
@@ -104,24 +119,27 @@ Configs with_splits(const Configs& styles, const GemmProblem& problem, const Tar
 }
 
 // Narrow tiles want deep steps, so that a stage is worth its barriers; but each part of K should keep a few steps.
-int skinny_depth(const GemmConfig& config, const GemmProblem& problem) {
-  constexpr int kStageBytes = 40 << 10;
-  int depth = 256;
-  while (depth > 64 && ((config.tile.m + config.tile.n) * depth * 2 > kStageBytes ||
-                        int64_t{depth} * 3 * config.split_k > problem.k)) {
-    depth /= 2;
+int skinny_depth(const GemmConfig& config, const GemmProblem& problem, const Arithmetic& arithmetic) {
+  const int most_bytes = (config.k_groups > 2 ? 56 : 40) << 10;
+  const int least = panel_depth(arithmetic) * config.k_groups;
+  const int most = arithmetic.decodes_w ? mxfp4::Tiles::kMostDepth : 4 * panel_depth(arithmetic);
+  TileShape tile{config.tile.m, config.tile.n, 4 * least};
+  while (tile.k > least && (arithmetic.stage_bytes(tile) > most_bytes || tile.k > most ||
+                            int64_t{tile.k} * 3 * config.split_k > problem.k * arithmetic.stretch)) {
+    tile.k /= 2;
   }
-  return depth;
+  return tile.k;
 }
 
 }  // namespace
 
 Configs styles_of(Family family, const GemmProblem& problem, const Target& target, const Pins& pins) {
+  const Arithmetic arithmetic(problem, family);
   Configs styles;
   switch (family) {
-    case Family::specialised: styles = specialised_styles(); break;
-    case Family::skinny: styles = skinny_styles(problem); break;
-    case Family::staged: styles = staged_styles(problem, target, pins); break;
+    case Family::specialised: styles = specialised_styles(arithmetic); break;
+    case Family::skinny: styles = skinny_styles(problem, arithmetic); break;
+    case Family::staged: styles = staged_styles(problem, arithmetic, target, pins); break;
   }
   for (GemmConfig& style : styles) style = pins.applied_to(style);
   styles = with_splits(styles, problem, target, pins);
@@ -135,38 +153,56 @@ Configs styles_of(Family family, const GemmProblem& problem, const Target& targe
   return styles;
 }
 
-Configs smallest_tiles_of(const GemmConfig& style) {
+Configs smallest_tiles_of(const GemmConfig& style, const GemmProblem& problem) {
+  const Arithmetic arithmetic(problem, style.family);
+  const int depth = panel_depth(arithmetic);
   Configs configs;
   for (const int scale : {1, 2, 4}) {
     GemmConfig& config = configs.emplace_back(style);
     const auto [down, across] = style.waves;
     switch (style.family) {
       case Family::specialised:
-        config.tile = {style.schedule == Schedule::pingpong ? 64 : 16 * down, 16 * scale, 64};
+        config.tile = {style.schedule == Schedule::pingpong ? 64 : 16 * down, 16 * scale, depth};
         break;
-      case Family::skinny: config.tile = {8 * scale, std::max(8, 16 * across - 56), 64}; break;
-      case Family::staged: config.tile = {16 * down * scale, 8 * across * scale, std::min(32, 16 * scale)}; break;
+      case Family::skinny:
+        config.tile = {8 * scale, arithmetic.decodes_w ? 16 * across : std::max(8, 16 * across - 56),
+                       depth * style.k_groups};
+        break;
+      case Family::staged: config.tile = {16 * down * scale, 8 * across * scale, depth / (scale > 1 ? 2 : 4)}; break;
     }
   }
   return configs;
 }
 
+int width_step(const GemmProblem& problem, Family family) {
+  const Arithmetic arithmetic(problem, family);
+  const bool square_boxes = problem.w.transposed && is_16_bit(problem.w.type);
+  if (square_boxes || arithmetic.decodes_w) return 64;
+  const bool in_sixteens = arithmetic.a == DataType::i8 || arithmetic.scaling == BlockScaling::floats;
+  return family == Family::specialised && in_sixteens ? 16 : 8;  // Narrower runs of one scale cost more than they gain.
+}
+
 Configs widths_of(const GemmConfig& style, const GemmProblem& problem, const Pins& pins) {
+  const Arithmetic arithmetic(problem, style.family);
   Configs configs;
   if (style.family == Family::staged || pins.has("tile")) {
     configs = {style};
   } else {
-    const int step = problem.w.transposed ? 64 : 8;  // A transposed tile comes in boxes of 64.
+    const int step = width_step(problem, style.family);
     const int narrowest = std::max(step, style.family == Family::skinny ? 8 : 16);
     const int64_t widest = std::clamp<int64_t>(round_up(problem.n, step), narrowest, 256);
     for (int width = narrowest; width <= widest; width += step) configs.emplace_back(style).tile.n = width;
   }
+  if (style.family != Family::skinny) return configs;
+  Configs shaped;
   for (GemmConfig& config : configs) {
-    if (config.family != Family::skinny) break;
-    if (!pins.has("tile")) config.tile.k = skinny_depth(config, problem);
+    if (!pins.has("tile")) config.tile.k = skinny_depth(config, problem, arithmetic);
     if (!pins.has("waves")) config.waves.n = 4 * ceil_div(config.tile.n, 64);
+    shaped.push_back(config);
+    // Fewer warps have more registers each.
+    if (!pins.has("waves") && arithmetic.decodes_w && config.waves.n == 16) shaped.emplace_back(config).waves.n = 8;
   }
-  return configs;
+  return shaped;
 }
 
 int most_useful_stages(const GemmConfig& config, const GemmProblem& problem) {
@@ -175,8 +211,10 @@ int most_useful_stages(const GemmConfig& config, const GemmProblem& problem) {
   if (config.family == Family::staged) return config.copy == tile::CopyMethod::async ? 4 : 2;
   // This much of W in flight on every compute unit covers the latency of memory.
   constexpr int kBytesInFlight = 72 << 10;
-  const int64_t steps = ceil_div(ceil_div(problem.k, config.tile.k), config.split_k);
-  const int64_t enough = std::max(4, ceil_div(kBytesInFlight, 2 * config.tile.n * config.tile.k));
+  const Arithmetic arithmetic(problem, config.family);
+  const int64_t steps = ceil_div(ceil_div(problem.k * arithmetic.stretch, config.tile.k), config.split_k);
+  const auto step_bytes = static_cast<int>(arithmetic.w_bytes() * config.tile.n * config.tile.k);
+  const int64_t enough = std::max(4, ceil_div(kBytesInFlight, std::max(step_bytes, 1)));
   return static_cast<int>(std::clamp<int64_t>(std::min(steps, enough), 2, kMost));
 }
 

@@ -1,5 +1,9 @@
 #include "recipe/gemm/task.hpp"
 
+#include <numeric>
+
+#include "problem/packing.hpp"
+
 namespace kw::recipe {
 namespace {
 
@@ -17,6 +21,11 @@ TileOrder order_of(ir::Builder& b, const GemmTask& task) {
 }
 
 }  // namespace
+
+int GemmTask::column_granule() const {
+  if (arithmetic.decodes_w) return mxfp4_tile::kSide;
+  return scales ? std::gcd(config.tile.n, scales->w.block_rows) : 1;
+}
 
 Expr parts_of(const GemmConfig& config) { return config.uses_partials() ? Expr::symbol(ir::kParts) : config.split_k; }
 
@@ -43,10 +52,10 @@ Work WorkSplit::locate(Value index) const {
   Work work{.matrix = tile.plane, .plane = tile.plane};
   work.row = origin("last_row", tile.row * config.cluster.m + rank_.m, config.tile.m, Expr::symbol("m"),
                     task_.a.transposed ? kBoxStart : 1);
-  work.column =
-      origin("last_column", tile.column * config.cluster.n + rank_.n, config.tile.n, Expr::symbol("n"), kBoxStart);
+  work.column = origin("last_column", tile.column * config.cluster.n + rank_.n, config.tile.n, Expr::symbol("n"),
+                       std::max(kBoxStart, task_.column_granule()));
 
-  const Expr all_steps = ceil_divide(Expr::symbol("k"), config.tile.k);
+  const Expr all_steps = ceil_divide(task_.depth, config.tile.k);
   work.first_step = b_.integer(0);
   work.steps = b_.parameter("steps", floor_divide(all_steps, parts_of(config)));
   if (config.split_k == 1) return work;

@@ -4,7 +4,7 @@
 #include "ir/plan.hpp"
 #include "problem/gemm.hpp"
 #include "recipe/common/tile_order.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/gemm/arithmetic.hpp"
 #include "target/target.hpp"
 
 namespace kw::recipe {
@@ -14,21 +14,42 @@ struct Destination {
   ir::Tensor d;
   int whole_bytes = 0;  // Every row of `d` starts on a multiple of this, up to 16, and is a multiple of it long.
   bool has_column_edge = true;  // Or else that makes N whole tiles, and no lane holds a column past it.
-  bool scaled = false;          // By alpha.
+  bool scaled = false;          // By alpha. Otherwise the sums are stored as they are.
+  float factor = 1;             // By this too: the power of two that decoding left out of the inputs.
+  std::optional<tile::ScaleOperand> row_scales;
+  std::optional<tile::ScaleOperand> column_scales;
   std::optional<ir::Tensor> c;
   std::optional<ir::Tensor> bias;
   Activation activation = Activation::none;
+
+  [[nodiscard]] bool has_column_terms() const { return bias || column_scales; }
+
+  /// Whether a kernel loads anything for its epilogue ahead of its main loop.
+  [[nodiscard]] bool has_early_loads() const { return has_column_terms() || row_scales; }
+};
+
+/// Scales that change along K, every `Arithmetic::period`.
+struct BlockScales {
+  tile::ScaleOperand a;
+  tile::ScaleOperand w;
 };
 
 struct GemmTask {
   const Target& target;
   GemmConfig config;
+  Arithmetic arithmetic;
+  ir::Expr depth;  // K, as the kernel sees it.
   tile::MatrixOperand a;
-  tile::MatrixOperand w;
-  Destination out;  // With `config.uses_partials()`, one plane of f32 sums for each part and matrix.
+  tile::MatrixOperand w;  // With `arithmetic.decodes_w`, as `packed_tiles` describes it.
+  std::optional<BlockScales> scales;
+  Destination out;  // With `config.uses_partials()`, one plane of sums for each part and matrix.
   bool batched = false;
 
-  [[nodiscard]] DataType input() const { return a.tensor.type; }
+  [[nodiscard]] ir::Type sum_type() const { return arithmetic.a == DataType::i8 ? ir::Type::i32 : ir::Type::f32; }
+  [[nodiscard]] ir::Operand zero() const { return arithmetic.a == DataType::i8 ? ir::Operand(0) : ir::Operand(0.0F); }
+
+  /// A tile's columns come in runs of so many that start on multiples of it, and share their scales or their packing.
+  [[nodiscard]] int column_granule() const;
 };
 
 /// The parts of K. Only a split through the workspace can leave their number to run time.

@@ -1,0 +1,66 @@
+#include "recipe/gemm/arithmetic.hpp"
+
+#include <numeric>
+
+#include "problem/packing.hpp"
+#include "recipe/gemm/mxfp4.hpp"
+
+namespace kw::recipe {
+
+Arithmetic::Arithmetic(const GemmProblem& problem, Family family)
+    : a(element_type(problem.a.type)),
+      w(element_type(problem.w.type)),
+      narrow_scales(problem.packed_mxfp4() && !problem.wide_scales) {
+  if (is_mx(problem.a.type) && is_fp8(a)) {  // No bf16 holds every MXFP8 value, so the scales go on the sums.
+    period = 32;
+    scaling = BlockScaling::halves;
+    stretch = period / problem.mx_block;
+    if (w == DataType::mxfp4) {
+      w = DataType::e4m3;
+      factor = mxfp4::kE4m3Shortfall;
+    }
+  } else if (w == DataType::mxfp4) {
+    factor = mxfp4::shortfall(narrow_scales) * (a == DataType::mxfp4 ? mxfp4::shortfall(false) : 1);
+    a = w = DataType::bf16;
+    decodes_w = family == Family::skinny;
+  } else if (problem.a_scaling == Scaling::block128) {
+    period = 128;
+    scaling = BlockScaling::floats;
+  } else if (is_fp8(a) && !problem.fast_accum && family != Family::staged) {  // mma.sync sums in f32 anyway.
+    period = 128;
+  }
+}
+
+double Arithmetic::w_bytes() const {
+  return decodes_w ? static_cast<double>(mxfp4_tile::kBytes) / mxfp4_tile::kSide / mxfp4_tile::kSide : bytes_of(w);
+}
+
+Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family) {
+  const Matrix matrix = problem.tensors().at(input);
+  if (matrix.type == DataType::mxfp4) {
+    const bool ready = matrix.shuffle == Shuffle::packed && Arithmetic(problem, family).decodes_w;
+    return ready ? Conversion::none : Conversion::mxfp4;
+  }
+  if (matrix.shuffle == Shuffle::aiter || problem.mx_block != 32) return Conversion::gather;
+  if (is_16_bit(matrix.type))
+    return family != Family::staged && row_alignment(matrix) < kFullAlignment ? Conversion::repack : Conversion::none;
+  const int needed = family == Family::staged ? 4 : kFullAlignment;
+  return matrix.transposed || row_alignment(matrix) < needed ? Conversion::gather : Conversion::none;
+}
+
+int row_alignment(const Matrix& matrix) {
+  const int64_t strides = std::gcd(matrix.leading, matrix.batch_stride) % kFullAlignment * bytes_of(matrix.type);
+  return static_cast<int>(std::gcd<int64_t>(std::min(matrix.alignment, kFullAlignment), strides));
+}
+
+int whole_bytes(const Matrix& matrix) {
+  return static_cast<int>(std::gcd<int64_t>(row_alignment(matrix), matrix.columns * bytes_of(matrix.type)));
+}
+
+int piece_bytes(const GemmProblem& problem, const Matrix& input) {
+  if (input.type == DataType::mxfp4) return row_alignment(input) == kFullAlignment ? kFullAlignment : 1;
+  if (input.transposed) return bytes_of(input.type);
+  return static_cast<int>(std::gcd<int64_t>(row_alignment(input), problem.k * bytes_of(input.type)));
+}
+
+}  // namespace kw::recipe

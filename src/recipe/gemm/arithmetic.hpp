@@ -1,0 +1,58 @@
+// How a family multiplies a problem's types. docs/quantised.md says why each way is exact.
+#pragma once
+
+#include "problem/gemm.hpp"
+#include "recipe/gemm/config.hpp"
+
+namespace kw::recipe {
+
+enum class BlockScaling : uint8_t {
+  none,
+  floats,
+  halves,  // An e8m0 as two bf16 whose product it is. Two such scales never overflow before their sum does.
+};
+
+struct Arithmetic {
+  Arithmetic(const GemmProblem& problem, Family family);
+
+  DataType a;  // As the matrix instruction takes them.
+  DataType w;
+  bool decodes_w = false;      // W reaches the kernel as packed MXFP4, and is decoded in registers.
+  bool narrow_scales = false;  // Those of MXFP4 weights.
+  int period = 0;              // So much of K is summed apart, and then added in f32. 0 if all is summed together.
+  BlockScaling scaling = BlockScaling::none;
+  int stretch = 1;   // The kernel's K over the problem's: blocks of 16 are padded to an instruction's 32.
+  float factor = 1;  // That the sums lack.
+
+  /// For each element, as the kernel reads it.
+  [[nodiscard]] double a_bytes() const { return bytes_of(a); }
+  [[nodiscard]] double w_bytes() const;
+  [[nodiscard]] double stage_bytes(const TileShape& tile) const {
+    return (tile.m * a_bytes() + tile.n * w_bytes()) * tile.k;
+  }
+
+  /// What wgmma's columns must be a multiple of, at about `n` of them.
+  [[nodiscard]] int column_step(int n) const { return a == DataType::i8 && n > 32 ? 16 : 8; }
+};
+
+/// What a helper kernel must do to an input, into the workspace, before the family's kernel can read it.
+enum class Conversion : uint8_t {
+  none,
+  repack,  // Aligns the rows of a plain 16-bit matrix.
+  gather,  // Makes aligned rows along K from any other layout of 8 or 16 bits.
+  mxfp4,   // Packs or decodes.
+};
+
+/// `input` is "a" or "w".
+Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family);
+
+/// The most bytes, up to 16, that the start of every row is aligned to.
+int row_alignment(const Matrix& matrix);
+
+/// The same, if every row must also be a multiple of it long.
+int whole_bytes(const Matrix& matrix);
+
+/// The bytes that a gather, or a conversion of MXFP4, loads at a time.
+int piece_bytes(const GemmProblem& problem, const Matrix& input);
+
+}  // namespace kw::recipe

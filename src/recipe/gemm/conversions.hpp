@@ -1,0 +1,42 @@
+// Kernels that rewrite an input into the workspace, in a form that a family's kernel can read.
+#pragma once
+
+#include "recipe/gemm/task.hpp"
+
+namespace kw::recipe {
+
+/// An input, or its e8m0 scales, as the caller holds it.
+struct Stored {
+  ir::Tensor tensor;  // With its padding, if it is shuffled. Packed MXFP4 is as `mxfp4::packed_tiles` describes it.
+  Shuffle shuffle = Shuffle::none;
+  bool transposed = false;
+  bool batched = false;
+  ir::Expr outer;
+  int piece_bytes = 1;  // That one load may take: rows start on, and are, a multiple of it.
+
+  /// Of the unit [row, column] of plain or aiter's data. Within 16 aligned bytes, plain rows and aiter's run alike.
+  [[nodiscard]] ir::Value offset(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value column) const;
+
+  /// Of an e8m0, in any layout. Packed weights hold their own.
+  [[nodiscard]] ir::Value scale_offset(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value block) const;
+
+  /// Of the tile of packed weights that holds a row, `along` tiles along K.
+  [[nodiscard]] ir::Value tile_offset(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value along) const;
+};
+
+/// Copies a 16-bit operand to `padded`, whose rows the copy engine can take.
+ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operand, const ir::Tensor& padded);
+
+/// Copies to rows along K, which are a multiple of 32 bytes long and end in zeros. If the task stretches K, 16 zeros
+/// follow every 16 elements.
+ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::Tensor& rows);
+
+/// Writes MXFP4 in the type of `converted`: as packed tiles with wide scales, as scaled bf16, or as e4m3 without its
+/// scales. Rows of the last two are a multiple of 64 long.
+ir::Launch mxfp4_launch(const GemmTask& task, const Stored& codes, const Stored& scales, const ir::Tensor& converted);
+
+/// Writes e8m0 scales as `BlockScaling::halves`, transposed. Those of W have their larger half first and those of A
+/// last, so that both products of halves are finite.
+ir::Launch split_scales_launch(const GemmTask& task, const Stored& scales, const ir::Tensor& halves, bool of_w);
+
+}  // namespace kw::recipe

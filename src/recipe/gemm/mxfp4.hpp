@@ -1,0 +1,58 @@
+// Decoding MXFP4 in registers, from the tiles that problem/packing.hpp describes.
+#pragma once
+
+#include "tile/box_tiles.hpp"
+
+namespace kw::recipe::mxfp4 {
+
+/// A decoded bf16 is the true value over this. Every value of the format is then exact, even 6 x 2^127.
+constexpr float shortfall(bool narrow_scales) { return narrow_scales ? 0x1p8F : 0x1p2F; }
+
+/// The same for a code's bits in an e4m3, without its scale.
+constexpr float kE4m3Shortfall = 0x1p6F;
+
+/// A thread's part of a tile.
+struct Share {
+  ir::Values codes;  // Four words.
+  ir::Value scales;
+};
+
+/// The 16 pairs of a thread, in the order of wgmma's fragments, each with its bits at `mxfp4_tile::kPlaces`.
+ir::Values placed_pairs(const ir::Values& codes);
+
+/// The other way.
+ir::Values packed_words(const ir::Values& pairs);
+
+/// Placed pairs, as pairs of bf16.
+ir::Values scaled_pairs(const ir::Values& pairs, ir::Value scales, bool narrow_scales);
+
+/// Packed weights as the copy engine sees them: each panel of 64 rows is a matrix, and each tile is 17 of its rows.
+ir::Tensor packed_tiles(const std::string& name, const ir::Expr& planes);
+
+/// Packed weights in each stage of a ring. The methods are those of `BoxTiles`.
+class Tiles {
+ public:
+  Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
+
+  static constexpr int kMostDepth = 960;  // A box has 256 rows at most.
+
+  [[nodiscard]] ir::Expr stage_bytes() const { return int64_t{panels_} * panel_bytes_; }
+  void prefetch_map() const { b_.map_prefetch(map_); }
+  void prefetch(const tile::TileCorner& corner) const;
+  void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed) const;
+
+  /// For a whole warpgroup. `panel` and `along` count tiles within the stage.
+  [[nodiscard]] Share read(ir::Value stage, ir::Value panel, ir::Value along) const;
+
+ private:
+  [[nodiscard]] ir::Values box_corner(const tile::TileCorner& corner, int panel) const;
+
+  ir::Builder& b_;
+  bool batched_;
+  int panels_;
+  int panel_bytes_;
+  ir::Map map_;
+  ir::Shared buffer_;
+};
+
+}  // namespace kw::recipe::mxfp4

@@ -1,0 +1,194 @@
+#include "recipe/gemm/promotion.hpp"
+
+#include <map>
+
+#include "recipe/gemm/families.hpp"
+#include "tile/fragment.hpp"
+
+namespace kw::recipe {
+
+using ir::Registers;
+using ir::Type;
+using ir::Value;
+using ir::Values;
+using tile::ScaleTiles;
+
+Type scale_type(const Arithmetic& arithmetic) {
+  return arithmetic.scaling == BlockScaling::halves ? Type::i32 : Type::f32;
+}
+
+Value add_scaled(const Arithmetic& arithmetic, Value total, Value partial, Value one, Value other) {
+  if (arithmetic.scaling == BlockScaling::floats) return multiply_add(partial, one * other, total);
+  const auto product = [&](int shift) {
+    return unpack(DataType::bf16, one >> shift) * unpack(DataType::bf16, other >> shift);
+  };
+  return multiply_add(partial * product(0), product(16), total);
+}
+
+StageScales::StageScales(ir::Builder& b, const GemmTask& task, int columns_read) : b_(b) {
+  if (!task.scales) return;
+  const GemmConfig& config = task.config;
+  const int blocks = config.tile.k / task.arithmetic.period;
+  a_.emplace(b, task.scales->a, ScaleTiles::Shape{config.tile.m, 1, blocks, config.stages});
+  w_.emplace(b, task.scales->w,
+             ScaleTiles::Shape{config.tile.n, task.column_granule(), blocks, config.stages, columns_read});
+}
+
+void StageScales::copy(const Work& work, const tile::Ring::Cursor& cursor) const {
+  const ScaleTiles::Source of_a = a()->aim(work.matrix, work.row);
+  const ScaleTiles::Source of_w = w()->aim(work.matrix, work.column);
+  b_.loop(work.first_step, work.first_step + work.steps, 1, [&](Value step) {
+    cursor.fill([&](Value stage) {
+      a()->copy(stage, of_a, step);
+      w()->copy(stage, of_w, step);
+    });
+    cursor.advance();
+  });
+}
+
+Scratch::Scratch(const Arithmetic& arithmetic, int blocks, int columns, int depth, int spare_registers) {
+  if (arithmetic.period == 0) return;
+  constexpr int kWorkingRegisters = 24;
+  constexpr int kMostForSeveral = 64;  // More in flight only serves to hide the latency of narrow ones.
+  const int room = spare_registers - kWorkingRegisters - (arithmetic.scaling == BlockScaling::halves ? 16 : 0);
+  periods = depth / arithmetic.period;
+  for (int attempt = 2; attempt <= 4 && columns / pieces / 2 > room; ++attempt) {
+    if (columns % (8 * attempt) == 0) pieces = attempt;
+  }
+  width = columns / pieces;
+  count = std::clamp(std::min(room - kWorkingRegisters, kMostForSeveral) / (width / 2), 1, periods * blocks * pieces);
+}
+
+// The scales of one part, each read from the stage when it is first wanted.
+class Promotion::Factors {
+ public:
+  Factors(const Promotion& owner, Value stage, const Part& part)
+      : owner_(owner),
+        stage_(stage),
+        part_(part),
+        type_(scale_type(owner.arithmetic_)),
+        lane_(tile::lane_position(owner.b_, owner.instruction_.sum)) {
+    const Value panel = owner.place_.first_panel;
+    block_ = panel.exists() ? panel * (128 / owner.arithmetic_.period) + part.period : owner.b_.integer(part.period);
+  }
+
+  Value of_row(int down) {
+    const ScaleTiles& scales = *owner_.rows_.scales;
+    if (scales.granule() >= 16) down = 0;  // A warp's rows then share one.
+    if (!rows_.contains(down)) {
+      const Value row = owner_.place_.first_row + owner_.b_.warp() % 4 * 16 + lane_.row +
+                        (part_.block * owner_.place_.row_step + down);
+      rows_[down] = scales.read(stage_, block_, row / scales.granule(), 1, type_)[0];
+    }
+    return rows_[down];
+  }
+
+  Value of_column(int across) {
+    const ScaleTiles& scales = *owner_.columns_.scales;
+    const int entry = (part_.first_column + across) / scales.granule();
+    if (!columns_.contains(entry) && scales.granule() == 1) {
+      const Values pair = scales.read(stage_, block_, lane_.column + entry, 2, type_);
+      columns_[entry] = pair[0];
+      columns_[entry + 1] = pair[1];
+    } else if (!columns_.contains(entry)) {
+      columns_[entry] = scales.read(stage_, block_, entry, 1, type_)[0];
+    }
+    return columns_[entry];
+  }
+
+  /// Whether there are so few that they can all wait in registers.
+  [[nodiscard]] bool few() const { return owner_.columns_.scales->granule() > 1 || owner_.scratch_.width <= 64; }
+
+  void read_all() {
+    for (int i = 0; i < owner_.scratch_.width / 2; ++i) {
+      const auto [down, across] = tile::element_position(owner_.instruction_.sum, i);
+      of_row(down);
+      of_column(across);
+    }
+  }
+
+ private:
+  const Promotion& owner_;
+  Value stage_;
+  Part part_;
+  Type type_;
+  tile::Position<Value> lane_;
+  Value block_;
+  std::map<int, Value> rows_;
+  std::map<int, Value> columns_;
+};
+
+Promotion::Promotion(ir::Builder& b, const GemmTask& task, const Scratch& scratch, Side rows, Side columns, Place place)
+    : b_(b),
+      arithmetic_(task.arithmetic),
+      scratch_(scratch),
+      instruction_(warpgroup_instruction(task, scratch.width)),
+      rows_(rows),
+      columns_(columns),
+      place_(place) {}
+
+void Promotion::issue(Value stage, const Part& part, const Registers& partial) const {
+  const Value row = place_.first_row + part.block * place_.row_step;
+  for (int within = 0; within < arithmetic_.period; within += instruction_.k) {
+    const int depth = part.period * arithmetic_.period + within;
+    b_.wgmma(instruction_, partial, rows_.tiles.descriptor(stage, row, depth, place_.first_panel),
+             columns_.tiles.descriptor(stage, b_.integer(part.first_column), depth, place_.first_panel),
+             b_.truth(within > 0), 0, place_.rows > 0 ? place_.rows - row : Value());
+  }
+}
+
+void Promotion::multiply_stage(const tile::Ring::Cursor& cursor, const std::vector<Registers>& sums,
+                               const std::function<void(Value)>& release) const {
+  std::vector<Part> parts;
+  for (int period = 0; period < scratch_.periods; ++period) {
+    for (int block = 0; block < std::ssize(sums); ++block) {
+      for (int piece = 0; piece < scratch_.pieces; ++piece) parts.push_back({period, block, piece * scratch_.width});
+    }
+  }
+  std::vector<Registers> partials(scratch_.count);
+  for (Registers& partial : partials) partial = b_.registers("partial", Type::f32, scratch_.width / 2);
+  const bool scaled = arithmetic_.scaling != BlockScaling::none;
+  const auto count = static_cast<int>(parts.size());
+
+  const Value stage = cursor.await();
+  const auto finish_reading = [&] {
+    if (scaled) b_.sync_warp();  // One lane tells the producer, for all.
+    release(stage);
+  };
+  for (int number = 0, issued = 0; number < count; ++number) {
+    if (issued < count) b_.wgmma_fence();
+    for (; issued < std::min(count, number + scratch_.count); ++issued) {
+      issue(stage, parts[issued], partials[issued % scratch_.count]);
+      b_.wgmma_commit();
+    }
+
+    Factors factors(*this, stage, parts[number]);
+    const bool read_early = !scaled || factors.few();
+    if (scaled && read_early) {
+      // This wait passes at once. Its loop stops ptxas from moving the loads, and their latency, between the wgmmas.
+      if (number == 0) {
+        static_cast<void>(cursor.await());
+        b_.could_be_left_out("the stage has been awaited already; this only steers ptxas");
+      }
+      factors.read_all();
+    }
+    const Registers& partial = partials[number % scratch_.count];
+    b_.wgmma_wait(issued - number - 1);
+    b_.pin(partial);
+    if (number == count - 1 && read_early) finish_reading();
+
+    const Registers& total = sums[parts[number].block];
+    for (int i = 0; i < partial.size(); ++i) {
+      const int index = parts[number].first_column / 2 + i;
+      const auto [down, across] = tile::element_position(instruction_.sum, i);
+      const Value of_row = scaled ? factors.of_row(down) : Value();
+      const Value of_column = scaled ? factors.of_column(across) : Value();
+      total.set(index, scaled ? add_scaled(arithmetic_, total.get(index), partial.get(i), of_row, of_column)
+                              : total.get(index) + partial.get(i));
+    }
+    if (number == count - 1 && !read_early) finish_reading();
+    b_.settle(total);
+  }
+}
+
+}  // namespace kw::recipe

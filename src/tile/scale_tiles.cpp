@@ -1,0 +1,45 @@
+#include "tile/scale_tiles.hpp"
+
+namespace kw::tile {
+
+using ir::Value;
+
+ScaleTiles::ScaleTiles(ir::Builder& b, const ScaleOperand& operand, Shape shape)
+    : b_(b),
+      operand_(operand),
+      shape_(shape),
+      entries_(shape.outer / shape.granule),
+      pitch_(round_up(4 * ceil_div(std::max(shape.outer, shape.outer_read), shape.granule), 16)),
+      buffer_(b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * shape.blocks * pitch_, 16)) {}
+
+// There are 32 entries at most unless each is one row of the scales, so a lane's entries are 32 such rows apart.
+ScaleTiles::Source ScaleTiles::aim(Value plane, Value outer) const {
+  const Value row = (outer + b_.lane() * shape_.granule) / operand_.block_rows;
+  return {operand_.start_of(b_, plane) + widen(row) * operand_.row_step(b_), operand_.rows(b_) - row};
+}
+
+void ScaleTiles::copy(Value stage, const Source& source, Value step) const {
+  const int lanes = b_.declared().warp_size;
+  const ir::Slack rarely_past{.if_raised =
+                                  operand_.block_rows > 1 ? "tiles of this width end within the last block" : nullptr};
+  for (int block = 0; block < shape_.blocks; ++block) {
+    const Value column = step * shape_.blocks + block;
+    const Value bytes = block == 0 ? b_.integer(4) : select(column < operand_.columns(b_), 4, 0);
+    Value from = source.start + widen(column) * operand_.column_step(b_);
+    for (int first = 0; first < entries_; first += lanes) {
+      const Value to = stage * (shape_.blocks * pitch_) + b_.lane() * 4 + (block * pitch_ + 4 * first);
+      const Value row_exists = with_slack(source.rows_left > first, rarely_past);
+      const ir::Slack spare{.if_raised = 4 * entries_ < pitch_ ? "one more entry fits before the next block" : nullptr};
+      b_.copy_async(buffer_, to, b_.global(operand_.tensor), from, 4, select(row_exists, bytes, 0),
+                    first + lanes > entries_ ? with_slack(b_.lane() < entries_ - first, spare) : Value());
+      from = from + operand_.row_step(b_) * lanes;
+    }
+  }
+}
+
+ir::Values ScaleTiles::read(Value stage, Value block, const ir::Operand& entry, int count, ir::Type type) const {
+  const Value in_stage = block * pitch_ + (b_.integer(0) + entry) * 4;
+  return b_.load(buffer_, stage * (shape_.blocks * pitch_) + in_stage, 4 * count, type);
+}
+
+}  // namespace kw::tile

@@ -1,0 +1,45 @@
+// One operand's block scales in each stage of a ring. A warp copies them word by word, so any strides will do.
+#pragma once
+
+#include "tile/operand.hpp"
+
+namespace kw::tile {
+
+class ScaleTiles {
+ public:
+  struct Shape {
+    int outer;
+    int granule;  // Rows that share an entry. A tile starts on a multiple of it, and it divides the scales' blocks.
+    int blocks;   // Along the depth of one stage.
+    int stages;
+    int outer_read = 0;  // Rows whose entries are read, if more than `outer`. The extra ones are undefined.
+  };
+
+  ScaleTiles(ir::Builder& b, const ScaleOperand& operand, Shape shape);
+
+  [[nodiscard]] int granule() const { return shape_.granule; }
+
+  /// Where a lane's scales lie, for the tile whose first row is given.
+  struct Source {
+    ir::Value start;
+    ir::Value rows_left;
+  };
+  [[nodiscard]] Source aim(ir::Value plane, ir::Value outer) const;
+
+  /// For a whole warp. Starts the copies of one step. Scales outside the operand become 0.
+  void copy(ir::Value stage, const Source& source, ir::Value step) const;
+
+  /// `count` entries, from a multiple of that on.
+  [[nodiscard]] ir::Values read(ir::Value stage, ir::Value block, const ir::Operand& entry, int count,
+                                ir::Type type) const;
+
+ private:
+  ir::Builder& b_;
+  const ScaleOperand& operand_;
+  Shape shape_;
+  int entries_;
+  int pitch_;  // Bytes between blocks.
+  ir::Shared buffer_;
+};
+
+}  // namespace kw::tile

@@ -1,0 +1,94 @@
+#include "verify/witness_data.hpp"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "problem/packing.hpp"
+
+namespace kw::verify {
+namespace {
+
+// The codes that units are drawn from. The first is 0.
+std::vector<uint32_t> codes_of(DataType type, bool cancelling) {
+  std::vector<uint32_t> codes;
+  if (type == DataType::mxfp4) {
+    for (uint32_t pair = 0; pair < 256; ++pair) codes.push_back(pair);
+    return codes;
+  }
+  std::array<float, 2> magnitudes = {1, 2};
+  if (cancelling && type != DataType::i8)
+    magnitudes = bytes_of(type) == 1 ? std::array{0x1p-6F, 256.0F} : std::array{1.0F, 8192.0F};
+  for (const float value : {0.0F, -magnitudes[0], magnitudes[0], -magnitudes[1], magnitudes[1]})
+    codes.push_back(encode(type, value));
+  return codes;
+}
+
+// Each cycle has a prime length. Their ranges are as wide as 24 bits allow.
+uint32_t scale_code(DataType type, bool of_a, int64_t plane, int64_t row, int64_t column) {
+  const int64_t cycle = type == DataType::f32 ? 13 : (of_a ? 5 : 7);
+  const auto turn = static_cast<int>((3 * plane + 2 * row + row / cycle + column + (of_a ? 1 : 0)) % cycle);
+  return type == DataType::f32 ? encode(type, static_cast<float>(turn + 1) / 4) : 125 + turn;
+}
+
+class Filler {
+ public:
+  Filler(const GemmProblem& problem, int cancelling_depth) : problem_(problem), cancelling_depth_(cancelling_depth) {}
+
+  std::vector<std::byte> fill(const std::string& name, const Matrix& matrix) {
+    std::vector bytes(matrix.bytes(), kPoison);
+    if (name == "d") return bytes;
+    const bool input = name == "a" || name == "w";
+    const bool scales = name.ends_with("_scale");
+    const bool cancelling = input && cancelling_depth_ > 0;
+    const std::vector<uint32_t> codes = scales ? std::vector<uint32_t>() : codes_of(matrix.type, cancelling);
+    const auto [outer, inner] = extents(name, matrix);
+    const int size = bytes_of(matrix.type);
+    for (int64_t plane = 0; plane < matrix.batch; ++plane) {
+      for (int64_t row = 0; row < outer; ++row) {
+        for (int64_t column = 0; column < inner; ++column) {
+          const bool zero = cancelling && column * elements_in_unit(matrix.type) % cancelling_depth_ != 0;
+          const uint32_t code = scales ? scale_code(matrix.type, name == "a_scale", plane, row, column)
+                                       : codes[zero ? 0 : random_() % codes.size()];
+          std::memcpy(&bytes[matrix.offset(plane, row, column) * size], &code, size);
+        }
+      }
+    }
+    return bytes;
+  }
+
+ private:
+  // In units, without the padding of a shuffle.
+  [[nodiscard]] std::pair<int64_t, int64_t> extents(const std::string& name, const Matrix& matrix) const {
+    if (matrix.shuffle != Shuffle::aiter)
+      return matrix.transposed ? std::pair(matrix.columns, matrix.rows) : std::pair(matrix.rows, matrix.columns);
+    return {name == "a_scale" ? problem_.m : problem_.n,
+            problem_.k / (name == "w" ? elements_in_unit(matrix.type) : problem_.mx_block)};
+  }
+
+  const GemmProblem& problem_;
+  int cancelling_depth_;
+  std::minstd_rand random_{1};  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
+};
+
+}  // namespace
+
+WitnessData make_data(const Witness& witness) {
+  WitnessData data{.problem = witness.problem};
+  GemmProblem& problem = data.problem;
+  if (problem.packed_mxfp4()) {
+    const std::optional<int64_t> stride = problem.w.batch_stride == 0 ? std::optional<int64_t>(0) : std::nullopt;
+    problem.w = {.type = DataType::mxfp4, .batch_stride = stride};
+    problem.w_scale = {.batch_stride = stride};
+  }
+  Filler filler(problem, witness.cancelling_depth);
+  for (const auto& [name, matrix] : problem.tensors()) data.tensors[name] = filler.fill(name, matrix);
+  if (witness.problem.packed_mxfp4()) {
+    data.packed.resize(packed_weight(problem).bytes());
+    pack_weight(problem, data.tensors.at("w").data(), data.tensors.at("w_scale").data(), data.packed);
+  }
+  return data;
+}
+
+}  // namespace kw::verify
