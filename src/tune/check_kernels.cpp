@@ -1,8 +1,10 @@
 #include "tune/check_kernels.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "compile/cache.hpp"
+#include "problem/gemm_reference.hpp"
 
 namespace kw::tune {
 namespace {
@@ -10,58 +12,65 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kBlocks = 1024;  // Every kernel loops over the grid.
 
-// The structs repeat those of the header, and the numbers of types and activations are those of their enums.
+// The structs repeat those of the header, and the numbers of activations are those of their enum.
 constexpr const char* kSource = R"(
-typedef long long i64;
-typedef unsigned long long u64;
 #define KERNEL extern "C" __global__ void __launch_bounds__(256)
 #define FOR_EACH(i, count) for (i64 i = blockIdx.x * 256LL + threadIdx.x; i < (count); i += gridDim.x * 256LL)
-enum { F32, F16, BF16 };
 enum { NONE, RELU, GELU, GELU_TANH, SILU };
 
-__device__ unsigned encode(i64 type, float x) {
-  unsigned short half;
-  if (type == F32) return __float_as_uint(x);
-  if (type == F16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
-  else asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(x));
-  return half;
-}
-__device__ float decode(i64 type, unsigned bits) {
-  if (type != F16) return __uint_as_float(type == F32 ? bits : bits << 16);
-  float x;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
-  return x;
-}
-
-struct View {
-  void* data;
-  i64 planes, outers, inners, plane_stride, outer_stride, inner_stride, type;
-  __device__ i64 count() const { return planes * outers * inners; }
-  __device__ i64 at(i64 plane, i64 outer, i64 inner) const {
-    return plane * plane_stride + outer * outer_stride + inner * inner_stride;
-  }
-  __device__ i64 at(i64 i) const { return at(i / inners / outers, i / inners % outers, i % inners); }
-  __device__ float get(i64 offset) const {
-    return decode(type, type == F32 ? ((unsigned*)data)[offset] : ((unsigned short*)data)[offset]);
-  }
-  __device__ void put(i64 offset, unsigned bits) const {
-    if (type == F32) ((unsigned*)data)[offset] = bits;
-    else ((unsigned short*)data)[offset] = bits;
-  }
-};
-struct Job { View a, w, c, bias; double alpha, beta; i64 activation; double activation_error; double* exact; float* bound; };
+struct Tolerance { double of_spread, of_sum, of_argument; };
+struct Job { Input a, w; View c, bias; double alpha, beta; i64 activation; Tolerance tolerance; double* exact; float* bound; };
 struct Verdict { u64 wrong_elements, stray_writes; double squared_error, squared_exact; };
 
-struct Randomise { View tensor; u64 seed; };
+// Matrices may overlap, so a value depends on its place alone.
+__device__ u64 noise(i64 offset, u64 seed) {
+  u64 x = (offset + (seed << 44)) * 0x9e3779b97f4a7c15ULL;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
+  return x ^ x >> 31;
+}
+__device__ unsigned scale_bits(int type, u64 x) {
+  return type == E8M0 ? 124 + (unsigned)x % 5 : __float_as_uint(0.5f + (x >> 41) * 0x1p-23f);
+}
+__device__ unsigned element_bits(int type, u64 x) {
+  if (type == I8 || type == MXFP4) return x & 0xff;
+  const float radius = sqrtf(-2 * logf(((x >> 40) + 0.5f) * 0x1p-24f));
+  return encode(type, radius * cospif((x & 0xffffff) * 0x1p-23f));
+}
+
+struct Randomise { View tensor; u64 seed; bool scales; };
 KERNEL randomise(Randomise p) {
   FOR_EACH(i, p.tensor.count()) {
-    const i64 offset = p.tensor.at(i);  // Matrices may overlap, so a value depends on its place alone.
-    u64 x = (offset + (p.seed << 44)) * 0x9e3779b97f4a7c15ULL;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
-    x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
-    x ^= x >> 31;
-    const float radius = sqrtf(-2 * logf(((x >> 40) + 0.5f) * 0x1p-24f));
-    p.tensor.put(offset, encode(p.tensor.type, radius * cospif((x & 0xffffff) * 0x1p-23f)));
+    const i64 offset = p.tensor.at(i);
+    const u64 x = noise(offset, p.seed);
+    p.tensor.put(offset, p.scales ? scale_bits(p.tensor.type, x) : element_bits(p.tensor.type, x));
+  }
+}
+
+// Every bit of a word belongs to a code, so random words are random codes. K ends between two blocks of 32.
+KERNEL randomise_tiles(Randomise p) {
+  const View& w = p.tensor;
+  const i64 depth = 2 * w.inners, down = (w.outers + 63) / 64, across = (depth + 63) / 64;
+  const unsigned of_first_row = rotate_left(PLACES, 32 - ROTATION_0) | rotate_left(PLACES, 32 - ROTATION_2);
+  FOR_EACH(i, w.planes * down * across * 512) {
+    const i64 tile = i / 512, top = tile / across % down * 64, left = tile % across * 64;
+    const i64 start = w.tile_at(tile / across / down, top, left);
+    const int word = i % 512, quad = word / 16, part = word % 4;
+    const i64 row = top + quad / 8 * 16 + quad % 8;
+    const u64 x = noise(start + 4 * word, p.seed);
+    const unsigned live = (row < w.outers ? of_first_row : 0) | (row + 8 < w.outers ? ~of_first_row : 0);
+    ((unsigned*)((char*)w.data + start))[word] = left + 16 * part < depth ? x & live : 0;
+    if (word % 16 >= 4) continue;
+    const bool used = row + part / 2 * 8 < w.outers && left + part % 2 * 32 < depth;
+    w.put(start + TILE_CODE_BYTES + 4 * quad + part, used ? scale_bits(E8M0, x >> 32) + w.scale_bias : 0);
+  }
+}
+
+struct Convert { Input from; View to; };
+KERNEL convert(Convert p) {
+  FOR_EACH(i, p.to.count()) {
+    const i64 plane = i / p.to.inners / p.to.outers, outer = i / p.to.inners % p.to.outers, inner = i % p.to.inners;
+    p.to.put(p.to.at(plane, outer, inner), encode(p.to.type, p.from.value(plane, outer, inner)));
   }
 }
 
@@ -72,40 +81,37 @@ __device__ double activate(i64 kind, double x) {
   return kind == SILU ? x / (1 + exp(-x)) : x;
 }
 
-// Tensor cores truncate, so each 16 values of k may lose a few units in the last place of the running sum. On data
-// of mean zero that sum stays within eight times the root of the sum of the squared products.
-__device__ __noinline__ void finish(const Job& p, i64 plane, i64 row, i64 column, double sum, float squares) {
+__device__ __noinline__ void finish(const Job& p, i64 plane, i64 row, i64 column, double sum, double squares) {
   const double bias = p.bias.data ? p.bias.get(column) : 0;
   const double c = p.c.data ? p.beta * p.c.get(p.c.at(plane, row, column)) : 0;
   const double x = p.alpha * sum + bias + c;
-  const double summing = 0x1p-22 * (p.a.inners / 16 + 4) * 8 * sqrtf(squares) * fabs(p.alpha);
+  const double summing = (p.tolerance.of_spread * sqrt(squares) + p.tolerance.of_sum * fabs(sum)) * fabs(p.alpha);
   const double adding = 0x1p-22 * (fabs(p.alpha * sum) + fabs(bias) + fabs(c));
-  const i64 i = (plane * p.a.outers + row) * p.w.outers + column;
+  const i64 i = (plane * p.a.codes.outers + row) * p.w.codes.outers + column;
   p.exact[i] = activate(p.activation, x);
-  p.bound[i] = 1.13 * (summing + adding) + p.activation_error * fabs(x);  // No activation is steeper than 1.13.
+  p.bound[i] = 1.13 * (summing + adding) + p.tolerance.of_argument * fabs(x);  // No activation is steeper than 1.13.
 }
 
 KERNEL reference(const __grid_constant__ Job p) {  // Tiles of 64 x 64; each thread has 4 x 4 elements, 16 apart.
-  __shared__ float a[16][65], w[16][65];
-  const i64 m = p.a.outers, n = p.w.outers, depth = p.a.inners, down = (m + 63) / 64, across = (n + 63) / 64;
+  __shared__ double a[16][65], w[16][65];
+  const i64 m = p.a.codes.outers, n = p.w.codes.outers, depth = p.a.depth(), down = (m + 63) / 64, across = (n + 63) / 64;
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
-  for (i64 tile = blockIdx.x; tile < p.a.planes * down * across; tile += gridDim.x) {
+  for (i64 tile = blockIdx.x; tile < p.a.codes.planes * down * across; tile += gridDim.x) {
     const i64 plane = tile / across / down, top = tile / across % down * 64, left = tile % across * 64;
-    double sums[4][4] = {};
-    float squares[4][4] = {};
+    double sums[4][4] = {}, squares[4][4] = {};
     for (i64 k = 0; k < depth; k += 16) {
       __syncthreads();
       for (int i = y; i < 64; i += 16) {
-        a[x][i] = k + x < depth && top + i < m ? p.a.get(p.a.at(plane, top + i, k + x)) : 0;
-        w[x][i] = k + x < depth && left + i < n ? p.w.get(p.w.at(plane, left + i, k + x)) : 0;
+        a[x][i] = k + x < depth && top + i < m ? p.a.value(plane, top + i, k + x) : 0;
+        w[x][i] = k + x < depth && left + i < n ? p.w.value(plane, left + i, k + x) : 0;
       }
       __syncthreads();
       for (int j = 0; j < 16; ++j) {
 #pragma unroll
         for (int i = 0; i < 16; ++i) {
-          const float u = a[j][y + i / 4 * 16], v = w[j][x + i % 4 * 16];
-          sums[i / 4][i % 4] = fma((double)u, (double)v, sums[i / 4][i % 4]);
-          squares[i / 4][i % 4] = fmaf(u * u, v * v, squares[i / 4][i % 4]);
+          const double u = a[j][y + i / 4 * 16], v = w[j][x + i % 4 * 16];
+          sums[i / 4][i % 4] = fma(u, v, sums[i / 4][i % 4]);
+          squares[i / 4][i % 4] = fma(u * u, v * v, squares[i / 4][i % 4]);
         }
       }
     }
@@ -129,8 +135,8 @@ KERNEL compare(Compare p) {
   FOR_EACH(i, p.d.count()) {
     const i64 offset = p.d.at(i);
     const double actual = p.d.get(offset), exact = p.exact[i];
-    const float low = decode(p.d.type, encode(p.d.type, exact - p.bound[i]));
-    const float high = decode(p.d.type, encode(p.d.type, exact + p.bound[i]));
+    const double low = p.d.type == I32 ? exact : decode(p.d.type, encode(p.d.type, exact - p.bound[i]));
+    const double high = p.d.type == I32 ? exact : decode(p.d.type, encode(p.d.type, exact + p.bound[i]));
     wrong += !(actual >= low && actual <= high);
     if (!isinf(low) && !isinf(high)) error += (actual - exact) * (actual - exact), norm += exact * exact;
     p.d.put(offset, ~0u);
@@ -154,15 +160,21 @@ device::Function load(const device::Device& device, const char* entry) {
 
 }  // namespace
 
-DeviceView DeviceView::of(const Matrix& matrix, void* data) {
-  return {.data = data,
-          .planes = matrix.batch,
-          .outers = matrix.transposed ? matrix.columns : matrix.rows,
-          .inners = matrix.transposed ? matrix.rows : matrix.columns,
-          .plane_stride = matrix.batch_stride,
-          .outer_stride = matrix.transposed ? 1 : matrix.leading,
-          .inner_stride = matrix.transposed ? matrix.leading : 1,
-          .type = static_cast<int64_t>(matrix.type)};
+Tolerance Tolerance::of(const GemmProblem& problem) {
+  const bool scaled = problem.a_scaling != Scaling::none || problem.w_scaling != Scaling::none;
+  Tolerance tolerance{.of_sum = scaled ? 0x1p-22 : 0, .of_argument = activation_error(problem.activation)};
+  if (problem.a.type == DataType::i8) {
+    tolerance.of_spread = scaled ? 0x1p-32 : 0;  // The sums are exact, but the reference rounds scaled products.
+    return tolerance;
+  }
+  // Tensor cores truncate, so each 16 values of k may lose a few units in the last place of the running sum. On data
+  // of mean zero that sum stays within eight times the spread.
+  const auto depth = static_cast<double>(problem.k);
+  tolerance.of_spread = 0x1p-22 * (depth / 16 + 4) * 8;
+  // For fp8 they keep 13 fraction bits, over 128 values of k or, with fast_accum, over all of them.
+  if (is_fp8(element_type(problem.a.type))) tolerance.of_spread += 0x1p-8;
+  if (problem.fast_accum) tolerance.of_spread += 0x1p-13 * (depth / 32) * 3;
+  return tolerance;
 }
 
 std::string Verdict::complaint() const {
@@ -173,24 +185,41 @@ std::string Verdict::complaint() const {
 double Verdict::relative_error() const { return squared_error == 0 ? 0 : std::sqrt(squared_error / squared_exact); }
 
 const std::string& CheckKernels::source() {
-  static const std::string kText = kSource;
+  static const std::string kText = device_view_source() + kSource;
   return kText;
 }
 
 CheckKernels::CheckKernels(const device::Device& device, const device::Stream& stream)
     : stream_(stream),
       randomise_(load(device, "randomise")),
+      randomise_tiles_(load(device, "randomise_tiles")),
+      convert_(load(device, "convert")),
       reference_(load(device, "reference")),
       compare_(load(device, "compare")),
       count_strays_(load(device, "count_strays")),
       verdict_(sizeof(Verdict)) {}
 
-void CheckKernels::randomise(DeviceView tensor, uint64_t seed) const {
+void CheckKernels::fill(DeviceView tensor, uint64_t seed, bool scales) const {
+  if (tensor.plane_stride == 0) tensor.planes = std::min<int64_t>(tensor.planes, 1);
   struct {
     DeviceView tensor;
     uint64_t seed;
-  } argument{tensor, seed};
-  randomise_.launch(kBlocks, &argument, stream_.handle());
+    bool scales;
+  } argument{tensor, seed, scales};
+  const device::Function& kernel = tensor.layout == DeviceView::Layout::tiles ? randomise_tiles_ : randomise_;
+  kernel.launch(kBlocks, &argument, stream_.handle());
+}
+
+void CheckKernels::randomise(DeviceView tensor, uint64_t seed) const { fill(tensor, seed, /*scales=*/false); }
+
+void CheckKernels::randomise_scales(DeviceView scales, uint64_t seed) const { fill(scales, seed, /*scales=*/true); }
+
+void CheckKernels::convert(DeviceInput from, DeviceView to) const {
+  struct {
+    DeviceInput from;
+    DeviceView to;
+  } argument{from, to};
+  convert_.launch(kBlocks, &argument, stream_.handle());
 }
 
 void CheckKernels::compute_reference(ReferenceJob job) const { reference_.launch(kBlocks, &job, stream_.handle()); }

@@ -4,33 +4,28 @@
 
 #include "device/device.hpp"
 #include "device/resources.hpp"
-#include "problem/gemm.hpp"
+#include "tune/device_view.hpp"
 
 namespace kw::tune {
 
-/// A tensor as the kernels see it. Element [plane, outer, inner] is at the dot product with the strides.
-struct DeviceView {
-  void* data = nullptr;
-  int64_t planes = 0;
-  int64_t outers = 0;
-  int64_t inners = 0;
-  int64_t plane_stride = 0;
-  int64_t outer_stride = 0;
-  int64_t inner_stride = 0;
-  int64_t type = 0;
+/// How far a correct kernel may be off, as shares of three magnitudes. Alpha is a factor of each.
+struct Tolerance {
+  double of_spread;  // The root of the sum of the squared products.
+  double of_sum;
+  double of_argument;  // Of the activation.
 
-  static DeviceView of(const Matrix& matrix, void* data);
+  static Tolerance of(const GemmProblem& problem);
 };
 
 struct ReferenceJob {
-  DeviceView a;
-  DeviceView w;
+  DeviceInput a;
+  DeviceInput w;
   DeviceView c;  // No data if it is not read; the same for the bias.
   DeviceView bias;
   double alpha;
   double beta;
   int64_t activation;
-  double activation_error;
+  Tolerance tolerance;
   double* exact;  // Packed [batch, m, n], as is the next.
   float* bound;   // How far a correct kernel's result may be from it, before the last rounding.
 };
@@ -52,8 +47,16 @@ class CheckKernels {
  public:
   CheckKernels(const device::Device& device, const device::Stream& stream);
 
-  /// Normally distributed values in the tensor's elements; its gaps stay as they are.
+  /// Fills the tensor's elements and leaves its gaps: any code for i8 and MXFP4, and normally distributed values for
+  /// the other types. Tiles get their scales and their zeros too.
   void randomise(DeviceView tensor, uint64_t seed) const;
+
+  /// From 0.5 to 1.5 in f32, and from 1/8 to 2 in e8m0.
+  void randomise_scales(DeviceView scales, uint64_t seed) const;
+
+  /// Writes the values of `from` in the type and layout of `to`.
+  void convert(DeviceInput from, DeviceView to) const;
+
   void compute_reference(ReferenceJob job) const;
 
   /// Holds every element of `d` to the reference and overwrites it with 0xff bytes. Then counts the bytes of
@@ -64,8 +67,12 @@ class CheckKernels {
   static const std::string& source();
 
  private:
+  void fill(DeviceView tensor, uint64_t seed, bool scales) const;
+
   const device::Stream& stream_;
   device::Function randomise_;
+  device::Function randomise_tiles_;
+  device::Function convert_;
   device::Function reference_;
   device::Function compare_;
   device::Function count_strays_;

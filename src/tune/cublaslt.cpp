@@ -4,6 +4,7 @@
 
 #include "base/parallel.hpp"
 #include "base/shared_library.hpp"
+#include "tune/peer_problem.hpp"
 
 namespace kw::tune {
 namespace {
@@ -70,32 +71,57 @@ void set(Library::SetAttribute setter, const Owned& object, int attribute, const
   setter(object.get(), attribute, static_cast<const void*>(&value), sizeof(Value));
 }
 
-int type_code(DataType type) { return type == DataType::f32 ? 0 : (type == DataType::f16 ? 2 : 14); }
+int type_code(DataType type) {
+  switch (type) {
+    case DataType::f32: return 0;
+    case DataType::f16: return 2;
+    case DataType::i8: return 3;
+    case DataType::i32: return 10;
+    case DataType::bf16: return 14;
+    case DataType::e4m3: return 28;
+    case DataType::e5m2: return 29;
+    default: internal_error("cuBLASLt has no type {}", name_of(type));
+  }
+}
+
+// The attributes of an operation that concern the scales of one input, and that input's mode for block128.
+struct ScaleAttributes {
+  int pointer;
+  int mode;
+  int blocks;
+};
+constexpr ScaleAttributes kScalesOfW = {17, 31, 5};
+constexpr ScaleAttributes kScalesOfA = {18, 32, 4};
 
 // cuBLASLt is column-major, so it computes D transposed: W is its first operand, and its rows are our columns.
 class Operation {
  public:
-  Operation(const Library& library, const Workbench& bench)
-      : library_(library),
-        problem_(bench.problem()),
-        tensors_(problem_.tensors()),
-        handle_(handle_for(bench.device())) {
+  Operation(const Library& library, const Workbench& bench, const GemmProblem& problem)
+      : library_(library), problem_(problem), tensors_(problem_.tensors()), handle_(handle_for(bench.device())) {
     constexpr int kComputeF32 = 68;
+    constexpr int kComputeI32 = 72;
     constexpr int kTransposeFirst = 3;
     constexpr int kTransposeSecond = 4;
     constexpr int kEpilogue = 7;
+    constexpr int kFastAccumulation = 25;
     constexpr int kBiasType = 26;
     Handle operation = nullptr;
-    library.create_operation(&operation, kComputeF32, type_code(DataType::f32));
+    library.create_operation(&operation, integer() ? kComputeI32 : kComputeF32,
+                             type_code(integer() ? DataType::i32 : DataType::f32));
     operation_ = {operation, library.destroy_operation};
     set(library.set_operation, operation_, kTransposeFirst, problem_.w.transposed ? 0 : 1);
     set(library.set_operation, operation_, kTransposeSecond, problem_.a.transposed ? 1 : 0);
     const int activation =
         problem_.activation == Activation::none ? 0 : (problem_.activation == Activation::relu ? 2 : 32);
     set(library.set_operation, operation_, kEpilogue, std::max(1, activation | (problem_.bias ? 4 : 0)));
-    if (problem_.bias && problem_.bias != problem_.d.type)
+    // The bias has the type of D unless it is told, but with fp8 inputs that may be bf16 instead.
+    if (problem_.bias && (problem_.bias != problem_.d.type || is_fp8(problem_.a.type)))
       set(library.set_operation, operation_, kBiasType, type_code(*problem_.bias));
+    if (problem_.fast_accum) set(library.set_operation, operation_, kFastAccumulation, int8_t{1});
     for (const Matrix* matrix : operands()) layouts_.push_back(layout_of(*matrix));
+    if (problem_.w.type != bench.problem().w.type) weights_ = bench.convert("w", tensors_.at("w"));
+    a_scale_ = prepare_scales(bench, "a", kScalesOfA);
+    w_scale_ = prepare_scales(bench, "w", kScalesOfW);
   }
 
   [[nodiscard]] std::vector<Suggestion> suggestions() const {
@@ -122,14 +148,40 @@ class Operation {
     constexpr int kBiasPointer = 8;
     if (problem_.bias)
       set(library_.set_operation, operation_, kBiasPointer, reinterpret_cast<uintptr_t>(arguments.bias));
-    const int status = library_.multiply(
-        handle_, operation_.get(), &arguments.alpha, arguments.w, layouts_[0].get(), arguments.a, layouts_[1].get(),
-        &arguments.beta, problem_.reads_c() ? arguments.c : arguments.d, layouts_[2].get(), arguments.d,
-        layouts_[3].get(), suggestion.algorithm.data(), arguments.workspace, kWorkspaceBytes, stream);
+    if (a_scale_) point_at(kScalesOfA, a_scale_->copies.at(arguments.a_scale));
+    if (w_scale_) point_at(kScalesOfW, w_scale_->copies.at(arguments.w_scale));
+    static constexpr int32_t kOne = 1;
+    static constexpr int32_t kZero = 0;
+    const void* alpha = integer() ? static_cast<const void*>(&kOne) : &arguments.alpha;
+    const void* beta = integer() ? static_cast<const void*>(&kZero) : &arguments.beta;
+    const void* w = weights_ ? weights_->copies.at(arguments.w) : arguments.w;
+    const int status =
+        library_.multiply(handle_, operation_.get(), alpha, w, layouts_[0].get(), arguments.a, layouts_[1].get(), beta,
+                          problem_.reads_c() ? arguments.c : arguments.d, layouts_[2].get(), arguments.d,
+                          layouts_[3].get(), suggestion.algorithm.data(), arguments.workspace, kWorkspaceBytes, stream);
     if (status != 0) fail(ErrorKind::unsupported, "cublasLtMatmul failed with status {}.", status);
   }
 
  private:
+  [[nodiscard]] bool integer() const { return problem_.d.type == DataType::i32; }
+
+  void point_at(const ScaleAttributes& attributes, const void* scales) const {
+    set(library_.set_operation, operation_, attributes.pointer, reinterpret_cast<uintptr_t>(scales));
+  }
+
+  [[nodiscard]] std::optional<Converted> prepare_scales(const Workbench& bench, const std::string& input,
+                                                        const ScaleAttributes& attributes) const {
+    constexpr int kOuterVector = 3;
+    const Scaling scaling = problem_.scaling(input);
+    if (scaling == Scaling::none) return std::nullopt;
+    Converted scales = bench.convert(input + "_scale", tensors_.at(input + "_scale"));
+    point_at(attributes, scales.memory.data());  // The heuristic looks at the pointer too.
+    if (scaling != Scaling::tensor)
+      set(library_.set_operation, operation_, attributes.mode,
+          scaling == Scaling::row ? kOuterVector : attributes.blocks);
+    return scales;
+  }
+
   [[nodiscard]] Handle handle_for(const device::Device& device) const {
     static Memo<Handle> handles;
     return handles.get(std::to_string(device.ordinal), [&] {
@@ -161,6 +213,9 @@ class Operation {
   Handle handle_;
   Owned operation_{nullptr, nullptr};
   std::vector<Owned> layouts_;
+  std::optional<Converted> weights_;
+  std::optional<Converted> a_scale_;
+  std::optional<Converted> w_scale_;
 };
 
 // Some of its algorithms round partial sums, and its GELU is the tanh form, so only the norm of the error is judged.
@@ -181,11 +236,10 @@ std::optional<std::string> peer_version() {
 }
 
 std::optional<Contender> best_peer(Workbench& bench) {
-  const GemmProblem& problem = bench.problem();
+  const std::optional<GemmProblem> problem = peer_problem(bench.problem());
   const Library* library = find_library();
-  if (library == nullptr || problem.empty() || problem.k == 0 || problem.activation == Activation::silu)
-    return std::nullopt;
-  const auto operation = std::make_shared<const Operation>(*library, bench);
+  if (library == nullptr || !problem) return std::nullopt;
+  const auto operation = std::make_shared<const Operation>(*library, bench, *problem);
   std::vector<Contender> algorithms;
   for (const Suggestion& suggestion : operation->suggestions()) {
     Contender contender{[operation, suggestion](const runtime::GemmArguments& arguments, Handle stream) {

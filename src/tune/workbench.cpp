@@ -4,7 +4,6 @@
 #include <numeric>
 #include <random>
 
-#include "problem/gemm_reference.hpp"
 #include "recipe/gemm/cost.hpp"
 
 namespace kw::tune {
@@ -36,7 +35,7 @@ Workbench::Workbench(const device::Device& device, const GemmProblem& problem)
       kernels_(device, stream_) {
   for (const auto& [name, matrix] : tensors_) {
     // A pointer is as badly aligned as the problem allows it to be.
-    const bool skewed = matrix.alignment < kFullAlignment && name != "bias";
+    const bool skewed = matrix.alignment < kFullAlignment && name != "bias" && !name.ends_with("_scale");
     offsets_[name] = set_bytes_ + kGuardBytes + (skewed ? matrix.alignment : 0);
     set_bytes_ = round_up(checked_add(offsets_[name], matrix.bytes()) + kGuardBytes, kGuardBytes);
   }
@@ -49,21 +48,25 @@ Workbench::Workbench(const device::Device& device, const GemmProblem& problem)
   uint64_t seed = 0;
   for (int64_t set = 0; set < sets_; ++set) {
     for (const auto& [name, matrix] : tensors_) {
-      if (name != "d") kernels_.randomise(view(set, name), ++seed);
+      if (name.ends_with("_scale")) {
+        kernels_.randomise_scales(view(set, name), ++seed);
+      } else if (name != "d") {
+        kernels_.randomise(view(set, name), ++seed);
+      }
     }
   }
 
   const int64_t elements = problem.batch * problem.m * problem.n;
   exact_ = device::Buffer(elements * int64_t{sizeof(double) + sizeof(float)});
   auto* exact = reinterpret_cast<double*>(exact_.data());
-  reference_ = {.a = view(0, "a"),
-                .w = view(0, "w"),
+  reference_ = {.a = input(0, "a"),
+                .w = input(0, "w"),
                 .c = view(0, "c"),
                 .bias = view(0, "bias"),
                 .alpha = problem.alpha,
                 .beta = problem.beta,
                 .activation = static_cast<int64_t>(problem.activation),
-                .activation_error = activation_error(problem.activation),
+                .tolerance = Tolerance::of(problem),
                 .exact = exact,
                 .bound = reinterpret_cast<float*>(exact + elements)};
   kernels_.compute_reference(reference_);
@@ -74,12 +77,37 @@ std::byte* Workbench::address(int64_t set, const std::string& name) const {
 }
 
 DeviceView Workbench::view(int64_t set, const std::string& name) const {
-  return tensors_.contains(name) ? DeviceView::of(tensors_.at(name), address(set, name)) : DeviceView();
+  return DeviceView::of(problem_, name, address(set, name));
+}
+
+DeviceInput Workbench::input(int64_t set, const std::string& name) const {
+  if (!tensors_.contains(name + "_scale")) return {view(set, name)};
+  return {view(set, name), view(set, name + "_scale"), problem_.scale_block(name)};
 }
 
 runtime::GemmArguments Workbench::arguments(int64_t set) const {
-  return {address(set, "a"), address(set, "w"), address(set, "c"), address(set, "bias"),
-          address(set, "d"), workspace_.data(), problem_.alpha,    problem_.beta};
+  return {.a = address(set, "a"),
+          .w = address(set, "w"),
+          .c = address(set, "c"),
+          .bias = address(set, "bias"),
+          .d = address(set, "d"),
+          .workspace = workspace_.data(),
+          .alpha = problem_.alpha,
+          .beta = problem_.beta,
+          .a_scale = address(set, "a_scale"),
+          .w_scale = address(set, "w_scale")};
+}
+
+Converted Workbench::convert(const std::string& name, const Matrix& layout) const {
+  const int64_t each = round_up(layout.bytes() + kGuardBytes, kGuardBytes);
+  Converted converted{device::Buffer(sets_ * each)};
+  stream_.fill(converted.memory.data(), 0, converted.memory.size());
+  for (int64_t set = 0; set < sets_; ++set) {
+    std::byte* copy = converted.memory.data() + set * each;
+    kernels_.convert(input(set, name), DeviceView::of(layout, copy));
+    converted.copies[address(set, name)] = copy;
+  }
+  return converted;
 }
 
 void Workbench::reserve_workspace(int64_t bytes) {

@@ -14,6 +14,12 @@ struct Contender {
   static Contender of(runtime::SolutionPointer solution, const device::Device& device);
 };
 
+/// One tensor of every set of inputs, in the form that a peer needs.
+struct Converted {
+  device::Buffer memory{0};
+  std::map<const void*, const void*> copies;  // By the address of the original.
+};
+
 class Workbench {
  public:
   Workbench(const device::Device& device, const GemmProblem& problem);
@@ -21,7 +27,10 @@ class Workbench {
   [[nodiscard]] const GemmProblem& problem() const { return problem_; }
   [[nodiscard]] const device::Device& device() const { return device_; }
 
-  /// Runs it once, with NaN in the output, the workspace and all gaps.
+  /// The values of the tensor `name` in a plain `layout`, with zeros in its gaps. Those of A and W come scaled.
+  [[nodiscard]] Converted convert(const std::string& name, const Matrix& layout) const;
+
+  /// Runs it once, with 0xff bytes (NaN, in most types) in the output, the workspace and all gaps.
   [[nodiscard]] Verdict check(const Contender& contender);
 
   /// The median microseconds of a call, for each contender. Each replays a graph of calls that rotate through
@@ -38,6 +47,7 @@ class Workbench {
  private:
   [[nodiscard]] std::byte* address(int64_t set, const std::string& name) const;
   [[nodiscard]] DeviceView view(int64_t set, const std::string& name) const;
+  [[nodiscard]] DeviceInput input(int64_t set, const std::string& name) const;
   [[nodiscard]] runtime::GemmArguments arguments(int64_t set) const;
   void reserve_workspace(int64_t bytes);
   [[nodiscard]] std::vector<device::Graph> capture(const std::vector<Contender>& contenders);

@@ -2,21 +2,30 @@
 
 #include <gmock/gmock.h>
 
+#include "compile/nvrtc.hpp"
 #include "problem/gemm_text.hpp"
+#include "tune/cublaslt.hpp"
 
 namespace kw::tune {
 namespace {
+
+Contender kernel_for(const std::string& line, const runtime::Platform& platform) {
+  const GemmProblem problem = parse_problem(line);
+  const recipe::GemmConfig config = recipe::search(problem, platform.space({})).front().config;
+  return Contender::of(std::make_shared<const runtime::Solution>(problem, config, platform.target), *platform.device);
+}
+
+TEST(Workbench, ItsKernelsCompile) {
+  const compile::Nvrtc* compiler = compile::Nvrtc::find();
+  if (compiler == nullptr) GTEST_SKIP() << "needs NVRTC";
+  EXPECT_FALSE(compiler->compile(CheckKernels::source(), "sm_90a").binary.empty());
+}
 
 TEST(Workbench, PassesOnlyTheRightResultInTheRightPlace) {
   const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
   if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
   Workbench bench(*platform.device, parse_problem("gemm m=70 n=88 k=4096 ldd=96"));
-  const auto verdict_on = [&](const char* line) {
-    const GemmProblem problem = parse_problem(line);
-    const recipe::GemmConfig config = recipe::search(problem, platform.space({})).front().config;
-    return bench.check(
-        Contender::of(std::make_shared<const runtime::Solution>(problem, config, platform.target), *platform.device));
-  };
+  const auto verdict_on = [&](const char* line) { return bench.check(kernel_for(line, platform)); };
   EXPECT_TRUE(verdict_on("gemm m=70 n=88 k=4096 ldd=96").right());
   EXPECT_EQ(verdict_on("gemm m=69 n=88 k=4096 ldd=96").wrong_elements, 88U);  // A row is left out,
   EXPECT_GT(verdict_on("gemm m=70 n=88 k=4095 lda=4096 ldw=4096 ldd=96").wrong_elements,
@@ -24,6 +33,43 @@ TEST(Workbench, PassesOnlyTheRightResultInTheRightPlace) {
   const Verdict overrun = verdict_on("gemm m=70 n=89 k=4096 ldd=96");
   EXPECT_EQ(overrun.wrong_elements, 0U);
   EXPECT_GT(overrun.stray_writes, 0U);
+}
+
+TEST(Workbench, PassesAQuantisedKernelOnlyIfItReadsItsInputsAsTheyLie) {
+  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
+  // Each problem, and a misreading of it that stays inside its tensors.
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"a=e4m3 scale=tensor", "a=e4m3 a_scale=tensor"},
+      {"a=e4m3 w=e5m2 scale=row bias=1", "a=e4m3 w=e5m2 a_scale=tensor w_scale=row bias=1"},
+      {"a=e4m3 scale=row fast_accum=1 preshuffled=1", "a=e4m3 scale=tensor fast_accum=1 preshuffled=1"},
+      {"a=e4m3 scale=block128 batch=2 stride_w=0", "a=e4m3 scale=block128 batch=2 stride_w=0 trans_a_scale=1"},
+      {"a=i8 scale=row out=f32 preshuffled=aiter", "a=i8 a_scale=row w_scale=tensor out=f32 preshuffled=aiter"},
+      {"a=i8 out=i32 trans_w=1 align_a=1", "a=i8 out=i32 align_a=1"},
+      {"a=mxfp8 mx_block=16", "a=mxfp8"},
+      {"a=bf16 w=mxfp4", "a=bf16 w=mxfp4 trans_w_scale=1"},
+      {"a=bf16 w=mxfp4 preshuffled=1", "a=bf16 w=mxfp4 preshuffled=1 wide_scales=1"},
+      {"a=mxfp8 w=mxfp4 preshuffled=1 wide_scales=1", "a=mxfp8 w=mxfp4 preshuffled=1 wide_scales=1 trans_a_scale=1"},
+      {"a=mxfp4 preshuffled=aiter shuffle_a_scale=aiter shuffle_w_scale=aiter",
+       "a=mxfp4 preshuffled=aiter shuffle_a_scale=aiter"}};
+  const std::string sizes = "gemm m=70 n=150 k=1056 ";
+  for (const auto& [right, wrong] : cases) {
+    Workbench bench(*platform.device, parse_problem(sizes + right));
+    const Verdict verdict = bench.check(kernel_for(sizes + right, platform));
+    EXPECT_TRUE(verdict.right()) << right << ": " << verdict.complaint();
+    EXPECT_GT(bench.check(kernel_for(sizes + wrong, platform)).wrong_elements, 1000U) << wrong;
+  }
+}
+
+TEST(Workbench, AgreesWithThePeerOnQuantisedProblems) {
+  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  if (platform.device == nullptr || !peer_version()) GTEST_SKIP() << "needs a Hopper GPU and cuBLASLt";
+  for (const std::string keys : {"a=e4m3", "a=e5m2 w=e4m3 scale=tensor", "a=e4m3 scale=row lda_scale=3 preshuffled=1",
+                                 "a=e4m3 scale=row fast_accum=1", "a=e4m3 scale=block128", "a=i8 out=i32",
+                                 "a=bf16 w=mxfp4", "a=bf16 w=mxfp4 preshuffled=1"}) {
+    Workbench bench(*platform.device, parse_problem("gemm m=64 n=384 k=1152 " + keys));
+    EXPECT_TRUE(best_peer(bench).has_value()) << keys;
+  }
 }
 
 }  // namespace

@@ -1,0 +1,41 @@
+// Tensors as the check kernels see them, in every type and layout.
+#pragma once
+
+#include "problem/gemm.hpp"
+
+namespace kw::tune {
+
+/// A tensor without its padding, in units of storage. In the plain layout, unit [plane, outer, inner] is at the dot
+/// product with the strides.
+struct DeviceView {
+  enum class Layout : uint8_t { plain, aiter, tiles };
+
+  void* data = nullptr;
+  int64_t planes = 0;
+  int64_t outers = 0;
+  int64_t inners = 0;
+  int64_t plane_stride = 0;
+  int64_t outer_stride = 0;
+  int64_t inner_stride = 0;
+  DataType type = DataType::f32;
+  Layout layout = Layout::plain;
+  int32_t scale_bias = 0;  // What tiles add to their scale codes.
+
+  /// For a matrix that is not shuffled.
+  static DeviceView of(const Matrix& matrix, void* data);
+
+  /// Empty if the problem has no tensor of that name.
+  static DeviceView of(const GemmProblem& problem, const std::string& name, void* data);
+};
+
+/// Codes and their scales, which together give values.
+struct DeviceInput {
+  DeviceView codes;
+  DeviceView scales;  // No data if there are none, or if the tiles hold them.
+  ScaleBlock block{};
+};
+
+/// CUDA source that repeats the two structs as `View` and `Input`, with the means to read and write them.
+std::string device_view_source();
+
+}  // namespace kw::tune

@@ -1,0 +1,40 @@
+#include "tune/peer_problem.hpp"
+
+namespace kw::tune {
+namespace {
+
+// Hopper's cuBLASLt has no MXFP4, so what a user would do is to dequantise the weights beforehand.
+GemmProblem dequantised(GemmProblem problem) {
+  const bool shared = problem.w.batch_stride == 0 && (problem.packed_mxfp4() || problem.w_scale.batch_stride == 0);
+  problem.w = {.type = DataType::bf16};
+  if (shared) problem.w.batch_stride = 0;
+  problem.w_scaling = Scaling::none;
+  problem.w_scale = {};
+  problem.wide_scales = false;
+  return problem;
+}
+
+std::optional<GemmProblem> with_scales_laid_out(GemmProblem problem) {
+  const bool scaled = problem.a_scaling != Scaling::none || problem.w_scaling != Scaling::none;
+  if (scaled && problem.batch > 1) return std::nullopt;  // It takes no stride between the scales of a batch.
+  if ((problem.a_scaling == Scaling::row) != (problem.w_scaling == Scaling::row)) return std::nullopt;
+  problem.a_scale = problem.w_scale = {};
+  if (problem.a_scaling == Scaling::block128) {
+    problem.a_scale.transposed = true;
+    problem.w_scale.leading = round_up(ceil_div(problem.k, 128), 4);
+  }
+  return problem;
+}
+
+}  // namespace
+
+std::optional<GemmProblem> peer_problem(const GemmProblem& problem) {
+  if (problem.empty() || problem.k == 0 || problem.activation == Activation::silu) return std::nullopt;
+  if (problem.a.type == DataType::bf16 && problem.w.type == DataType::mxfp4) return dequantised(problem);
+  if (problem.w.shuffle == Shuffle::aiter) return std::nullopt;
+  if (is_fp8(problem.a.type) && !is_fnuz(problem.a.type)) return with_scales_laid_out(problem);
+  if (is_16_bit(problem.a.type) || problem.d.type == DataType::i32) return problem;
+  return std::nullopt;
+}
+
+}  // namespace kw::tune

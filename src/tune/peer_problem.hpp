@@ -1,0 +1,12 @@
+// Which problems cuBLASLt can be raced on, and the form in which it takes them.
+#pragma once
+
+#include "problem/gemm.hpp"
+
+namespace kw::tune {
+
+/// A problem with the same result whose weights and scales lie as cuBLASLt reads them, or nothing if there is none.
+/// The library may still refuse its sizes, strides or types.
+std::optional<GemmProblem> peer_problem(const GemmProblem& problem);
+
+}  // namespace kw::tune
