@@ -1,4 +1,5 @@
 #include <array>
+#include <cstddef>
 
 #include "errors.hpp"
 #include "kernwright/kernwright.h"
@@ -20,7 +21,7 @@ TEST(CApi, PreparingFailsWithACodeAMessageAndNoPlan) {
   const char* good = "gemm m=8 n=8 k=8";
   fails(nullptr, kEmulator, KW_ERROR_INPUT, "problem is NULL");
   fails("gemm m=-8 n=8 k=8", kEmulator, KW_ERROR_INPUT, "-8");
-  fails("gemm m=8 n=8 k=8 a=i8", kEmulator, KW_ERROR_UNSUPPORTED, "i8");
+  fails("gemm m=8 n=8 k=8 a=i8 w=bf16", kEmulator, KW_ERROR_UNSUPPORTED, "i8");
   fails(good, {.size = 4}, KW_ERROR_INPUT, "size member");
   fails(good, {sizeof(kw_options), KW_DEVICE_EMULATOR, "sm_5"}, KW_ERROR_INPUT, "sm_5");
   fails(good, {sizeof(kw_options), KW_DEVICE_EMULATOR, nullptr, "tile=256x256x64 stages=9"}, KW_ERROR_UNSUPPORTED,
@@ -59,6 +60,87 @@ TEST(CApi, ARunWithBadArgumentsIsRefusedBeforeAnythingIsWritten) {
   EXPECT_EQ(d[0], 0);
   kw_destroy(plan);
   kw_destroy(nullptr);
+}
+
+TEST(CApi, ArgumentsFromAHeaderWithoutScalesStillRun) {
+  kw_options options = kEmulator;
+  options.config = "split_k=1";
+  kw_plan* plan = nullptr;
+  ASSERT_EQ(kw_prepare("gemm m=8 n=8 k=64 out=f32", &options, &plan), KW_OK);
+  alignas(16) std::array<uint16_t, 512> ones{};
+  ones.fill(0x3f80);
+  alignas(16) std::array<float, 64> d{};
+  kw_gemm_arguments older{offsetof(kw_gemm_arguments, a_scale), ones.data(), ones.data(), nullptr, nullptr, d.data()};
+  EXPECT_EQ(kw_run_gemm(plan, &older, nullptr), KW_OK) << kw_last_error();
+  EXPECT_THAT(d, testing::Each(64));
+  older.size = offsetof(kw_gemm_arguments, w_scale);  // No header had this size.
+  EXPECT_EQ(kw_run_gemm(plan, &older, nullptr), KW_ERROR_INPUT);
+  kw_destroy(plan);
+}
+
+class Packing : public testing::Test {
+ protected:
+  Packing() {
+    codes.fill(0x21);
+    scales.fill(127);
+  }
+
+  kw_status pack(const std::string& keys, const char* target = nullptr) {
+    return kw_pack_weight((kProblem + keys).c_str(), target, codes.data(), scales.data(), packed.data(), packed.size());
+  }
+
+  static void expect(kw_status status, kw_status wanted, const char* cause) {
+    EXPECT_EQ(status, wanted) << cause;
+    EXPECT_THAT(kw_last_error(), HasSubstr(cause));
+  }
+
+  static constexpr const char* kProblem = "gemm m=1 n=2 k=64 a=bf16 w=mxfp4";
+  std::array<uint8_t, 64> codes{};
+  std::array<uint8_t, 4> scales{};
+  std::array<uint8_t, 2176> packed{};
+};
+
+TEST_F(Packing, NeedsRoomAndItsPointers) {
+  size_t bytes = 0;
+  ASSERT_EQ(kw_packed_bytes(kProblem, nullptr, &bytes), KW_OK);
+  ASSERT_EQ(bytes, packed.size());
+  expect(kw_pack_weight(kProblem, nullptr, codes.data(), scales.data(), packed.data(), bytes - 1), KW_ERROR_INPUT,
+         "is 2175, but the weights need 2176");
+  expect(kw_pack_weight(kProblem, nullptr, nullptr, scales.data(), packed.data(), bytes), KW_ERROR_INPUT, "w is null");
+  expect(kw_pack_weight(kProblem, nullptr, codes.data(), nullptr, packed.data(), bytes), KW_ERROR_INPUT,
+         "w_scale is null");
+  expect(kw_pack_weight(kProblem, nullptr, codes.data(), scales.data(), nullptr, bytes), KW_ERROR_INPUT,
+         "packed is null");
+  expect(kw_pack_weight(nullptr, nullptr, codes.data(), scales.data(), packed.data(), bytes), KW_ERROR_INPUT,
+         "problem is NULL");
+  expect(kw_packed_bytes(kProblem, nullptr, nullptr), KW_ERROR_INPUT, "bytes is NULL");
+  EXPECT_THAT(packed, testing::Each(0));
+  EXPECT_EQ(pack(""), KW_OK);
+}
+
+TEST_F(Packing, AScaleOutOfRangeNeedsWideScalesUnlessItsBlockIsZero) {
+  for (const uint8_t code : {3, 136}) {
+    scales[3] = code;
+    EXPECT_EQ(pack(""), KW_OK);
+  }
+  for (const uint8_t code : {2, 137, 255}) {
+    scales[3] = code;
+    expect(pack(""), KW_ERROR_UNSUPPORTED, "block 1 of row 1 has the scale code");
+    EXPECT_EQ(pack(" wide_scales=1"), KW_OK);
+  }
+  codes.fill(0x80);
+  expect(pack(""), KW_ERROR_UNSUPPORTED, "code 255");  // Zero times NaN is NaN.
+  scales[3] = 0;
+  EXPECT_EQ(pack(""), KW_OK);
+}
+
+TEST_F(Packing, RefusesWhatTheTargetLacksAndWhatCannotBePacked) {
+  size_t bytes = 0;
+  expect(pack("", "gfx942"), KW_ERROR_UNSUPPORTED, "gfx942 has no mxfp4");
+  expect(kw_packed_bytes("gemm m=1 n=2 k=64 a=e4m3fnuz", nullptr, &bytes), KW_ERROR_UNSUPPORTED, "has no e4m3fnuz");
+  expect(kw_packed_bytes("gemm m=1 n=2 k=64 a=e4m3", "gfx942", &bytes), KW_ERROR_UNSUPPORTED, "its fp8 is e4m3fnuz");
+  expect(pack(" preshuffled=1"), KW_ERROR_INPUT, "packed already");
+  expect(pack(" batch=2 stride_w=0"), KW_ERROR_INPUT, "stride_w_scale=0");
 }
 
 }  // namespace

@@ -28,9 +28,29 @@ TEST(ProblemLine, OutputsThatOverlapAreRefusedAndThoseThatInterleaveAreNot) {
   EXPECT_EQ(parse_problem("gemm m=2 n=4 k=1 batch=2 stride_d=4 ldd=8").tensors().at("d").span(), 16);
 }
 
-TEST(ProblemLine, AKnownTypeWithoutKernelsIsUnsupportedNotMalformed) {
-  EXPECT_THAT(error_of(ErrorKind::unsupported, [] { parse_problem("gemm m=1 n=1 k=32 a=mxfp4"); }), HasSubstr("mxfp4"));
-  EXPECT_THAT(error_of(ErrorKind::input, [] { parse_problem("gemm m=1 n=1 k=32 a=mxfp5"); }), HasSubstr("mxfp5"));
+TEST(ProblemLine, QuantisedKeysSurviveARoundTrip) {
+  for (const std::string keys : {
+           "a=e4m3 w=e5m2 out=f16 scale=row fast_accum=1 preshuffled=1",
+           "a=e4m3fnuz w=e4m3fnuz out=bf16 a_scale=tensor w_scale=row ldw_scale=3",
+           "a=i8 w=i8 out=f32 w_scale=tensor preshuffled=aiter ldw=80",
+           "a=i8 w=i8 out=i32",
+           "a=e4m3 w=e4m3 out=bf16 scale=block128 trans_a_scale=1 lda_scale=4",
+           "a=e4m3 w=e4m3 out=bf16 scale=block128 batch=2 stride_a_scale=9 stride_w_scale=0",
+           "a=mxfp8 w=mxfp8_e5m2 out=f32 mx_block=16 trans_w_scale=1",
+           "a=bf16 w=mxfp4 out=bf16 batch=2 ldw=66 stride_w=200 align_w=1",
+           "a=mxfp8 w=mxfp4 out=bf16 preshuffled=1 wide_scales=1",
+           "a=mxfp4 w=mxfp4 out=bf16 preshuffled=aiter shuffle_a_scale=aiter shuffle_w_scale=aiter ldw_scale=16",
+       }) {
+    const std::string line = "gemm m=2 n=3 k=64 " + keys;
+    EXPECT_EQ(to_text(parse_problem(line)), line);
+  }
+}
+
+TEST(ProblemLine, SpellingsOfOneQuantisedProblemGiveOneText) {
+  for (const std::string keys : {"a=e4m3 scale=row", "w=e4m3 a_scale=row w_scale=row lda_scale=1 mx_block=32",
+                                 "a=e4m3 scale=tensor a_scale=row w_scale=row preshuffled=0 shuffle_a_scale=none"}) {
+    EXPECT_EQ(to_text(parse_problem("gemm m=2 n=3 k=4 " + keys)), "gemm m=2 n=3 k=4 a=e4m3 w=e4m3 out=bf16 scale=row");
+  }
 }
 
 }  // namespace
