@@ -7,6 +7,13 @@
 #include "tune/cublaslt.hpp"
 
 namespace kw::cli {
+namespace {
+
+import::ReadOptions read_options(const Options& options, const Target& target) {
+  return {options.family ? std::optional(import::parse_family(*options.family)) : std::nullopt, target.can.fnuz};
+}
+
+}  // namespace
 
 void warn(std::string_view message) { fmt::print(stderr, "kernwright: {}\n", message); }
 
@@ -18,7 +25,7 @@ Job::Job(const Options& options)
     : options_(options),
       platform_(runtime::Platform::detect(options.target)),
       pins_(with_context("--config", [&] { return recipe::Pins(options.config); })),
-      list_(import::read_problems(options.problems)) {
+      list_(import::read_problems(options.problems, read_options(options, platform_.target))) {
   if (lone() && !list_.refusals.empty()) fail(ErrorKind::unsupported, "{}", list_.refusals.front());
   for (const std::string& notice : list_.notices) warn(notice);
   for (const std::string& refusal : list_.refusals) {

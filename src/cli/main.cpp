@@ -90,6 +90,9 @@ class CommandLine {
 
   CLI::App& with_problems(CLI::App& command) {
     command.add_option("PROBLEM", options_.problems, "Files of problems, or quoted problem lines")->required();
+    command.add_option(
+        "--family", options_.family,
+        "aiter's family for CSV files, whatever their names say: " + join(spellings(import::AiterFamily{}), ", "));
     command.add_option("--config", options_.config, "Keys to pin, as in \"tile=128x256x64 stages=4\"");
     return command;
   }

@@ -20,8 +20,8 @@ constexpr auto kResultColumns =
 
 bool contains(const auto& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
-Cells lowered(Cells cells) {
-  for (std::string& cell : cells) cell = lower_case(cell);
+Cells as_columns(Cells cells) {
+  for (std::string& cell : cells) cell = join(split_words(lower_case(cell)), "_");
   return cells;
 }
 
@@ -48,7 +48,7 @@ std::optional<Header> find_header(std::string_view text) {
     text.remove_prefix(std::min(text.size(), candidate.size() + 1));
     if (trim(candidate).starts_with('#') || std::ranges::count(candidate, '"') % 2 != 0) continue;
     for (const char separator : {',', ';', '\t', '|', ' '}) {
-      const Cells columns = lowered(CsvReader(candidate, separator, line).next());
+      const Cells columns = as_columns(CsvReader(candidate, separator, line).next());
       if (contains(columns, "m") && contains(columns, "n") && contains(columns, "k"))
         return Header{columns, separator, line, text};
     }
@@ -56,18 +56,53 @@ std::optional<Header> find_header(std::string_view text) {
   return std::nullopt;
 }
 
-DataType torch_type(std::string_view column, const std::string& cell) {
+// Nothing for plain "fp8", which names no flavour.
+std::optional<DataType> torch_type(std::string_view column, const std::string& cell) {
+  static const std::map<std::string, DataType> kTypes = {{"bfloat16", DataType::bf16},
+                                                         {"bf16", DataType::bf16},
+                                                         {"float16", DataType::f16},
+                                                         {"half", DataType::f16},
+                                                         {"fp16", DataType::f16},
+                                                         {"f16", DataType::f16},
+                                                         {"float32", DataType::f32},
+                                                         {"float", DataType::f32},
+                                                         {"fp32", DataType::f32},
+                                                         {"f32", DataType::f32},
+                                                         {"int8", DataType::i8},
+                                                         {"i8", DataType::i8},
+                                                         {"int32", DataType::i32},
+                                                         {"i32", DataType::i32},
+                                                         {"float8_e4m3fn", DataType::e4m3},
+                                                         {"e4m3", DataType::e4m3},
+                                                         {"float8_e5m2", DataType::e5m2},
+                                                         {"e5m2", DataType::e5m2},
+                                                         {"float8_e4m3fnuz", DataType::e4m3fnuz},
+                                                         {"e4m3fnuz", DataType::e4m3fnuz},
+                                                         {"float8_e5m2fnuz", DataType::e5m2fnuz},
+                                                         {"e5m2fnuz", DataType::e5m2fnuz}};
   std::string name = lower_case(cell);
   if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
-  if (name == "bfloat16" || name == "bf16") return DataType::bf16;
-  if (name == "float16" || name == "half" || name == "fp16" || name == "f16") return DataType::f16;
-  if (name == "float32" || name == "float" || name == "fp32" || name == "f32") return DataType::f32;
-  if (name.starts_with("float8") || name.starts_with("float4") || name == "fp8" || name == "int8") {
-    fail(ErrorKind::unsupported, "{} is {}: there are no kernels for this type, only for bf16 and f16.", column,
+  if (name == "fp8") return std::nullopt;
+  if (kTypes.contains(name)) return kTypes.at(name);
+  if (name.starts_with("float4")) {
+    fail(ErrorKind::unsupported, "{} is {}, which only the a4w4 family has. Read such rows with --family a4w4.", column,
          quote(cell));
   }
-  bad_input("unknown type {} in the column {}. Use torch.bfloat16, torch.float16 or torch.float32.", quote(cell),
-            column);
+  const bool real = name.starts_with("float8") || name == "uint8" || name == "int4" || name == "float64";
+  fail(real ? ErrorKind::unsupported : ErrorKind::input,
+       "unknown type {} in the column {}. Use torch.bfloat16, torch.float16, torch.float32, torch.int8, "
+       "torch.float8_e4m3fn or torch.float8_e5m2.",
+       quote(cell), column);
+}
+
+bool is_read_in(AiterFamily family, std::string_view column) {
+  if (column == "dtype" || column == "scaleab" || column == "bpreshuffle") return family == AiterFamily::bf16;
+  return column != "q_dtype_w" || (family != AiterFamily::bf16 && family != AiterFamily::a4w4_blockscale);
+}
+
+// A row that is well formed but breaks a rule, as a K that splits an MX block does, must not lose the others.
+void refuse_unless_valid(const GemmProblem& problem) try { validate(problem); } catch (const Error& error) {
+  throw Error(error.kind() == ErrorKind::input ? ErrorKind::unsupported : error.kind(), error.what());
 }
 
 class Row {
@@ -82,19 +117,34 @@ class Row {
     }
   }
 
-  [[nodiscard]] GemmProblem problem() const {
+  /// The type of both inputs as the file has it. Nothing for fp8 of no particular flavour.
+  [[nodiscard]] std::optional<DataType> input_type(AiterFamily family) const {
+    if (family == AiterFamily::bf16) return type("dtype", DataType::bf16);
+    if (family == AiterFamily::a4w4_blockscale) return DataType::mxfp4;
+    if (!contains(header_.columns, "q_dtype_w"))
+      return has_block128(family) ? std::nullopt : std::optional(DataType::i8);
+    if (!missing("q_dtype_w")) {
+      const std::optional<DataType> named = torch_type("q_dtype_w", cell("q_dtype_w"));
+      if (!named || bytes_of(*named) == 1) return named;
+    }
+    fail(ErrorKind::unsupported,
+         "q_dtype_w is {}, but the {} family has 8-bit inputs. Give torch.int8 or torch.float8_e4m3fn.",
+         quote(cell("q_dtype_w")), name_of(family));
+  }
+
+  [[nodiscard]] GemmProblem problem(AiterFamily family, DataType input) const {
     GemmProblem problem{.m = size("m"), .n = size("n"), .k = size("k")};
     for (const char* column : {"b", "batch"}) {
       if (contains(header_.columns, column)) problem.batch = size(column);
     }
-    if (!cell("q_dtype_w").empty() || flag("scaleab") || flag("bpreshuffle")) {
-      fail(ErrorKind::unsupported,
-           "there are no kernels for quantised, scaled or preshuffled operands (q_dtype_w, scaleAB, bpreshuffle).");
-    }
-    problem.a.type = problem.w.type = type("dtype", DataType::bf16);
-    problem.d.type = problem.c.type = type("outdtype", problem.a.type);
+    problem.set_inputs(input, input);
+    apply_family(family, problem);
+    if (family == AiterFamily::bf16 && flag("scaleab")) problem.a_scaling = problem.w_scaling = Scaling::tensor;
+    if (family == AiterFamily::bf16 && flag("bpreshuffle")) problem.w.shuffle = Shuffle::packed;
+    problem.d.type = problem.c.type =
+        type("outdtype", bytes_of(input) < 2 ? DataType::bf16 : input).value_or(DataType::e4m3);
     if (flag("bias")) problem.bias = problem.d.type;
-    validate(problem);
+    refuse_unless_valid(problem);
     return problem;
   }
 
@@ -125,7 +175,7 @@ class Row {
     return !missing(column) && parse_flag(column, cell(column));
   }
 
-  [[nodiscard]] DataType type(std::string_view column, DataType otherwise) const {
+  [[nodiscard]] std::optional<DataType> type(std::string_view column, DataType otherwise) const {
     return missing(column) ? otherwise : torch_type(column, cell(column));
   }
 
@@ -133,16 +183,7 @@ class Row {
   const Cells& cells_;
 };
 
-void check_header(const std::string& path, const Header& header, ProblemList& list) {
-  // The header M,N,K does not tell aiter's families apart; only the file's name does.
-  const std::string name = lower_case(path.substr(path.rfind('/') + 1));
-  for (const char* family : {"a8w8", "a4w4"}) {
-    if (name.find(family) == std::string::npos || contains(header.columns, "dtype")) continue;
-    fail(ErrorKind::unsupported,
-         "{}: its name says that it is of aiter's {} family, and there are no quantised kernels. To tune "
-         "its shapes in bf16, rename it.",
-         path, family);
-  }
+void check_header(const std::string& path, const Header& header, AiterFamily family, ProblemList& list) {
   if (contains(header.columns, "b") && contains(header.columns, "batch")) {
     bad_input("{}:{}: the columns B and batch both give the batch. Remove one.", path, header.line);
   }
@@ -152,23 +193,48 @@ void check_header(const std::string& path, const Header& header, ProblemList& li
         list.notices.push_back(fmt::format("{}:{}: the column {} is not used.", path, header.line, quote(column)));
     } else if (std::ranges::count(header.columns, column) > 1) {
       bad_input("{}:{}: the column {} appears twice. Remove one.", path, header.line, quote(column));
+    } else if (!is_read_in(family, column)) {
+      list.notices.push_back(
+          fmt::format("{}:{}: the column {} is not used, since the file is read as of the {} family.", path,
+                      header.line, quote(column), name_of(family)));
     }
   }
 }
 
+std::string retargeting_notice(const std::string& path, const std::map<DataType, int64_t>& rows, bool fnuz) {
+  std::vector<std::string> changes;
+  changes.reserve(rows.size());
+  for (const auto& [type, count] : rows) {
+    changes.push_back(fmt::format("{} is read as {} in {} row{}", name_of(type), name_of(in_flavour(type, fnuz)), count,
+                                  count == 1 ? "" : "s"));
+  }
+  return fmt::format("{}: the target's fp8 is of the {} flavour, so {}.", path, fnuz ? "FNUZ" : "OCP",
+                     join(changes, ", and "));
+}
+
 }  // namespace
 
-bool read_aiter_csv(const std::string& path, std::string_view text, ProblemList& list) {
+bool read_aiter_csv(const std::string& path, std::string_view text, const ReadOptions& options, ProblemList& list) {
   const std::optional<Header> header = find_header(text);
   if (!header) return false;
-  check_header(path, *header, list);
+  const AiterFamily family = options.family ? *options.family : family_of_file(path, header->columns);
+  check_header(path, *header, family, list);
+  const DataType own_fp8 = in_flavour(DataType::e4m3, options.fnuz);
+  std::map<DataType, int64_t> retargeted;
   for (CsvReader reader(header->body, header->separator, header->line + 1); !reader.done();) {
     const std::string place = fmt::format("{}:{}", path, reader.line());
     const Cells cells = with_context(place, [&] { return reader.next(); });
     const bool blank = std::ranges::all_of(cells, &std::string::empty);
-    if (blank || is_comment(cells) || lowered(cells) == header->columns) continue;
-    list.add(place, [&] { return Row(*header, cells).problem(); });
+    if (blank || is_comment(cells) || as_columns(cells) == header->columns) continue;
+    list.add(place, [&] {
+      const Row row(*header, cells);
+      const DataType named = row.input_type(family).value_or(own_fp8);
+      const GemmProblem problem = row.problem(family, is_fp8(named) ? in_flavour(named, options.fnuz) : named);
+      if (problem.a.type != named) ++retargeted[named];
+      return problem;
+    });
   }
+  if (!retargeted.empty()) list.notices.push_back(retargeting_notice(path, retargeted, options.fnuz));
   return true;
 }
 

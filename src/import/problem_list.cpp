@@ -18,17 +18,22 @@ bool looks_like_problem(std::string_view line) {
   return words.size() > 1 ? words[1].find('=') != std::string_view::npos : known;
 }
 
-void read_one_file(const std::string& path, ProblemList& list) {
+void note_unused_family(const std::string& place, const ReadOptions& options, ProblemList& list) {
+  if (options.family) list.notices.push_back(place + ": --family is for CSV files, and does not change problem lines.");
+}
+
+void read_one_file(const std::string& path, const ReadOptions& options, ProblemList& list) {
   const std::string text = with_context(path, [content = read_file(path)] { return decode_text(content); });
   const std::vector<std::string_view> lines = split(text, '\n');
   if (std::ranges::all_of(lines, [](std::string_view line) { return without_comment(line).empty(); })) return;
-  if (read_aiter_csv(path, text, list)) return;
+  if (read_aiter_csv(path, text, options, list)) return;
   if (std::ranges::none_of(lines, [](std::string_view line) { return looks_like_problem(without_comment(line)); })) {
     bad_input(
         "{}:1: the format is not recognised. Give a CSV whose header has the columns M, N and K, or lines such "
         "as: gemm m=16 n=4096 k=4096",
         path);
   }
+  note_unused_family(path, options, list);
   for (size_t i = 0; i < lines.size(); ++i) {
     const std::string_view line = without_comment(lines[i]);
     if (!line.empty()) list.add(fmt::format("{}:{}", path, i + 1), [&] { return parse_problem(line); });
@@ -48,13 +53,14 @@ void ProblemList::add(const std::string& place, const std::function<GemmProblem(
   refusals.emplace_back(error.what());
 }
 
-ProblemList read_problems(const std::vector<std::string>& arguments) {
+ProblemList read_problems(const std::vector<std::string>& arguments, const ReadOptions& options) {
   ProblemList list;
   for (const std::string& argument : arguments) {
     if (looks_like_problem(argument) && !file_exists(argument)) {
+      note_unused_family(quote(argument), options, list);
       list.add(quote(argument), [&] { return parse_problem(argument); });
     } else {
-      read_one_file(argument, list);
+      read_one_file(argument, options, list);
     }
   }
   return list;

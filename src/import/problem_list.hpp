@@ -6,9 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "problem/gemm.hpp"
+#include "import/aiter_family.hpp"
 
 namespace kw::import {
+
+/// These concern CSV files. A problem line says all there is to say about itself.
+struct ReadOptions {
+  std::optional<AiterFamily> family;  // In place of the one that a file's name tells.
+  bool fnuz = false;                  // The flavour that fp8 is read in, whichever a file names.
+};
 
 struct ListedProblem {
   GemmProblem problem;
@@ -29,6 +35,6 @@ struct ProblemList {
 };
 
 /// Each argument is a problem line or a file. A file's format is told by its content.
-ProblemList read_problems(const std::vector<std::string>& arguments);
+ProblemList read_problems(const std::vector<std::string>& arguments, const ReadOptions& options);
 
 }  // namespace kw::import

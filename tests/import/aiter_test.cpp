@@ -6,12 +6,13 @@
 namespace kw::import {
 namespace {
 
+using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-ProblemList read(const std::string& bytes, const std::string& path = "in.csv") {
+ProblemList read(const std::string& bytes, const std::string& path = "in.csv", const ReadOptions& options = {}) {
   ProblemList list;
-  EXPECT_TRUE(read_aiter_csv(path, decode_text(bytes), list));
+  EXPECT_TRUE(read_aiter_csv(path, decode_text(bytes), options, list));
   return list;
 }
 
@@ -51,12 +52,64 @@ TEST(AiterCsv, ABadRowIsNamedByItsLine) {
   }
 }
 
-TEST(AiterCsv, QuantisedRowsAreNeverReadAsBf16) {
-  const ProblemList list = read("M,N,K,scaleAB\n1,2,3,True\n4,5,6,False\n");
-  EXPECT_EQ(list.problems.size(), 1U);
-  EXPECT_THAT(list.refusals, ElementsAre(HasSubstr("in.csv:2")));
-  EXPECT_THAT(error_of(ErrorKind::unsupported, [] { read("M,N,K\n1,2,3\n", "a8w8_untuned_gemm.csv"); }),
-              HasSubstr("a8w8"));
+TEST(AiterCsv, TheFilesNameTellsTheFamily) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"a8w8/llama70B_untuned_gemm.csv", "a=bf16 w=bf16 out=bf16"},
+      {"A8W8_untuned_gemm_bf16.csv", "a=i8 w=i8 out=bf16 scale=row"},
+      {"a8w8_bpreshuffle_tuned_gemm.csv", "a=i8 w=i8 out=bf16 scale=row preshuffled=1"},
+      {"a8w8_blockscale_untuned_gemm_ds_v3.csv", "a=e4m3 w=e4m3 out=bf16 scale=block128"},
+      {"a8w8_blockscale_bpreshuffle.csv", "a=e4m3 w=e4m3 out=bf16 scale=block128 preshuffled=1 trans_a_scale=1"},
+      {"dsv3_a4w4_blockscale_untuned_gemm.csv", "a=mxfp4 w=mxfp4 out=bf16 preshuffled=1 shuffle_a_scale=aiter"}};
+  for (const auto& [path, keys] : cases) {
+    const ProblemList list = read("M,N,K\n1,2,64\n", path);
+    EXPECT_THAT(texts(list), ElementsAre("gemm m=1 n=2 k=64 " + keys)) << path;
+    EXPECT_THAT(list.notices, ElementsAre()) << path;
+  }
+  EXPECT_THAT(error_of(ErrorKind::input, [] { read("M,N,K\n", "a8w8_and_a4w4.csv"); }), HasSubstr("--family"));
+}
+
+TEST(AiterCsv, ColumnsTellTheFamilyWhereTheNameDoesNot) {
+  EXPECT_THAT(texts(read("B,M,N,K,Q dtype W,bias,outdtype\n5,1,2,3,torch.float8_e5m2,True,torch.float16\n")),
+              ElementsAre("gemm m=1 n=2 k=3 a=e5m2 w=e5m2 out=f16 scale=row batch=5 bias=1"));
+  EXPECT_THAT(texts(read("M,N,K,dtype\n1,2,3,torch.float16\n", "model_a8w8_bf16_untuned_gemm.csv")),
+              ElementsAre("gemm m=1 n=2 k=3 a=f16 w=f16 out=f16"));
+}
+
+TEST(AiterCsv, AGivenFamilyWinsAndWhatItIgnoresIsNoticed) {
+  const ProblemList list = read("M,N,K,q_dtype_w\n1,2,3,torch.int8\n", "a8w8.csv", {.family = AiterFamily::bf16});
+  EXPECT_THAT(texts(list), ElementsAre("gemm m=1 n=2 k=3 a=bf16 w=bf16 out=bf16"));
+  EXPECT_THAT(list.notices, ElementsAre(AllOf(HasSubstr("q_dtype_w"), HasSubstr("bf16 family"))));
+}
+
+TEST(AiterCsv, TheBf16FamilyHasShufflesAndTensorScales) {
+  const ProblemList list =
+      read("M,N,K,dtype,scaleAB,bpreshuffle\n1,2,3,bf16,False,True\n1,2,3,fp8,True,False\n1,2,3,bf16,True,False\n");
+  EXPECT_THAT(texts(list), ElementsAre("gemm m=1 n=2 k=3 a=bf16 w=bf16 out=bf16 preshuffled=1",
+                                       "gemm m=1 n=2 k=3 a=e4m3 w=e4m3 out=bf16 scale=tensor"));
+  EXPECT_THAT(list.refusals, ElementsAre(AllOf(HasSubstr("in.csv:4"), HasSubstr("not scaled"))));
+}
+
+TEST(AiterCsv, Fp8TakesTheTargetsFlavourWithOneNotice) {
+  const std::string file =
+      "M,N,K,q_dtype_w\n1,2,3,torch.float8_e4m3fnuz\n1,2,3,torch.float8_e4m3fnuz\n1,2,3,torch.float8_e4m3fn\n";
+  const ProblemList ocp = read(file);
+  EXPECT_THAT(texts(ocp), ElementsAre(HasSubstr("a=e4m3 w=e4m3 ")));
+  EXPECT_THAT(ocp.notices, ElementsAre(HasSubstr("e4m3fnuz is read as e4m3 in 2 rows.")));
+  const ProblemList fnuz = read(file, "in.csv", {.fnuz = true});
+  EXPECT_THAT(texts(fnuz), ElementsAre(HasSubstr("a=e4m3fnuz w=e4m3fnuz ")));
+  EXPECT_THAT(fnuz.notices, ElementsAre(HasSubstr("e4m3 is read as e4m3fnuz in 1 row.")));
+  const ProblemList unnamed = read("M,N,K\n1,2,3\n", "a8w8_blockscale.csv", {.fnuz = true});
+  EXPECT_THAT(texts(unnamed), ElementsAre(HasSubstr("a=e4m3fnuz")));
+  EXPECT_THAT(unnamed.notices, ElementsAre());
+}
+
+TEST(AiterCsv, ARowThatCannotBeTakenIsNamedAndDoesNotLoseTheRest) {
+  const ProblemList split = read("M,N,K\n1,2,48\n1,2,64\n", "a4w4.csv");
+  EXPECT_EQ(split.problems.size(), 1U);
+  EXPECT_THAT(split.refusals, ElementsAre(AllOf(HasSubstr("a4w4.csv:2"), HasSubstr("k=48 splits a block"))));
+  const ProblemList types = read("M,N,K,q_dtype_w\n1,2,3,Null\n1,2,3,bf16\n1,2,3,torch.float4_e2m1fn_x2\n1,2,3,int8\n");
+  EXPECT_EQ(types.problems.size(), 1U);
+  EXPECT_THAT(types.refusals, ElementsAre(HasSubstr("in.csv:2"), HasSubstr("in.csv:3"), HasSubstr("in.csv:4")));
 }
 
 }  // namespace
