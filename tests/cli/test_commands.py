@@ -125,7 +125,7 @@ def test_both_host_compilers_give_the_same_keys_and_names():
         (["problems", "gemm m=1 n=1 k=1 a=bf17"], "bf17"),
         (["problems", "gemm m=1 n=1 k=1 colour=red"], "colour"),
         (["problems", "gemm m=1 n=1 k=8 lda=4"], "lda=4"),
-        (["explain", "gemm m=1 n=1 k=32 a=e4m3"], "e4m3"),
+        (["explain", "gemm m=1 n=1 k=32 a=e4m3fnuz"], "e4m3"),
         (["explain", PROBLEM, "--target", "gfx9000"], "gfx9000"),
         (["explain", PROBLEM, "--config", "tiles=1"], "tiles"),
         (["explain", PROBLEM, "--config", "tile=64x64"], "64x64"),

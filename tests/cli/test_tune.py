@@ -70,7 +70,7 @@ def test_a_file_that_is_not_our_table_is_never_overwritten(tmp_path, content):
 
 
 def test_a_refused_problem_among_others_costs_only_its_own_row(tmp_path):
-    done = run("tune", SMALL, "gemm m=1 n=1 k=32 a=e4m3", "-o", tmp_path / "t.jsonl", status=1)
+    done = run("tune", SMALL, "gemm m=1 n=1 k=32 a=e4m3fnuz", "-o", tmp_path / "t.jsonl", status=1)
     assert "e4m3" in done.stderr
     assert [row["problem"] for row in read_table(tmp_path / "t.jsonl")] == [SMALL]
 

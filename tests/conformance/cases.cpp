@@ -16,6 +16,7 @@ struct Shape {
   int cluster = 1;
   int blocks = 4;
   DataType halves = DataType::bf16;
+  DataType second = halves;
   int ulps = 0;
 };
 
@@ -62,7 +63,8 @@ struct Bench {
   Value thread = b.warp() * 32 + b.lane();
   Value id = b.block() * (shape.warps * 32) + thread;
   ir::Tensor words = packed("words", DataType::f32, kWordColumns, kWordRows);
-  ir::Tensor halves = packed("halves", shape.halves, kHalfColumns, kHalfRows, 2);
+  ir::Tensor halves = packed("halves", shape.halves, kHalfColumns * 2 / bytes_of(shape.halves), kHalfRows, 2);
+  ir::Tensor others = packed("others", shape.second, kHalfColumns * 2 / bytes_of(shape.second), kHalfRows, 2);
   int emitted = 0;
 };
 
@@ -73,7 +75,7 @@ Case make(std::string name, const Shape& shape, const std::function<void(Bench&,
   recipe(bench, bench.b);
   ir::Plan plan;
   plan.launches.push_back({.kernel = bench.b.finish(), .blocks = shape.blocks, .overlaps = 1});
-  return {std::move(name), std::move(plan), {{"emitted", bench.emitted}}, shape.halves, shape.ulps};
+  return {std::move(name), std::move(plan), {{"emitted", bench.emitted}}, shape.halves, shape.second, shape.ulps};
 }
 
 void integers(Bench& t, Builder& b) {
@@ -108,6 +110,14 @@ void floats(Bench& t, Builder& b) {
   const Value bits = t.word(2, Type::i32);
   for (const DataType format : {DataType::bf16, DataType::f16})
     t.emit_all({pack(format, x, y), pack(format, z, x), unpack(format, bits), unpack(format, t.id << 6)});
+  t.emit_all({to_float(bits), to_float(t.word(0, Type::i32)), to_float(bits >> 5)});
+
+  // The pairs have every exponent, subnormals included, against factors of every size.
+  const Value pairs = (t.id * 67 & 0xffff) | t.id * 33 << 16;
+  for (const bool by_high : {false, true}) {
+    t.emit_all({scale_pair(t.word(0, Type::i32), t.word(1, Type::i32), by_high), scale_pair(pairs, bits, by_high),
+                scale_pair(bits & 0x01c001c0, (t.id % 256) * 0x00800080 | (t.id / 256 % 2 * 0x00400040), by_high)});
+  }
 }
 
 // Where the true result is a power of two, zero or infinite, the approximate instructions give it exactly.
@@ -133,6 +143,7 @@ void structure(Bench& t, Builder& b) {
     rounds.set(rounds.get() + 1);
   });
   b.pin(sums);
+  b.settle(sums);
   t.emit_all({sums.get(0), sums.get(1), rounds.get()});
 }
 
@@ -179,6 +190,21 @@ void lane_copies(Bench& t, Builder& b) {
     b.copy_wait(1);
     t.emit_shared(buffer, 4096);
   }
+}
+
+// Single bytes, and copies that end on any byte and that a barrier waits for.
+void bytes(Bench& t, Builder& b) {
+  const ir::Shared buffer = b.shared("buffer", 4096, 16);
+  const ir::Barriers landed = b.barriers("landed", 1);
+  t.by_one([&] { b.barrier_init(landed, 0, 256); });
+  b.sync_block();
+  t.emit_all(b.load(b.global(t.halves), widen(t.id * 7), 1, Type::i32, t.id % 7 < 6));
+  b.copy_async(buffer, t.thread * 16, b.global(t.halves), widen(t.thread * 2 * kHalfColumns), 16, t.id % 17);
+  b.copy_arrive(landed, 0);
+  b.barrier_wait(landed, 0, 0);
+  t.emit_all(b.load(buffer, (t.thread ^ 77) * 16, 16, Type::i32));
+  b.copy_commit();
+  b.copy_wait(0);
 }
 
 // Two blocks each fetch half of a box for both. It overhangs the tensor's corner, as does the store of it.
@@ -257,14 +283,18 @@ void register_split(Bench& t, Builder& b) {
   t.emit(t.id);
 }
 
+Type sum_type(const MatrixInstruction& instruction) { return instruction.integer() ? Type::i32 : Type::f32; }
+
+Values fragment(Bench& t, const ir::Tensor& from, int words, int byte) {
+  return t.b.load(t.b.global(from), widen((t.id % 599 * 2 * kHalfColumns + byte) / bytes_of(from.type)), 4 * words,
+                  Type::i32);
+}
+
 void mma(Bench& t, Builder& b, const MatrixInstruction& instruction) {
-  const auto fragment = [&](int elements, int column) {
-    return b.load(b.global(t.halves), widen(t.id % 599 * kHalfColumns + column), 2 * elements, Type::i32);
-  };
-  const Values a = fragment(instruction.a.elements(), 0);
-  const Values w = fragment(instruction.b.elements(), 8);
-  const ir::Registers sums = b.registers("sums", Type::f32, 8);
-  sums.fill(unpack(t.shape.halves, a[0]));
+  const Values a = fragment(t, t.halves, instruction.words(instruction.a), 0);
+  const Values w = fragment(t, t.others, instruction.words(instruction.b), 16);
+  const ir::Registers sums = b.registers("sums", sum_type(instruction), 8);
+  sums.fill(instruction.integer() ? t.id << 18 : to_float(t.id % 31));
   b.mma(instruction, sums, 4, a, w);
   for (int i = 0; i < 8; ++i) t.emit(sums.get(i));
 }
@@ -272,21 +302,31 @@ void mma(Bench& t, Builder& b, const MatrixInstruction& instruction) {
 // Shared memory is full of small integers, so any descriptor has one right result.
 void wgmma(Bench& t, Builder& b, const MatrixInstruction& instruction, int swizzle_code, int transposes) {
   constexpr int kBytes = 40 << 10;
-  const ir::Shared buffer = b.shared("buffer", kBytes, 1024);
-  b.loop(0, kBytes / 16, 128, [&](Value first) {
-    b.store(buffer, (first + t.thread) * 16, 16,
-            b.load(b.global(t.halves), widen((first + t.thread) * 8), 16, Type::i32));
-  });
+  const auto filled = [&](const ir::Tensor& from) {
+    const ir::Shared buffer = b.shared(from.name, kBytes, 1024);
+    b.loop(0, kBytes / 16, 128, [&](Value first) {
+      b.store(buffer, (first + t.thread) * 16, 16,
+              b.load(b.global(from), widen((first + t.thread) * (16 / bytes_of(from.type))), 16, Type::i32));
+    });
+    return buffer;
+  };
+  const ir::Shared of_a = filled(t.halves);
+  const ir::Shared of_b = filled(t.others);
   b.proxy_fence();
   b.sync_block();
-  const auto descriptor = [&](int offset) {
+  const auto descriptor = [&](ir::Shared buffer, int offset) {
     const auto high = static_cast<int32_t>(static_cast<uint32_t>(swizzle_code) << 30 | 1024 / 16);
     return join_words((b.address_of(buffer) + offset) / 16 + (2048 / 16 << 16), high);
   };
-  const ir::Registers sums = b.registers("sums", Type::f32, instruction.sum.elements());
+  const ir::Registers sums = b.registers("sums", sum_type(instruction), instruction.sum.elements());
+  const ir::Registers fragments = b.registers("fragments", Type::i32, 8);
+  const Values words = fragment(t, t.halves, 4, 32);
+  for (int i = 0; i < 8; ++i) fragments.set(i, words[i < 4 ? 0 : i - 4]);
+  b.pin(fragments);
   b.wgmma_fence();
-  b.wgmma(instruction, sums, descriptor(3072), descriptor(0), b.truth(false), transposes);
-  b.wgmma(instruction, sums, descriptor(0), descriptor(2048), b.truth(true), transposes);
+  b.wgmma(instruction, sums, descriptor(of_a, 3072), descriptor(of_b, 0), b.truth(false), transposes);
+  b.wgmma(instruction, sums, descriptor(of_a, 0), descriptor(of_b, 2048), b.truth(true), transposes);
+  b.wgmma(instruction, sums, fragments, 4, descriptor(of_b, 1024));
   b.wgmma_commit();
   b.wgmma_wait(0);
   b.pin(sums);
@@ -304,6 +344,7 @@ std::vector<Case> all_cases() {
                              make("lane_memory", {}, lane_memory),
                              make("matrix_memory", {}, matrix_memory),
                              make("lane_copies", {}, lane_copies),
+                             make("bytes", {.halves = DataType::i8}, bytes),
                              make("signals", {.cluster = 4}, signals),
                              make("register_split", {.warps = 12}, register_split)};
   for (const int swizzle : {0, 32, 64, 128}) {
@@ -314,13 +355,17 @@ std::vector<Case> all_cases() {
   }
   int variant = 0;  // Each pairing of a swizzle and transposes comes twice for each type.
   for (const MatrixInstruction& instruction : hopper_matrix_instructions()) {
-    const std::string name = fmt::format("{}_{}", instruction.name, name_of(instruction.input));
+    const std::string name =
+        fmt::format("{}_{}_{}", instruction.name, name_of(instruction.a_type), name_of(instruction.b_type));
     if (instruction.scope == MatrixScope::warp) {
-      cases.push_back(make(name, {.halves = instruction.input}, [&](Bench& t, Builder& b) { mma(t, b, instruction); }));
+      cases.push_back(make(name, {.halves = instruction.a_type, .second = instruction.b_type},
+                           [&](Bench& t, Builder& b) { mma(t, b, instruction); }));
       continue;
     }
-    cases.push_back(make(name, {.warps = 4, .blocks = 1, .halves = instruction.input},
-                         [&](Bench& t, Builder& b) { wgmma(t, b, instruction, variant % 4, variant / 4 % 4); }));
+    cases.push_back(make(name, {.warps = 4, .blocks = 1, .halves = instruction.a_type, .second = instruction.b_type},
+                         [&](Bench& t, Builder& b) {
+                           wgmma(t, b, instruction, variant % 4, is_16_bit(instruction.a_type) ? variant / 4 % 4 : 0);
+                         }));
     ++variant;
   }
   return cases;

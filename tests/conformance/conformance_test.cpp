@@ -46,9 +46,16 @@ Memory memory_for(const Case& of, const ir::BoundPlan& bound) {
   }
   memory["words"] = words();
   std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
-  memory["halves"].resize(kHalfRows * kHalfColumns);
-  for (uint32_t& pair : memory["halves"]) {
-    for (int half = 0; half < 2; ++half) pair = pair << 16 | encode(of.halves, static_cast<float>(random() % 31) - 15);
+  for (const auto& [name, type] : {std::pair("halves", of.halves), std::pair("others", of.others)}) {
+    // Sums of fp8 must stay within the 14 bits that the tensor cores keep.
+    const int most = type == DataType::i8 ? 127 : (is_fp8(type) ? 7 : 15);
+    std::vector<uint32_t> codes;
+    for (int value = -most; value <= most; ++value) codes.push_back(encode(type, static_cast<float>(value)));
+    memory[name].resize(kHalfRows * kHalfColumns);
+    for (uint32_t& word : memory[name]) {
+      for (int byte = 0; byte < 4; byte += bytes_of(type))
+        word = word << 8 * bytes_of(type) | codes[random() % codes.size()];
+    }
   }
   return memory;
 }

@@ -54,8 +54,8 @@ struct Rig {
   /// An m64n8k16 from the start of `tiles`.
   void wgmma(const ir::Registers& sums) {
     const ir::Value descriptor = join_words(b.address_of(tiles) / 16, 0x40000040);
-    b.wgmma(*find_target("sm_90a").instruction(MatrixScope::warpgroup, DataType::bf16, "m64n8k16"), sums, descriptor,
-            descriptor, b.truth(false), 0);
+    b.wgmma(*find_target("sm_90a").instruction(MatrixScope::warpgroup, DataType::bf16, DataType::bf16, "m64n8k16"),
+            sums, descriptor, descriptor, b.truth(false), 0);
   }
 
   /// Makes the value an output: two elements of row `warp` for each lane.

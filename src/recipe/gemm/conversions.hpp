@@ -5,6 +5,9 @@
 
 namespace kw::recipe {
 
+/// The matrices of an input. One that the batch shares has one, unless the batch is empty.
+inline ir::Expr planes(bool batched) { return batched ? ir::Expr::symbol("batch") : min(ir::Expr::symbol("batch"), 1); }
+
 /// An input, or its e8m0 scales, as the caller holds it.
 struct Stored {
   ir::Tensor tensor;  // With its padding, if it is shuffled. Packed MXFP4 is as `mxfp4::packed_tiles` describes it.

@@ -21,8 +21,7 @@ class Converter {
         scales_(scales),
         converted_(converted),
         b_(task.target.warp_size, 4),
-        order_(b_, {ceil_divide(Expr::symbol("k"), kSide), ceil_divide(codes.outer, kSide),
-                    batched() ? Expr::symbol("batch") : 1}) {}
+        order_(b_, {ceil_divide(Expr::symbol("k"), kSide), ceil_divide(codes.outer, kSide), planes(batched())}) {}
 
   ir::Launch build() {
     const TileOrder::Tile tile = order_.locate(b_.block());

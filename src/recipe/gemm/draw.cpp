@@ -33,15 +33,54 @@ int64_t draw_extent(Dice& dice, bool huge, int most) {
       {dice.between(1, 20), dice.between(1, most), 8 * dice.between(1, most / 8), 64 * dice.between(1, most / 64)});
 }
 
-void draw_layout(Dice& dice, Storage& storage, int64_t outer, int64_t inner, bool input, bool aligned) {
-  storage.transposed = input && dice.one_in(4);
+// `multiple` is what the type and the shuffle ask of strides.
+void draw_layout(Dice& dice, Storage& storage, int64_t outer, int64_t inner, bool input, bool aligned,
+                 int multiple = 1) {
+  const bool plain = storage.shuffle == Shuffle::none;
+  storage.transposed = input && plain && storage.type != DataType::mxfp4 && dice.one_in(4);
+  if (storage.shuffle == Shuffle::packed) {
+    if (dice.one_in(4)) storage.batch_stride = 0;
+    return;
+  }
+  const int vector = std::max(8, 16 / bytes_of(storage.type)) * elements_in_unit(storage.type);
   const int64_t columns = storage.transposed ? outer : inner;
-  storage.leading =
-      dice.among({columns, columns + dice.between(1, 9), round_up(columns, 8), round_up(columns, 64) + 8});
-  if (aligned) storage.leading = round_up(*storage.leading, 8);
-  const int64_t packed = *storage.leading * (storage.transposed ? inner : outer);
-  storage.batch_stride = dice.among({packed, packed + 8, packed + (aligned ? 0 : 1), input ? 0 : packed});
-  if (!aligned && dice.one_in(6)) storage.alignment = std::max(bytes_of(storage.type), dice.among({2, 4, 8}));
+  const int64_t leading =
+      dice.among({columns, columns + dice.between(1, 9), round_up(columns, vector), round_up(columns, 64) + vector});
+  storage.leading = round_up(leading, aligned ? vector : multiple);
+  const int64_t packed = *storage.leading * (storage.transposed ? inner : round_up(outer, plain ? 1 : 32));
+  storage.batch_stride = dice.among({packed, packed + vector, packed + (aligned ? 0 : multiple), input ? 0 : packed});
+  if (!aligned && plain && dice.one_in(6))
+    storage.alignment = std::max(bytes_of(storage.type), dice.among({1, 2, 4, 8}));
+}
+
+void draw_quantised(Dice& dice, GemmProblem& problem) {
+  using enum DataType;
+  const auto mxfp8_type = [&] { return dice.among({mxfp8, mxfp8, mxfp8_e5m2}); };
+  const int kind = dice.between(0, 6);
+  if (kind <= 2) {
+    const DataType of_a = kind == 0 ? i8 : dice.among({e4m3, e4m3, e5m2});
+    problem.set_inputs(of_a, kind == 0 ? i8 : dice.among({e4m3, e4m3, e5m2}));
+    for (Scaling* scaling : {&problem.a_scaling, &problem.w_scaling})
+      *scaling =
+          kind == 2 ? Scaling::block128 : dice.among({Scaling::none, Scaling::tensor, Scaling::row, Scaling::row});
+    problem.fast_accum = kind == 1 && dice.one_in(3);
+    if (kind == 0) problem.k = std::min<int64_t>(problem.k, 100000);
+  } else {
+    const DataType of_w = kind == 3 ? mxfp8_type() : mxfp4;
+    problem.set_inputs(kind == 3 ? mxfp8_type() : dice.among({bf16, bf16, bf16, mxfp4, mxfp8_type()}), of_w);
+    problem.mx_block = kind == 3 && dice.one_in(2) ? 16 : 32;
+    problem.k = round_up(problem.k, problem.mx_block);
+  }
+  problem.d.type = dice.among({bf16, bf16, f16, f32});
+}
+
+void draw_scale_layouts(Dice& dice, GemmProblem& problem) {
+  for (const auto& [name, matrix] : problem.tensors()) {
+    if (!name.ends_with("_scale")) continue;
+    Storage& storage = name == "a_scale" ? problem.a_scale : problem.w_scale;
+    if (matrix.type == DataType::e8m0 && dice.one_in(3)) storage.shuffle = Shuffle::aiter;
+    draw_layout(dice, storage, matrix.rows, matrix.columns, true, true);
+  }
 }
 
 GemmProblem draw_problem(Dice& dice) {
@@ -50,15 +89,25 @@ GemmProblem draw_problem(Dice& dice) {
                       dice.among({1, 1, 1, 1, 2, 3})};
   const DataType input = problem.a.type = problem.w.type = dice.among({DataType::bf16, DataType::f16});
   problem.d.type = dice.among({input, input, DataType::f32});
+  if (dice.one_in(2)) draw_quantised(dice, problem);
+  problem.w.shuffle = dice.among({Shuffle::none, Shuffle::none, Shuffle::none, Shuffle::packed, Shuffle::aiter});
+  if (problem.w.type == DataType::mxfp4 && dice.one_in(2)) problem.w.shuffle = Shuffle::packed;
+  problem.wide_scales = problem.packed_mxfp4() && dice.one_in(3);
   problem.c.type = dice.among({problem.d.type, problem.d.type, DataType::f32});
   if (dice.one_in(3)) problem.bias = dice.among({input, DataType::f32});
   if (dice.one_in(3))
     problem.activation = dice.among({Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu});
   problem.alpha = dice.among({1.0F, 1.0F, -0.25F});
   problem.beta = dice.among({0.0F, 0.0F, 0.0F, 2.0F});
+  if (problem.a.type == DataType::i8 && dice.one_in(3)) {  // The bare sums.
+    problem = {problem.m, problem.n, problem.k, problem.batch, problem.a, problem.w};
+    problem.d.type = DataType::i32;
+  }
   const bool aligned = dice.one_in(2);  // As most real problems are.
-  draw_layout(dice, problem.a, problem.m, problem.k, true, aligned);
-  draw_layout(dice, problem.w, problem.n, problem.k, true, aligned);
+  draw_layout(dice, problem.a, problem.m, problem.k, true, aligned, elements_in_unit(problem.a.type));
+  draw_layout(dice, problem.w, problem.n, problem.k, true, aligned || problem.w.shuffle == Shuffle::aiter,
+              elements_in_unit(problem.w.type));
+  draw_scale_layouts(dice, problem);
   draw_layout(dice, problem.c, problem.m, problem.n, false, aligned);
   draw_layout(dice, problem.d, problem.m, problem.n, false, aligned);
   problem.c.alignment = kFullAlignment;
@@ -67,30 +116,40 @@ GemmProblem draw_problem(Dice& dice) {
 }
 
 void draw_specialised(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
+  const Arithmetic arithmetic(problem, config.family);
   const int groups = dice.among({1, 1, 2, 2, 2, 3, 4});
   config.waves = {4 * groups, 1};
   config.tile = {64 * groups * (groups > 2 ? 1 : dice.among({1, 1, 2})), 8 * dice.between(1, dice.among({12, 32})),
-                 dice.among({64, 64, 64, 128})};
+                 dice.among({128, 128, 128, 256}) / bytes_of(arithmetic.a)};
+  config.tile.n = round_up(config.tile.n, arithmetic.column_step(config.tile.n));
   config.cluster = dice.among<Arrangement>({{1, 1}, {1, 1}, {2, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}});
   if (config.split_k == 1)
-    config.schedule = dice.among({Schedule::plain, problem.d.type == DataType::f32 ? Schedule::plain : Schedule::defer,
-                                  groups == 2 ? Schedule::pingpong : Schedule::plain});
+    config.schedule = dice.among({Schedule::plain, is_16_bit(problem.d.type) ? Schedule::defer : Schedule::plain,
+                                  groups == 2 && arithmetic.period == 0 ? Schedule::pingpong : Schedule::plain});
 }
 
-void draw_skinny(Dice& dice, GemmConfig& config) {
-  config.tile = {8 * dice.between(1, dice.among({4, 20})), 8 * dice.between(1, dice.among({12, 32})),
-                 dice.among({64, 64, 128, 256})};
+void draw_skinny(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
+  const Arithmetic arithmetic(problem, config.family);
+  config.k_groups = dice.among({1, 1, 2, dice.between(1, 4)});
+  config.tile = {
+      8 * dice.between(1, dice.among({4, 20 / config.k_groups})),
+      8 * dice.between(1, dice.among({12, 32 / config.k_groups})),
+      config.k_groups * dice.among({128, 128, 256, config.k_groups == 1 ? 512 : 128}) / bytes_of(arithmetic.a)};
+  config.tile.m = round_up(config.tile.m, arithmetic.column_step(config.tile.m));
   config.waves = {1, 4 * dice.between(1, ceil_div(config.tile.n, 64))};
   config.schedule = dice.among({Schedule::plain, Schedule::drain});
+  if (arithmetic.decodes_w) config.tile.n = std::max(config.tile.n / (16 * config.waves.n), 1) * 16 * config.waves.n;
+  if (arithmetic.decodes_w || arithmetic.period > 0) config.schedule = Schedule::drain;
 }
 
 void draw_staged(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
+  const bool narrow = bytes_of(Arithmetic(problem, config.family).a) == 1;
   config.waves = {dice.between(1, 3), dice.between(1, 4)};
   config.tile = {16 * config.waves.m * dice.between(1, 4), 8 * config.waves.n * dice.between(1, 5),
-                 16 * dice.between(1, 5)};
-  config.mma = dice.among({"m16n8k16", "m16n8k8"});
+                 (narrow ? 32 : 16) * dice.between(1, 5)};
+  config.mma = narrow ? "m16n8k32" : dice.among({"m16n8k16", "m16n8k8"});
   const std::map<std::string, Matrix> tensors = problem.tensors();
-  const bool aligned = row_alignment(tensors.at("a")) >= 4 && row_alignment(tensors.at("w")) >= 4;
+  const bool aligned = narrow || (row_alignment(tensors.at("a")) >= 4 && row_alignment(tensors.at("w")) >= 4);
   config.copy = aligned && !dice.one_in(4) ? tile::CopyMethod::async : tile::CopyMethod::registers;
   if (config.split_k > 1) config.reduce = Reduce::workspace;
 }
@@ -109,11 +168,11 @@ Draw draw(uint64_t seed, uint64_t number) {
   if (config.family != Family::staged) config.prefetch = dice.between(0, 4);
   switch (config.family) {
     case Family::specialised: draw_specialised(dice, problem, config); break;
-    case Family::skinny: draw_skinny(dice, config); break;
+    case Family::skinny: draw_skinny(dice, problem, config); break;
     case Family::staged: draw_staged(dice, problem, config); break;
   }
   // Mostly stay within reach of shared memory: a draw that is rejected tests little.
-  while (config.stages > 2 && config.stages * (config.tile.m + config.tile.n) * config.tile.k > 100 << 10)
+  while (config.stages > 2 && config.stages * Arithmetic(problem, config.family).stage_bytes(config.tile) > 200 << 10)
     --config.stages;
   return {problem, config};
 }

@@ -4,12 +4,13 @@
 // how packed MXFP4 gets there.
 //
 // Teams of warpgroups consume, each its own slice of every step. The next warp produces, and one more copies block
-// scales if there are any.
+// scales if there are any. Where the consumers are short of registers, those two head a warpgroup that gives some up.
 #include <variant>
 
 #include "problem/packing.hpp"
 #include "recipe/common/cluster_sum.hpp"
 #include "recipe/common/group_sum.hpp"
+#include "recipe/common/register_split.hpp"
 #include "recipe/gemm/families.hpp"
 #include "recipe/gemm/mxfp4.hpp"
 #include "recipe/gemm/promotion.hpp"
@@ -36,7 +37,9 @@ class Skinny {
         consumers_(team_ * config_.k_groups),
         blocks_(ceil_div(config_.tile.n, 16 * team_)),
         depth_(config_.tile.k / config_.k_groups),
-        b_(task.target.warp_size, consumers_ + (task.scales ? 2 : 1), config_.cluster_parts()),
+        busy_warps_(consumers_ + (task.scales ? 2 : 1)),
+        kept_(sum_words() + SkinnyOutput::held_registers(task, blocks_)),
+        b_(task.target.warp_size, splits_registers() ? consumers_ + 4 : busy_warps_, config_.cluster_parts()),
         split_(b_, task),
         output_(b_, task, blocks_),
         ring_(b_, config_.stages, consumers_, 1, task.scales.has_value()),
@@ -45,8 +48,9 @@ class Skinny {
         a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages}),
         w_(weight_tiles()),
         group_sum_(b_, {config_.k_groups, output_.storers(), sum_words()}) {
-    b_.note_registers(sum_words() + output_.held_registers() + scratch().registers() +
-                      kFragmentWords * fragment_sets());
+    const int live = kept_ + scratch().registers() + kFragmentWords * fragment_sets();
+    if (splits_registers()) registers_ = {task.target, consumers_ / 4, live};
+    b_.note_registers(live, registers_.consumer);
     output_.place_patches();
     cluster_sum_.place_inbox(b_.declared().shared_bytes());
   }
@@ -55,11 +59,13 @@ class Skinny {
 
   ir::Launch build() {
     const Work work = split_.locate(b_.block() / config_.cluster_parts());
-    const auto others = [&] {
-      if (!task_.scales) return consume(work);
-      b_.when(equal(b_.warp(), consumers_ + 1), [&] { copy_scales(work); }, [&] { consume(work); });
+    const auto serve = [&] {
+      if (splits_registers()) b_.shrink_registers(registers_.producer);
+      if (busy_warps_ == b_.declared().warps && !task_.scales) return produce(work);
+      b_.when(equal(b_.warp(), consumers_), [&] { produce(work); });
+      if (task_.scales) b_.when(equal(b_.warp(), consumers_ + 1), [&] { copy_scales(work); });
     };
-    b_.when(equal(b_.warp(), consumers_), [&] { produce(work); }, others);
+    b_.when(b_.warp() >= consumers_, serve, [&] { consume(work); });
     return make_launch(b_, task_, split_.order());
   }
 
@@ -71,8 +77,16 @@ class Skinny {
   [[nodiscard]] int rows_read() const { return 16 * team_ * blocks_; }  // Of W. Those past the tile are never stored.
   [[nodiscard]] int panels() const { return depth_ / BoxTiles::panel_depth(task_.arithmetic.a); }  // Of a team's step.
 
+  [[nodiscard]] bool splits_registers() const {
+    constexpr int kComfort = 40;
+    const int between =
+        task_.arithmetic.decodes_w ? kFragmentWords : (task_.arithmetic.period > 0 ? config_.tile.m / 2 : 0);
+    return between > 0 && consumers_ > 4 && kept_ + between + kComfort > task_.target.entry_registers(32 * busy_warps_);
+  }
   [[nodiscard]] int spare_registers() const {
-    return task_.target.entry_registers(b_.declared().threads()) - sum_words() - output_.held_registers();
+    return (splits_registers() ? RegisterSplit::most(task_.target, consumers_ / 4)
+                               : task_.target.entry_registers(32 * busy_warps_)) -
+           kept_;
   }
   [[nodiscard]] Scratch scratch() const {
     return {task_.arithmetic, blocks_, config_.tile.m, depth_, spare_registers()};
@@ -101,7 +115,7 @@ class Skinny {
     if (clustered()) {  // Either way, the producer starts without waiting for anyone.
       b_.cluster_arrive();
     } else {
-      b_.arrive_warps(0, b_.declared().warps);
+      b_.arrive_warps(0, busy_warps_);
     }
     b_.one_lane([&] { std::visit([&](const auto& w) { load_tiles(work, w); }, w_); });
     if (clustered()) b_.cluster_wait();
@@ -123,9 +137,9 @@ class Skinny {
     });
   }
 
-  // Every warp but the producer waits here until the barriers are initialised.
+  // Every busy warp but the producer waits here until the barriers are initialised.
   void await_set_up() {
-    if (!clustered()) return b_.sync_block();
+    if (!clustered()) return b_.sync_warps(0, busy_warps_);
     b_.cluster_arrive();
     b_.cluster_wait();
   }
@@ -139,6 +153,7 @@ class Skinny {
   }
 
   void consume(const Work& work) {
+    if (splits_registers()) b_.grow_registers(registers_.consumer);
     const bool teams = config_.k_groups > 1;
     const Value team = b_.warp() / team_;
     const Value warp = teams ? b_.warp() % team_ : b_.warp();
@@ -264,6 +279,9 @@ class Skinny {
   int consumers_;
   int blocks_;  // Of 64 rows of W, in each warpgroup.
   int depth_;   // Of a team's slice of a step.
+  int busy_warps_;
+  int kept_;  // Registers of each consumer that last through the main loop.
+  RegisterSplit registers_;
   ir::Builder b_;
   WorkSplit split_;
   SkinnyOutput output_;
@@ -287,6 +305,10 @@ void check(const GemmTask& task, ShapeRules& rules) {
   rules.multiple("the tile's K", config.tile.k, BoxTiles::panel_depth(arithmetic.a) * config.k_groups);
   rules.at_most("the tile's N", config.tile.n, 256);
   rules.at_most("the waves along N, for this tile,", config.waves.n, round_up(config.tile.n, 64) / 16);
+  // Whatever setmaxnreg gives later, ptxas wants one wgmma to fit the registers that a thread starts with.
+  rules.at_most("the tile's M, with this many waves,", config.tile.m,
+                2 * (task.target.entry_registers(32 * (config.waves.n * config.k_groups + 4)) -
+                     (arithmetic.decodes_w ? 30 : 24)));
   rules.at_least("the number of stages", config.stages, config.schedule == Schedule::drain ? 1 : 2);
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");

@@ -27,10 +27,10 @@ SkinnyOutput::SkinnyOutput(ir::Builder& b, const GemmTask& task, int blocks)
       blocks_(blocks),
       storers_(std::min(config_.waves.n, ceil_div(config_.tile.n, 16))) {}
 
-int SkinnyOutput::held_registers() const {
-  const Destination& out = task_.out;
-  const int of_rows = out.row_scales && out.row_scales->block_rows > 0 ? config_.tile.m / 4 : 0;
-  return of_rows + 2 * blocks_ * ((out.bias ? 1 : 0) + (out.column_scales ? 1 : 0));
+int SkinnyOutput::held_registers(const GemmTask& task, int blocks) {
+  const Destination& out = task.out;
+  const int of_rows = out.row_scales && out.row_scales->block_rows > 0 ? task.config.tile.m / 4 : 0;
+  return of_rows + 2 * blocks * ((out.bias ? 1 : 0) + (out.column_scales ? 1 : 0));
 }
 
 int SkinnyOutput::patch_slots() const { return std::min(kPatchesTogether, ceil_div(config_.tile.m, 16)); }

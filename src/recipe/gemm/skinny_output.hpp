@@ -19,7 +19,7 @@ class SkinnyOutput {
   [[nodiscard]] bool ragged() const { return config_.tile.n != 16 * storers_ * blocks_; }
 
   /// What `fetch_terms` keeps in each lane.
-  [[nodiscard]] int held_registers() const;
+  [[nodiscard]] static int held_registers(const GemmTask& task, int blocks);
 
   /// Declares the buffer that results are turned through, if they need one.
   void place_patches();

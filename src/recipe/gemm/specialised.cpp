@@ -3,6 +3,7 @@
 // share the tile of W, blocks along N share that of A, and blocks along K add up their sums at the end.
 // Block scales travel in the same stages, copied by a second producer warp.
 #include "recipe/common/cluster_sum.hpp"
+#include "recipe/common/register_split.hpp"
 #include "recipe/gemm/families.hpp"
 #include "recipe/gemm/promotion.hpp"
 #include "recipe/gemm/specialised_output.hpp"
@@ -23,28 +24,6 @@ constexpr int kFirstTurnBarrier = 1;  // Ping-pong: consumer warpgroup g waits f
 int warpgroups_on_a_tile(const GemmConfig& config) {
   return config.schedule == Schedule::pingpong ? 1 : config.waves.count() / 4;
 }
-
-// The producer gives up registers so that the consumers can have them. Their sum must not exceed what the block
-// starts with: ptxas accepts that without a word, and the kernel then hangs.
-struct RegisterSplit {
-  int producer = 0;
-  int consumer = 0;
-
-  RegisterSplit(const Target& target, int consumers, int live) {
-    if (consumers == 1) return;  // Two warpgroups start with all that a thread can have.
-    consumer = leaving(target, consumers, live + 36 <= leaving(target, consumers, 40) ? 40 : 24);
-    producer = std::min(40, total(target, consumers) - consumers * consumer);
-  }
-
-  static int total(const Target& target, int consumers) {
-    return target.entry_registers(128 * (consumers + 1)) * (consumers + 1);
-  }
-
-  /// What each consumer can have if the producer keeps so many.
-  static int leaving(const Target& target, int consumers, int kept) {
-    return std::min(target.max_registers, (total(target, consumers) - kept) / consumers / 8 * 8);
-  }
-};
 
 class Specialised {
  public:
@@ -97,7 +76,7 @@ class Specialised {
   [[nodiscard]] Value first_sharer() const { return split_.rank().k * sharers_; }
 
   [[nodiscard]] Scratch scratch() const {
-    const int most = RegisterSplit::leaving(task_.target, config_.waves.count() / 4, 24);
+    const int most = RegisterSplit::most(task_.target, config_.waves.count() / 4);
     return {task_.arithmetic, blocks_, config_.tile.n, config_.tile.k, most - live_};
   }
 

@@ -10,7 +10,6 @@ using ir::Expr;
 using tile::MatrixOperand;
 
 Expr outer_of(const std::string& name) { return Expr::symbol(name == "a" ? "m" : "n"); }
-Expr planes(bool batched) { return batched ? Expr::symbol("batch") : 1; }
 
 }  // namespace
 
