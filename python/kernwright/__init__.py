@@ -1,6 +1,30 @@
 """Checked, fast GEMM kernels for PyTorch tensors. PyTorch is imported by the first call, not by this package."""
 
+from kernwright._aiter import (
+    AiterScale,
+    AiterWeight,
+    aiter_block_scale,
+    aiter_scale,
+    aiter_weight,
+    shuffle_scale,
+    shuffle_weight,
+)
 from kernwright._gemm import gemm
 from kernwright._library import Unsupported, version
+from kernwright._pack import pack_weight
+from kernwright._packed import PackedWeight
 
-__all__ = ["Unsupported", "gemm", "version"]
+__all__ = [
+    "AiterScale",
+    "AiterWeight",
+    "PackedWeight",
+    "Unsupported",
+    "aiter_block_scale",
+    "aiter_scale",
+    "aiter_weight",
+    "gemm",
+    "pack_weight",
+    "shuffle_scale",
+    "shuffle_weight",
+    "version",
+]

@@ -7,19 +7,19 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from kernwright._layout import FULL_ALIGNMENT, View
-from kernwright._library import EMULATOR, Plan, Unsupported
+from kernwright._library import EMULATOR, Plan
+from kernwright._operand import Operand
 from kernwright._route import Call, Route, route
+from kernwright._tensors import device_of, overlap, packed_copy, view_of
+from kernwright._unwrap import unwrap_a, unwrap_w
 
 if TYPE_CHECKING:
     from torch import Tensor, dtype
 
+    from kernwright._aiter import AiterScale, AiterWeight
+    from kernwright._packed import PackedWeight
+
 _KEPT_PLANS = 8192
-
-
-def _view(tensor: Tensor) -> View:
-    address = tensor.data_ptr() | FULL_ALIGNMENT
-    return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype), address & -address)
 
 
 @functools.lru_cache(_KEPT_PLANS)
@@ -33,46 +33,22 @@ def _prepare(
     return chosen, Plan(chosen.problem, device, target, config)
 
 
-def _device_of(tensors: dict[str, Tensor]) -> int:
-    import torch
-
-    for name, tensor in tensors.items():
-        if not isinstance(tensor, torch.Tensor):
-            raise TypeError(f"{name} is a {type(tensor).__name__}. Give a torch.Tensor.")
-        if tensor.device != tensors["a"].device:
-            raise ValueError(f"{name} is on {tensor.device}, but a is on {tensors['a'].device}. Move them together.")
-        if tensor.layout != torch.strided or tensor.is_neg():
-            raise Unsupported(f"{name} is sparse or lazily negated. Give a plain dense tensor.")
-    device = tensors["a"].device
-    if device.type not in ("cpu", "cuda"):
-        raise Unsupported(f"a is on {device}. Give tensors on a CUDA device, or on the CPU for the emulator.")
-    return EMULATOR if device.type == "cpu" else device.index
-
-
-def _overlap(first: Tensor, second: Tensor) -> bool:
-    """Whether the two may share bytes. Tensors that interleave without sharing any count too."""
-    if first.data_ptr() > second.data_ptr():
-        first, second = second, first
-    span = first.numel() if first.is_contiguous() else _view(first).span()
-    return second.data_ptr() < first.data_ptr() + span * first.element_size()
-
-
 def _clobbered(inputs: dict[str, Tensor], out: Tensor) -> list[str]:
     """The inputs that writing `out` could change before they are read. C may be the output itself."""
     return [
         name
         for name, tensor in inputs.items()
-        if _overlap(tensor, out)
-        and not (name == "c" and tensor.data_ptr() == out.data_ptr() and _view(tensor) == _view(out))
+        if overlap(tensor, out)
+        and not (name == "c" and tensor.data_ptr() == out.data_ptr() and view_of(tensor) == view_of(out))
     ]
 
 
 def gemm(
     a: Tensor,
-    w: Tensor,
+    w: Tensor | PackedWeight | AiterWeight,
     *,
-    a_scale: Tensor | None = None,
-    w_scale: Tensor | None = None,
+    a_scale: Tensor | AiterScale | None = None,
+    w_scale: Tensor | AiterScale | None = None,
     bias: Tensor | None = None,
     c: Tensor | None = None,
     alpha: float = 1.0,
@@ -80,6 +56,7 @@ def gemm(
     activation: str | None = None,
     out: Tensor | None = None,
     out_dtype: dtype | None = None,
+    fast_accum: bool = False,
     target: str | None = None,
     config: str | None = None,
 ) -> Tensor:
@@ -89,12 +66,14 @@ def gemm(
     current stream, and CPU tensors on the emulator. The first call with given shapes chooses a kernel, from the
     tables in KERNWRIGHT_TABLES if they hold one, and compiles it; later calls can be captured in a CUDA graph.
 
+    Inputs in fp8, int8 or fp4 stand for their codes times their scales, whose type and shape give their mode. float32:
+    one element; [rows, 1]; or [M, ceil(K/128)] with [ceil(N/128), ceil(K/128)]. e8m0: [rows, K/32] or [rows, K/16].
+    `fast_accum` leaves fp8 sums in the tensor cores, which is faster and loses accuracy as K grows.
+
     Raises `Unsupported` if no kernel can serve the call, and `ValueError` if the arguments do not fit together.
     """
     import torch
 
-    if a_scale is not None or w_scale is not None:
-        raise Unsupported("there are no kernels for scaled operands. Leave a_scale and w_scale out.")
     if not isinstance(target, str | None) or not isinstance(config, str | None):
         raise TypeError(f"target is {target!r} and config is {config!r}. Give a string or None for each.")
     alpha, beta = float(alpha), float(beta)
@@ -102,25 +81,33 @@ def gemm(
         beta, c = 0.0, None
     elif c is None:
         raise ValueError(f"beta is {beta}, but c is not given. Give c, or leave beta out.")
-    inputs = {"a": a, "w": w} | {name: t for name, t in (("c", c), ("bias", bias)) if t is not None}
-    device = _device_of(inputs if out is None else inputs | {"out": out})
+    of_a, of_w = unwrap_a(a, a_scale), unwrap_w(w, w_scale, target, a_scale)
+    inputs = of_a.tensors("a", "a_scale") | of_w.tensors("w", "w_scale")
+    inputs |= {name: tensor for name, tensor in (("c", c), ("bias", bias)) if tensor is not None}
+    device = device_of(inputs if out is None else inputs | {"out": out})
     if out is not None and out.requires_grad and torch.is_grad_enabled():
         raise ValueError("out requires a gradient, which gemm cannot give. Detach it, or use torch.no_grad().")
     for name in _clobbered(inputs, out) if out is not None else ():
-        inputs[name] = inputs[name].clone()
+        inputs[name] = packed_copy(inputs[name])
 
-    out_dtype = out_dtype or (a if out is None else out).dtype
-    views = {name: _view(tensor) for name, tensor in inputs.items()}
-    out_view = None if out is None else _view(out)
+    out_dtype = out_dtype or (out.dtype if out is not None else a.dtype if a.element_size() > 1 else torch.bfloat16)
+    views = {name: view_of(tensor) for name, tensor in inputs.items()}
     call = Call(
-        views["a"], views["w"], views.get("c"), views.get("bias"), out_view, str(out_dtype), str(activation or "none")
+        Operand("a", views["a"], views.get("a_scale"), None, of_a.aiter_block),
+        Operand("w", views["w"], views.get("w_scale"), of_w.shuffled, of_w.aiter_block),
+        views.get("c"),
+        views.get("bias"),
+        None if out is None else view_of(out),
+        str(out_dtype),
+        str(activation or "none"),
+        bool(fast_accum),
     )
     settings = (os.environ.get("KERNWRIGHT_TABLES"), os.environ.get("KERNWRIGHT_MAX_WORKSPACE_BYTES"))
     chosen, plan = _prepare(call, device, target, config, settings)
 
     for name, shape in chosen.copies.items():
         if name != "d":
-            inputs[name] = inputs[name].new_empty(shape).copy_(inputs[name].detach())
+            inputs[name] = packed_copy(inputs[name], shape)
     result = a.new_empty(chosen.shape, dtype=out_dtype) if out is None or "d" in chosen.copies else out
     workspace = a.new_empty(plan.workspace_bytes, dtype=torch.uint8) if plan.workspace_bytes else None
     plan.run(
@@ -128,6 +115,7 @@ def gemm(
         alpha,
         beta,
         0 if device == EMULATOR else torch.cuda.current_stream(device).cuda_stream,
+        [inputs[name].data_ptr() if name in inputs else 0 for name in ("a_scale", "w_scale")],
     )
     if out is result:  # Autograd must learn that whatever it saved of this tensor is gone.
         torch.autograd.graph.increment_version(result)  # type: ignore[no-untyped-call, unused-ignore]

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 FULL_ALIGNMENT = 16
+
+# The tiles of aiter's layouts.
+AITER_WEIGHT_ROWS, AITER_WEIGHT_BYTES = 16, 16
+AITER_SCALE_ROWS, AITER_SCALE_COLUMNS = 32, 8
 
 Shape = tuple[int, ...]
 
@@ -50,19 +55,41 @@ class Matrices(NamedTuple):
     leading: int
     batch_stride: int
     alignment: int
+    shuffle: str | None = None  # "aiter" or "packed".
 
-    def keys(self, name: str) -> str:
-        text = f"ld{name}={self.leading} stride_{name}={self.batch_stride}"
+    def keys(self, name: str, unit: int = 1) -> str:
+        """`unit` is the number of the problem's elements in one of the tensor's."""
+        keys = [f"stride_{name}={self.batch_stride * unit}"]
+        if self.shuffle == "packed":
+            return f"preshuffled=1 {keys[0]}"
+        keys.append(f"ld{name}={self.leading * unit}")
+        if self.shuffle:
+            keys.append("preshuffled=aiter" if name == "w" else f"shuffle_{name}=aiter")
         if self.transposed:
-            text += f" trans_{name}=1"
-        return text if name == "c" else f"{text} align_{name}={self.alignment}"
+            keys.append(f"trans_{name}=1")
+        if name in ("a", "w", "d"):
+            keys.append(f"align_{name}={self.alignment}")
+        return " ".join(keys)
 
-    def stacked(self, rows: int, columns: int) -> Matrices | None:
+    def stacked(self, batch: int, rows: int, columns: int) -> Matrices | None:
         """The whole batch as one tall matrix, if its rows are evenly spaced."""
+        if self.transposed:
+            adjacent = self.batch_stride == rows and self.leading >= batch * rows
+            return self._replace(batch_stride=0) if adjacent else None
+        if self.shuffle and rows % AITER_SCALE_ROWS != 0:
+            return None
         leading = self.batch_stride if rows == 1 else self.leading
-        if self.transposed or leading < columns or self.batch_stride != rows * leading:
+        if leading < columns or self.batch_stride != rows * leading:
             return None
         return self._replace(leading=leading, batch_stride=0)
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
 
 
 def broadcast(first: Shape, second: Shape) -> Shape | None:
@@ -99,3 +126,26 @@ def matrices_of(view: View, *, may_transpose: bool) -> Matrices | None:
     if may_transpose and (down == 1 or rows == 1) and (across >= rows or columns == 1):
         return Matrices(True, across if columns > 1 else rows, batch_stride, view.alignment)
     return None
+
+
+def shuffled_matrices_of(view: View, shuffle: str, *, alignment: int, batch_multiple: int) -> Matrices | None:
+    """A shuffle orders the elements of a whole matrix, so each must lie in one piece."""
+    matrices = matrices_of(view, may_transpose=False)
+    if not matrices or matrices.leading != view.shape[-1]:
+        return None
+    if matrices.alignment < alignment or matrices.batch_stride % batch_multiple != 0:
+        return None
+    return matrices._replace(shuffle=shuffle)
+
+
+def place(
+    name: str, view: View, shape: Shape, describe: Callable[[View], Matrices | None], copies: dict[str, Shape]
+) -> Matrices:
+    """The tensor as it is; else a packed copy; else, where its batch is only partly broadcast, an expanded copy."""
+    for copy in (None, view.shape, shape):
+        source = view if copy is None else View.packed(copy, view.dtype)
+        if matrices := describe(source.expanded(shape)):
+            if copy is not None:
+                copies[name] = copy
+            return matrices
+    raise AssertionError("kernels take any packed tensor")

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import weakref
+from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_void_p
 from pathlib import Path
 
@@ -38,6 +39,8 @@ class _GemmArguments(ctypes.Structure):
         ("workspace_bytes", c_size_t),
         ("alpha", POINTER(c_float)),
         ("beta", POINTER(c_float)),
+        ("a_scale", c_void_p),
+        ("w_scale", c_void_p),
     )
 
 
@@ -61,6 +64,8 @@ def _library() -> ctypes.CDLL:
     library.kw_prepare.argtypes = (c_char_p, POINTER(_Options), POINTER(c_void_p))
     library.kw_workspace_bytes.argtypes = (c_void_p, POINTER(c_size_t))
     library.kw_run_gemm.argtypes = (c_void_p, POINTER(_GemmArguments), c_void_p)
+    library.kw_packed_bytes.argtypes = (c_char_p, c_char_p, POINTER(c_size_t))
+    library.kw_pack_weight.argtypes = (c_char_p, c_char_p, c_void_p, c_void_p, c_void_p, c_size_t)
     library.kw_destroy.argtypes = (c_void_p,)
     library.kw_destroy.restype = None
     library.kw_last_error.restype = c_char_p
@@ -87,6 +92,22 @@ def version() -> str:
     return str(_library().kw_version().decode())
 
 
+def target_name(target: str | None) -> str:
+    """Without the features that may follow a colon, which no layout depends on."""
+    return "sm_90a" if target is None else target.partition(":")[0]
+
+
+def packed_bytes(problem: str, target: str | None) -> int:
+    size = c_size_t()
+    _check(_library().kw_packed_bytes(problem.encode(), _encoded("target", target), byref(size)))
+    return size.value
+
+
+def pack(problem: str, target: str | None, w: int, w_scale: int, packed: int, size: int) -> None:
+    """The addresses are the host's."""
+    _check(_library().kw_pack_weight(problem.encode(), _encoded("target", target), w, w_scale, packed, size))
+
+
 class Plan:
     """A prepared problem: its kernel is chosen, verified and loaded."""
 
@@ -100,13 +121,14 @@ class Plan:
         _check(library.kw_workspace_bytes(self._handle, byref(size)))
         self.workspace_bytes = size.value
 
-    def run(self, addresses: list[int], alpha: float, beta: float, stream: int) -> None:
-        """The addresses are those of a, w, c, bias, d and the workspace."""
+    def run(self, addresses: Sequence[int], alpha: float, beta: float, stream: int, scales: Sequence[int] = ()) -> None:
+        """The addresses are those of a, w, c, bias, d and the workspace, and `scales` those of a's and w's scales."""
         arguments = _GemmArguments(
             ctypes.sizeof(_GemmArguments),
             *addresses,
             self.workspace_bytes,
             ctypes.pointer(c_float(alpha)),
             ctypes.pointer(c_float(beta)),
+            *scales,
         )
         _check(_library().kw_run_gemm(self._handle, arguments, stream))

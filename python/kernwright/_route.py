@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
-from kernwright._layout import Matrices, Shape, View, broadcast, matrices_of
-from kernwright._library import Unsupported
+from kernwright._layout import Matrices, Shape, View, broadcast, matrices_of, place
+from kernwright._operand import Operand
+from kernwright._scaling import MX16, TENSOR, Scaling, scalings, simplified
+from kernwright._tensors import require_matrix
+from kernwright._types import elements_in_unit, type_name
 
-_TYPES = {"torch.bfloat16": "bf16", "torch.float16": "f16", "torch.float32": "f32"}
 _MOST_ROWS = 2**31 - 2**16
 
 
 class Call(NamedTuple):
-    a: View
-    w: View
+    a: Operand
+    w: Operand
     c: View | None  # None if it is not read.
     bias: View | None
     out: View | None
     out_dtype: str
     activation: str
+    fast_accum: bool
 
 
 class Route(NamedTuple):
@@ -28,26 +32,19 @@ class Route(NamedTuple):
     copies: dict[str, Shape]  # These tensors are replaced by packed ones of these shapes.
 
 
-def _type_name(name: str, dtype: str) -> str:
-    if dtype not in _TYPES:
-        raise Unsupported(f"{name} is {dtype}, and there are no kernels for that type. Use bfloat16 or float16.")
-    return _TYPES[dtype]
-
-
-def _result_shape(call: Call) -> Shape:
-    for name, view, form in (("a", call.a, "[..., M, K]"), ("w", call.w, "[..., N, K]")):
-        if len(view.shape) < 2:
-            raise ValueError(f"{name} has the shape {list(view.shape)}. Give at least two dimensions: {form}.")
-    a, w = call.a.shape, call.w.shape
-    if a[-1] != w[-1]:
-        raise ValueError(
-            f"a is {list(a)} and w is {list(w)}: their last dimensions, K, are {a[-1]} and {w[-1]}. "
-            "Give w as [..., N, K], as a linear layer holds it."
-        )
-    batch = broadcast(a[:-2], w[:-2])
+def _result_shape(a: Operand, w: Operand) -> Shape:
+    for operand in (a, w):
+        require_matrix(operand.name, operand.data.shape)
+    both = f"a is {a.described()} and w is {w.described()}"
+    if a.shape[-1] != w.shape[-1]:
+        advice = "Give w as [..., N, K], as a linear layer holds it"
+        if w.shuffled and w.shuffled.layout == "aiter":
+            advice = "If w is padded, give the true k to kernwright.aiter_weight"
+        raise ValueError(f"{both}: their last dimensions, K, are {a.shape[-1]} and {w.shape[-1]}. {advice}.")
+    batch = broadcast(a.shape[:-2], w.shape[:-2])
     if batch is None:
-        raise ValueError(f"a is {list(a)} and w is {list(w)}: their batch dimensions must be equal, or 1.")
-    return (*batch, a[-2], w[-2])
+        raise ValueError(f"{both}: their batch dimensions must be equal, or 1.")
+    return (*batch, a.shape[-2], w.shape[-2])
 
 
 def _check_others(call: Call, shape: Shape) -> None:
@@ -65,45 +62,71 @@ def _check_others(call: Call, shape: Shape) -> None:
         raise ValueError(f"out has the strides {list(call.out.strides)}, so elements may overlap. Give a plain tensor.")
 
 
-def _place(name: str, view: View, shape: Shape, copies: dict[str, Shape]) -> Matrices:
-    """The tensor as it is; else a packed copy; else, where its batch is only partly broadcast, an expanded copy."""
-    for copy in (None, view.shape, shape):
-        source = view if copy is None else View.packed(copy, view.dtype)
-        matrices = matrices_of(source.expanded(shape), may_transpose=name in ("a", "w"))
-        if matrices:
-            if copy is not None:
-                copies[name] = copy
-            return matrices
-    raise AssertionError("kernels take any packed tensor")
+def _place_inputs(call: Call, batch: Shape, copies: dict[str, Shape]) -> tuple[dict[str, Matrices], dict[str, Scaling]]:
+    """Where A, W and their scales lie, and the mode of each tensor of scales."""
+    placed, modes = {}, {}
+    for operand, scaling in zip((call.a, call.w), scalings(call.a, call.w, batch), strict=True):
+        placed[operand.name] = operand.place_data(batch, copies)
+        if operand.scale:
+            scale, modes[operand.scale_name] = simplified(operand.scale, scaling, batch)
+            placed[operand.scale_name] = operand.place_scale(scale, batch, copies)
+    return placed, modes
+
+
+def _folded(
+    a: Operand, placed: dict[str, Matrices], modes: dict[str, Scaling], shape: Shape
+) -> dict[str, Matrices] | None:
+    """A batch that shares its weights as one taller product, which reads them once and is what people tune."""
+    (m, n), batch = shape[-2:], math.prod(shape[:-2])
+    columns = {"a": a.data.shape[-1], "c": n, "d": n}
+    if a.scale and modes["a_scale"] != TENSOR:
+        columns["a_scale"] = a.scale.shape[-1] if a.scale.shape else 1
+    if batch <= 1 or batch * m > _MOST_ROWS:
+        return None
+    tall = {}
+    for name, matrices in placed.items():
+        shared = matrices if matrices.batch_stride == 0 else None
+        folded = matrices.stacked(batch, m, columns[name]) if name in columns else shared
+        if folded is None:
+            return None
+        tall[name] = folded
+    return tall
+
+
+def _quantisation_keys(call: Call, modes: dict[str, Scaling]) -> list[str]:
+    keys = [f"{name}={scaling.mode}" for name, scaling in modes.items() if scaling.mode != "mx"]
+    if MX16 in modes.values():
+        keys.append("mx_block=16")
+    if call.fast_accum:
+        keys.append("fast_accum=1")
+    if call.w.shuffled and call.w.shuffled.wide_scales:
+        keys.append("wide_scales=1")
+    return keys
 
 
 def route(call: Call) -> Route:
-    shape = _result_shape(call)
+    shape = _result_shape(call.a, call.w)
     _check_others(call, shape)
     (m, n), k, batch = shape[-2:], call.a.shape[-1], math.prod(shape[:-2])
     keys = [
-        f"a={_type_name('a', call.a.dtype)} w={_type_name('w', call.w.dtype)}",
-        f"out={_type_name('out', call.out_dtype)} activation={call.activation}",
+        f"a={call.a.type_name()} w={call.w.type_name()}",
+        f"out={type_name('out', call.out_dtype)} activation={call.activation}",
     ]
     copies: dict[str, Shape] = {}
-    placed = {
-        "a": _place("a", call.a, (*shape[:-1], k), copies),
-        "w": _place("w", call.w, (*shape[:-2], n, k), copies),
-        "d": _place("d", call.out or View.packed(shape, call.out_dtype), shape, copies),
-    }
+    placed, modes = _place_inputs(call, shape[:-2], copies)
+    keys += _quantisation_keys(call, modes)
+    by_rows = partial(matrices_of, may_transpose=False)
+    placed["d"] = place("d", call.out or View.packed(shape, call.out_dtype), shape, by_rows, copies)
     if call.c:
-        placed["c"] = _place("c", call.c, shape, copies)
-        keys.append(f"beta=1 c={_type_name('c', call.c.dtype)}")
+        placed["c"] = place("c", call.c, shape, by_rows, copies)
+        keys.append(f"beta=1 c={type_name('c', call.c.dtype)}")
     if call.bias:
-        keys.append(f"bias=1 bias_type={_type_name('bias', call.bias.dtype)}")
+        keys.append(f"bias=1 bias_type={type_name('bias', call.bias.dtype)}")
         if n > 1 and call.bias.strides[-1] != 1:
             copies["bias"] = call.bias.shape
 
-    # A batch that shares its weights is one taller product, which reads them once and is the shape that people tune.
-    if batch > 1 and placed["w"].batch_stride == 0 and batch * m <= _MOST_ROWS:
-        tall = {name: of.stacked(m, k if name == "a" else n) for name, of in placed.items() if name != "w"}
-        if all(tall.values()):
-            placed.update({name: of for name, of in tall.items() if of})
-            m, batch = batch * m, 1
-    keys += [matrices.keys(name) for name, matrices in placed.items()]
+    if tall := _folded(call.a, placed, modes, shape):
+        placed, m, batch = tall, batch * m, 1
+    units = {operand.name: elements_in_unit(operand.dtype) for operand in (call.a, call.w)}
+    keys += [matrices.keys(name, units.get(name, 1)) for name, matrices in placed.items()]
     return Route(f"gemm m={m} n={n} k={k} batch={batch} {' '.join(keys)}", shape, copies)

@@ -5,11 +5,10 @@ import sys
 
 import pytest
 from program import ROOT, table_row, write_table
+from routes import route_of
 from tensors import BF16, F16, F32, assert_right, check, normal, poisoned, torch
 
 import kernwright as kw
-from kernwright._gemm import _view
-from kernwright._route import Call, route
 
 
 def test_importing_the_package_does_not_import_torch():
@@ -85,8 +84,7 @@ def test_inference_mode_takes_an_output():
 
 @pytest.mark.parametrize("shape", [(4, 8, 64), (32, 1, 64), (2, 2, 8, 64)])
 def test_a_batch_on_shared_weights_is_looked_up_as_one_product(shape):
-    call = Call(_view(normal(*shape)), _view(normal(16, 64)), None, None, None, str(BF16), "none")
-    assert route(call).problem.startswith("gemm m=32 n=16 k=64 batch=1 ")
+    assert route_of(normal(*shape), normal(16, 64)).problem.startswith("gemm m=32 n=16 k=64 batch=1 ")
 
 
 def test_tables_decide_the_kernel(monkeypatch, tmp_path):
@@ -124,7 +122,7 @@ def test_tables_decide_the_kernel(monkeypatch, tmp_path):
         ({"a": normal(4, 16, dtype=F32), "w": normal(8, 16, dtype=F32)}, kw.Unsupported, "f32"),
         ({"a": normal(4, 16, dtype=torch.float64)}, kw.Unsupported, "float64"),
         ({"out_dtype": F16}, kw.Unsupported, "must be bf16 or f32"),
-        ({"a_scale": torch.ones(1)}, kw.Unsupported, "scaled"),
+        ({"a_scale": torch.ones(1)}, kw.Unsupported, "only fp8, int8 and fp4 are scaled"),
         ({"target": "gfx942"}, kw.Unsupported, "gfx942"),
         ({"config": "tile=128x256x64 stages=8"}, kw.Unsupported, "232448 bytes"),
     ],

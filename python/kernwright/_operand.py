@@ -1,0 +1,80 @@
+"""A or W with its scales, as far as choosing a problem line needs to know them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from kernwright._layout import (
+    AITER_SCALE_COLUMNS,
+    FULL_ALIGNMENT,
+    Matrices,
+    Shape,
+    View,
+    matrices_of,
+    place,
+    shuffled_matrices_of,
+)
+from kernwright._types import E8M0, FP4, MXFP8, SIXTEEN_BIT, elements_in_unit, type_name
+
+
+class Shuffled(NamedTuple):
+    """What a tensor of shuffled weights stands for. Its own last two dimensions only say how large it is."""
+
+    layout: str  # "aiter" or "packed".
+    n: int
+    k: int
+    dtype: str
+    wide_scales: bool = False
+
+
+class Operand(NamedTuple):
+    name: str
+    data: View
+    scale: View | None = None
+    shuffled: Shuffled | None = None
+    aiter_block: int | None = None  # If the scales are in aiter's layout, the elements that each one covers.
+
+    @property
+    def scale_name(self) -> str:
+        return f"{self.name}_scale" if self.name in ("a", "w") else "scales"
+
+    @property
+    def dtype(self) -> str:
+        return self.shuffled.dtype if self.shuffled else self.data.dtype
+
+    @property
+    def shape(self) -> Shape:
+        """In elements, of which an fp4 tensor holds two in a byte."""
+        if self.shuffled:
+            return (*self.data.shape[:-2], self.shuffled.n, self.shuffled.k)
+        return (*self.data.shape[:-1], self.data.shape[-1] * elements_in_unit(self.dtype))
+
+    @property
+    def holds_its_scales(self) -> bool:
+        return self.dtype in FP4 and self.shuffled is not None and self.shuffled.layout == "packed"
+
+    def type_name(self) -> str:
+        if self.dtype in FP4:
+            return "mxfp4"
+        if self.dtype in MXFP8 and self.scale and self.scale.dtype in E8M0:
+            return MXFP8[self.dtype]
+        return type_name(self.name, self.dtype)
+
+    def described(self) -> str:
+        return f"{list(self.shape)} in mxfp4, two to a byte" if self.dtype in FP4 else str(list(self.shape))
+
+    def place_data(self, batch: Shape, copies: dict[str, Shape]) -> Matrices:
+        describe = partial(matrices_of, may_transpose=self.dtype not in FP4)
+        if self.shuffled:
+            run = FULL_ALIGNMENT // (2 if self.dtype in SIXTEEN_BIT else 1)
+            describe = partial(
+                shuffled_matrices_of, shuffle=self.shuffled.layout, alignment=FULL_ALIGNMENT, batch_multiple=run
+            )
+        return place(self.name, self.data, (*batch, *self.data.shape[-2:]), describe, copies)
+
+    def place_scale(self, scale: View, batch: Shape, copies: dict[str, Shape]) -> Matrices:
+        describe = partial(matrices_of, may_transpose=True)
+        if self.aiter_block:
+            describe = partial(shuffled_matrices_of, shuffle="aiter", alignment=1, batch_multiple=AITER_SCALE_COLUMNS)
+        return place(self.scale_name, scale, (*batch, *scale.shape[-2:]), describe, copies)

@@ -1,0 +1,31 @@
+"""`kernwright.PackedWeight`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from kernwright._layout import Shape
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PackedWeight:
+    """What `pack_weight` makes. It holds for one target and one version of Kernwright, so do not store it."""
+
+    data: torch.Tensor = dataclasses.field(repr=False)  # [..., 1, size]: one row for each packed matrix.
+    scale: torch.Tensor | None = dataclasses.field(repr=False)  # None for MXFP4 too, whose scales are in `data`.
+    shape: Shape  # [..., N, K], in elements.
+    dtype: torch.dtype  # Of the source.
+    target: str
+    wide_scales: bool  # Whether MXFP4 needs the slower decode that takes every scale code.
+
+    @property
+    def device(self) -> torch.device:
+        return self.data.device
+
+    def to(self, device: torch.device | str | int) -> PackedWeight:
+        scale = None if self.scale is None else self.scale.to(device=device)
+        return dataclasses.replace(self, data=self.data.to(device=device), scale=scale)

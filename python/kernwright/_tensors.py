@@ -1,0 +1,65 @@
+"""Looking at tensors and copying them, whatever their type."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from kernwright._layout import FULL_ALIGNMENT, Shape, View
+from kernwright._library import EMULATOR, Unsupported
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def view_of(tensor: Tensor) -> View:
+    address = tensor.data_ptr() | FULL_ALIGNMENT
+    return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype), address & -address)
+
+
+def require_dense(name: str, tensor: Tensor) -> None:
+    import torch
+
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}. Give a torch.Tensor.")
+    if tensor.layout != torch.strided or tensor.is_neg():
+        raise Unsupported(f"{name} is sparse or lazily negated. Give a plain dense tensor.")
+
+
+def require_matrix(name: str, shape: Shape) -> None:
+    if len(shape) < 2:
+        rows = {"a": "M", "w": "N"}.get(name, "rows")
+        raise ValueError(f"{name} has the shape {list(shape)}. Give at least two dimensions: [..., {rows}, K].")
+
+
+def device_of(tensors: dict[str, Tensor]) -> int:
+    """The library's number for the device that all of them must share."""
+    first, device = next(iter(tensors)), None
+    for name, tensor in tensors.items():
+        require_dense(name, tensor)
+        device = device or tensor.device
+        if tensor.device != device:
+            raise ValueError(f"{name} is on {tensor.device}, but {first} is on {device}. Move them together.")
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise Unsupported(f"{first} is on {device}. Give tensors on a CUDA device, or on the CPU for the emulator.")
+    return EMULATOR if device.type == "cpu" else device.index
+
+
+def movable(tensor: Tensor) -> Tensor:
+    """The same bits in a type that PyTorch can copy, pad and fill, which it cannot do to all of its 8-bit ones."""
+    import torch
+
+    return tensor.detach().view(torch.uint8) if tensor.element_size() == 1 else tensor.detach()
+
+
+def packed_copy(tensor: Tensor, shape: Shape | None = None) -> Tensor:
+    """A contiguous copy, broadcast to `shape`."""
+    source = movable(tensor)
+    return source.new_empty(source.shape if shape is None else shape).copy_(source).view(tensor.dtype)
+
+
+def overlap(first: Tensor, second: Tensor) -> bool:
+    """Whether the two may share bytes. Tensors that interleave without sharing any count too."""
+    if first.data_ptr() > second.data_ptr():
+        first, second = second, first
+    span = first.numel() if first.is_contiguous() else view_of(first).span()
+    return second.data_ptr() < first.data_ptr() + span * first.element_size()

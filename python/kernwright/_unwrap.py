@@ -1,0 +1,72 @@
+"""From an argument, which may be packed or in aiter's layout, to its tensors and what is known of their layout."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from kernwright._aiter import AiterScale, AiterWeight, aiter_weight, is_marked, refuse_ambiguous_scales
+from kernwright._library import Unsupported, target_name
+from kernwright._operand import Operand, Shuffled
+from kernwright._packed import PackedWeight
+from kernwright._tensors import view_of
+from kernwright._types import FP4
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Unwrapped(NamedTuple):
+    data: Tensor
+    scale: Tensor | None
+    shuffled: Shuffled | None
+    aiter_block: int | None
+
+    def tensors(self, name: str, scale_name: str) -> dict[str, Tensor]:
+        return {name: self.data} if self.scale is None else {name: self.data, scale_name: self.scale}
+
+    def operand(self, name: str) -> Operand:
+        scale = None if self.scale is None else view_of(self.scale)
+        return Operand(name, view_of(self.data), scale, self.shuffled, self.aiter_block)
+
+
+def _with_scale(data: Tensor, scale: Tensor | AiterScale | None, shuffled: Shuffled | None) -> Unwrapped:
+    if isinstance(scale, AiterScale):
+        return Unwrapped(data, scale.data, shuffled, scale.block)
+    if scale is not None and is_marked(scale):
+        raise ValueError("a tensor of scales has is_shuffled set. Wrap it in kernwright.aiter_scale.")
+    return Unwrapped(data, scale, shuffled, None)
+
+
+def _unwrap_packed(w: PackedWeight, w_scale: Tensor | AiterScale | None, target: str | None) -> Unwrapped:
+    if w.target != target_name(target):
+        raise ValueError(
+            f"w was packed for {w.target}, but this call is for {target_name(target)}. "
+            f"Pack it again with target={target_name(target)!r}."
+        )
+    dtype = str(w.dtype)
+    if w_scale is not None and (w.scale is not None or dtype in FP4):
+        raise ValueError("w_scale is given, but w was packed with its scales and carries them. Leave w_scale out.")
+    shuffled = Shuffled("packed", w.shape[-2], w.shape[-1], dtype, w.wide_scales)
+    return _with_scale(w.data, w.scale if w_scale is None else w_scale, shuffled)
+
+
+def unwrap_a(a: Tensor, a_scale: Tensor | AiterScale | None) -> Unwrapped:
+    if is_marked(a):
+        raise Unsupported("a has is_shuffled set, but only w may be shuffled. Give a plain tensor.")
+    return _with_scale(a, a_scale, None)
+
+
+def unwrap_w(
+    w: Tensor | PackedWeight | AiterWeight,
+    w_scale: Tensor | AiterScale | None,
+    target: str | None,
+    a_scale: Tensor | AiterScale | None = None,
+) -> Unwrapped:
+    if isinstance(w, PackedWeight):
+        return _unwrap_packed(w, w_scale, target)
+    if not isinstance(w, AiterWeight):
+        if not is_marked(w):
+            return _with_scale(w, w_scale, None)
+        refuse_ambiguous_scales({"a_scale": a_scale, "w_scale": w_scale})
+        w = aiter_weight(w)
+    return _with_scale(w.data, w_scale, Shuffled("aiter", w.n, w.k, str(w.data.dtype)))

@@ -1,0 +1,19 @@
+"""What a call of `kernwright.gemm` would ask of the library."""
+
+from unittest import mock
+
+import pytest
+
+import kernwright as kw
+from kernwright._route import route
+
+
+def route_of(*arguments, **options):
+    with mock.patch("kernwright._gemm._prepare", side_effect=InterruptedError) as prepare:
+        with pytest.raises(InterruptedError):
+            kw.gemm(*arguments, **options)
+        return route(prepare.call_args.args[0])
+
+
+def keys_of(chosen):
+    return dict(word.split("=") for word in chosen.problem.split()[1:])
