@@ -9,10 +9,14 @@ from kernwright._aiter import (
     shuffle_scale,
     shuffle_weight,
 )
+from kernwright._convert import convert_fp8
 from kernwright._gemm import gemm
 from kernwright._library import Unsupported, version
 from kernwright._pack import pack_weight
 from kernwright._packed import PackedWeight
+from kernwright._quantise import dequantise, quantise
+
+quantize, dequantize = quantise, dequantise
 
 __all__ = [
     "AiterScale",
@@ -22,8 +26,13 @@ __all__ = [
     "aiter_block_scale",
     "aiter_scale",
     "aiter_weight",
+    "convert_fp8",
+    "dequantise",
+    "dequantize",
     "gemm",
     "pack_weight",
+    "quantise",
+    "quantize",
     "shuffle_scale",
     "shuffle_weight",
     "version",
