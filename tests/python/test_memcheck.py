@@ -18,6 +18,17 @@ for config in {configs}:
         check(a.T.contiguous().T, w, bias=bias, c=c, beta=1.0, config=config)
 """
 
+QUANTISED = """
+from quantised import check_product, operands
+for kind in {kinds}:
+    for m, n, k in (1, 8, 256), (131, 75, 1120), (300, 200, 544):
+        a, w = operands(kind, m, n, k, device="cuda")
+        for layout in "plain", "packed", "aiter":
+            check_product(a, w, layout=layout)
+        if k > 1000:
+            check_product(a, w, layout="packed", config="split_k=3")
+"""
+
 # The same run must be able to fail: here the problem claims more rows than the output has.
 OVERRUN = """
 from kernwright._library import Plan
@@ -38,6 +49,11 @@ def memcheck(script):
     )
 
 
+def assert_clean(done):
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "ERROR SUMMARY: 0 errors" in done.stdout
+
+
 @pytest.mark.parametrize(
     "configs",
     [
@@ -48,9 +64,14 @@ def memcheck(script):
     ],
 )
 def test_kernels_pass_memcheck(gpu, configs):
-    done = memcheck(PRODUCTS.format(configs=configs))
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    assert "ERROR SUMMARY: 0 errors" in done.stdout
+    assert_clean(memcheck(PRODUCTS.format(configs=configs)))
+
+
+@pytest.mark.parametrize(
+    "kinds", [["fp8_tensor", "fp8_row", "fp8_block", "i8_row"], ["mxfp8_16", "bf16_mxfp4", "mxfp8_mxfp4", "mxfp4"]]
+)
+def test_quantised_kernels_pass_memcheck(gpu, kinds):
+    assert_clean(memcheck(QUANTISED.format(kinds=kinds)))
 
 
 def test_memcheck_sees_our_kernels(gpu):

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from quantised import assert_product, in_layout, operands
 from tensors import assert_right, normal, torch
 
 import kernwright as kw
@@ -19,6 +20,43 @@ def test_a_call_can_be_captured_after_one_warm_up(gpu, k, config):
         a.normal_()
         graph.replay()
         assert_right(out, a, w)
+
+
+@pytest.mark.parametrize("kind", ["fp8_tensor", "fp8_row", "fp8_block", "i8_row", "mxfp8", "bf16_mxfp4", "mxfp4"])
+@pytest.mark.parametrize("layout", ["plain", "packed", "aiter"])
+def test_a_graph_reads_the_scales_when_it_replays(gpu, kind, layout):
+    a, w = operands(kind, 48, 640, 512, device=gpu)
+    arguments = in_layout(a, w, layout)
+    kw.gemm(**arguments)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = kw.gemm(**arguments)
+    for _ in range(3):
+        a, _ = operands(kind, 48, 640, 512, device=gpu)
+        fresh = in_layout(a, w, layout)
+        for name in ("a", "a_scale"):
+            if fresh[name] is not None:
+                arguments[name].data.view(torch.uint8).copy_(fresh[name].data.view(torch.uint8))
+        graph.replay()
+        assert_product(out, a, w)
+
+
+@pytest.mark.parametrize("format", ["e4m3", "i8", "mxfp8", "mxfp4"])
+def test_quantising_can_be_captured_with_the_product(gpu, format):
+    x = normal(48, 512, device=gpu)
+    w = kw.pack_weight(*kw.quantise(normal(640, 512, device=gpu), format))
+
+    def layer():
+        codes, scales = kw.quantise(x, format)
+        return kw.gemm(codes, w, a_scale=scales)
+
+    layer()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = layer()
+    x.normal_()
+    graph.replay()
+    assert torch.equal(out, layer())
 
 
 @pytest.mark.parametrize("family", ["specialised", "skinny", "staged"])
@@ -45,8 +83,8 @@ def test_each_kernel_of_a_chain_sees_the_result_before_it(gpu, family):
 
 
 def test_threads_may_call_at_once(device):
-    operands = [(normal(16 + 8 * (i % 3), 256, device=device), normal(64, 256, device=device)) for i in range(12)]
+    pairs = [(normal(16 + 8 * (i % 3), 256, device=device), normal(64, 256, device=device)) for i in range(12)]
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda pair: kw.gemm(*pair), operands))
-    for result, pair in zip(results, operands, strict=True):
+        results = list(pool.map(lambda pair: kw.gemm(*pair), pairs))
+    for result, pair in zip(results, pairs, strict=True):
         assert_right(result, *pair)
