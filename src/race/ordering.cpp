@@ -129,7 +129,9 @@ void Ordering::arrive(const Actor& actor, int barrier) {
 }
 
 void Ordering::attach_copies(const Actor& actor, int barrier) {
-  barriers_[barrier].gathering.raise(issue(actor, Track::copies));
+  Clock& gathering = barriers_[barrier].gathering;
+  gathering.join(warps_[actor.warp].known);
+  gathering.raise(issue(actor, Track::copies));
   commit(actor, Track::copies);
 }
 

@@ -46,7 +46,7 @@ TEST(Undefined, ComesFromRegistersThatWereNeverSet) {
   expect_caught("undefined", {}, [](Rig& r, Builder& b) {
     const ir::Registers sums = b.registers("sums", Type::f32, 4);
     if (!r.faulty) sums.fill(0.0F);
-    b.mma(*find_target("sm_90a").instruction(MatrixScope::warp, DataType::f16, "m16n8k8"), sums, 0,
+    b.mma(*find_target("sm_90a").instruction(MatrixScope::warp, DataType::f16, DataType::f16, "m16n8k8"), sums, 0,
           {b.lane(), b.lane()}, {b.lane()});
     r.output(sums.get(0));
   });

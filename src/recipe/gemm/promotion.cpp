@@ -96,9 +96,6 @@ class Promotion::Factors {
     return columns_[entry];
   }
 
-  /// Whether there are so few that they can all wait in registers.
-  [[nodiscard]] bool few() const { return owner_.columns_.scales->granule() > 1 || owner_.scratch_.width <= 64; }
-
   void read_all() {
     for (int i = 0; i < owner_.scratch_.width / 2; ++i) {
       const auto [down, across] = tile::element_position(owner_.instruction_.sum, i);
@@ -127,6 +124,13 @@ Promotion::Promotion(ir::Builder& b, const GemmTask& task, const Scratch& scratc
       columns_(columns),
       place_(place) {}
 
+// As early as there are registers for them to wait in.
+Promotion::Reading Promotion::reading_for(int parts) const {
+  if (columns_.scales == nullptr) return Reading::never;
+  if (columns_.scales->granule() >= 32 && parts <= 2) return Reading::by_step;
+  return columns_.scales->granule() > 1 || scratch_.width <= 64 ? Reading::by_part : Reading::as_needed;
+}
+
 void Promotion::issue(Value stage, const Part& part, const Registers& partial) const {
   const Value row = place_.first_row + part.block * place_.row_step;
   for (int within = 0; within < arithmetic_.period; within += instruction_.k) {
@@ -151,6 +155,11 @@ void Promotion::multiply_stage(const tile::Ring::Cursor& cursor, const std::vect
   const auto count = static_cast<int>(parts.size());
 
   const Value stage = cursor.await();
+  std::vector<Factors> all_factors;
+  all_factors.reserve(count);
+  for (const Part& part : parts) all_factors.emplace_back(*this, stage, part);
+  const Reading reading = reading_for(count);
+  const bool read_early = reading != Reading::as_needed;
   const auto finish_reading = [&] {
     if (scaled) b_.sync_warp();  // One lane tells the producer, for all.
     release(stage);
@@ -162,16 +171,15 @@ void Promotion::multiply_stage(const tile::Ring::Cursor& cursor, const std::vect
       b_.wgmma_commit();
     }
 
-    Factors factors(*this, stage, parts[number]);
-    const bool read_early = !scaled || factors.few();
-    if (scaled && read_early) {
-      // This wait passes at once. Its loop stops ptxas from moving the loads, and their latency, between the wgmmas.
-      if (number == 0) {
-        static_cast<void>(cursor.await());
-        b_.could_be_left_out("the stage has been awaited already; this only steers ptxas");
-      }
-      factors.read_all();
+    // This wait passes at once. Its loop stops ptxas from moving the loads, and their latency, between the wgmmas.
+    if (number == 0 && reading != Reading::never && reading != Reading::as_needed) {
+      static_cast<void>(cursor.await());
+      b_.could_be_left_out("the stage has been awaited already; this only steers ptxas");
     }
+    for (int other = 0; number == 0 && reading == Reading::by_step && other < count; ++other)
+      all_factors[other].read_all();
+    Factors& factors = all_factors[number];
+    if (reading == Reading::by_part) factors.read_all();
     const Registers& partial = partials[number % scratch_.count];
     b_.wgmma_wait(issued - number - 1);
     b_.pin(partial);

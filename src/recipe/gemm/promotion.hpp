@@ -74,7 +74,9 @@ class Promotion {
     int first_column;
   };
   class Factors;
+  enum class Reading : uint8_t { never, by_step, by_part, as_needed };  // Of the scales.
 
+  [[nodiscard]] Reading reading_for(int parts) const;
   void issue(ir::Value stage, const Part& part, const ir::Registers& partial) const;
 
   ir::Builder& b_;
