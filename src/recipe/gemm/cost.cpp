@@ -30,17 +30,24 @@ constexpr double kExposedOutputShare = 0.196;
 constexpr double kLoadsInARoundTrip = 1.67;
 constexpr double kMultipliesInARoundTrip = 2.63;
 
-// A warpgroup's own work between its wgmmas: for each instruction, and for each wait.
-constexpr double kInstructionTime = 0.0007;
-constexpr double kWaitTime = 0.06;
-constexpr double kDecodeTime = 0.06;  // Of one tile of MXFP4.
-constexpr double kDecodeWaitTime = 0.04;
-constexpr double kTeamSumTime = 2e-5;  // For each element, from each team.
+// A warpgroup's own work between its wgmmas, and its waits: for a partial sum of fp8, and for a tile of MXFP4.
+constexpr double kInstructionTime = 0.0011;
+constexpr double kBlockScaleInstructions = 0.821;
+constexpr double kRunInstructions = 19.1;  // More, over the length of a run of columns that share a scale.
+constexpr double kPromotionWaitTime = 0.0303;
+constexpr double kPromotedStepTime = 0.0875;
+constexpr double kDecodeTime = 0.0653;
+constexpr double kDecodeWaitTime = 0.0107;
+constexpr double kDecodedStepTime = 0.127;
+constexpr double kCrowdingShare = 0.162;      // Of that work, which delays the tensor cores too.
+constexpr double kTeamSumTime = 9.28e-5;      // For each element, from each team.
+constexpr double kDecodedByteTime = 2.91e-7;  // Less than memory's, since much of a decoded input stays in L2.
 
 // At the power limit, time is energy.
 constexpr double kFlopEnergy = 1.08e-9;
 constexpr double kSharedByteEnergy = 3.67e-9;
 constexpr double kL2ByteEnergy = 2.46e-9;
+constexpr double kOwnWorkEnergy = 0.000941;  // For each microsecond of it.
 
 constexpr double kLaunchTime = 1.47;
 constexpr double kSkinnyLaunchTime = 0.981;
@@ -79,11 +86,22 @@ double stored_bytes(const Matrix& matrix) {
   return real(matrix.batch_stride == 0 ? 1 : matrix.batch) * real(matrix.rows * matrix.columns) * bytes_of(matrix.type);
 }
 
-// The instructions that add one element of a partial sum to the total.
-double promotion_instructions(const Arithmetic& arithmetic, const GemmConfig& config) {
-  if (arithmetic.scaling == BlockScaling::halves) return 5.3;
-  if (arithmetic.scaling == BlockScaling::none) return 1;
-  return config.family == Family::skinny ? 2 : 1 + 6.0 / std::gcd(config.tile.n, 128);
+// The partial sums or tiles of a step, in all its warpgroups.
+double parts_of(const Arithmetic& arithmetic, const GemmConfig& config) {
+  if (arithmetic.period == 0 && !arithmetic.decodes_w) return 0;
+  return real(WgmmaShape(config).blocks) * config.tile.k / (arithmetic.decodes_w ? 64 : arithmetic.period);
+}
+
+// The time that a scheduler spends on those.
+double own_work(const Arithmetic& arithmetic, const GemmConfig& config) {
+  if (arithmetic.decodes_w) return parts_of(arithmetic, config) * kDecodeTime;
+  double instructions = 1;  // For each element.
+  if (arithmetic.scaling == BlockScaling::halves) instructions = 5;
+  if (arithmetic.scaling == BlockScaling::floats) {
+    instructions = kBlockScaleInstructions +
+                   kRunInstructions / (config.family == Family::skinny ? 8 : std::gcd(config.tile.n, 128));
+  }
+  return parts_of(arithmetic, config) * WgmmaShape(config).columns / 2 * instructions * kInstructionTime;
 }
 
 }  // namespace
@@ -120,7 +138,8 @@ CostModel::Feed CostModel::feed_for(Family family) const {
       feed.alignment = std::min(feed.alignment, row_alignment(input));
       feed.split_lines |= row_alignment(input) == kFullAlignment && input.leading * bytes_of(input.type) % 128 != 0;
     } else {
-      feed.conversion_time += kHelperTime + (stored_bytes(input) + bytes) * kMemoryByteTime;
+      feed.conversion_time += kHelperTime + (stored_bytes(input) + bytes) *
+                                                (input.type == DataType::mxfp4 ? kDecodedByteTime : kMemoryByteTime);
     }
     if (feed.arithmetic.scaling == BlockScaling::halves)
       feed.conversion_time += kHelperTime + elements / 8 * kMemoryByteTime;
@@ -171,13 +190,12 @@ double CostModel::multiply_time(const GemmConfig& config) const {
   if (arithmetic.period == 0 && !arithmetic.decodes_w) return tensor + gaps;
 
   // The warpgroups share the tensor cores and the schedulers, and each does its own share in turn.
-  const double parts = real(blocks) * k / (arithmetic.decodes_w ? 64 : arithmetic.period);
-  const double work =
-      parts * (arithmetic.decodes_w ? kDecodeTime
-                                    : columns * promotion_instructions(arithmetic, config) * kInstructionTime / 2);
-  const double waits = parts * (arithmetic.decodes_w ? kDecodeWaitTime : kWaitTime);
+  const double work = own_work(arithmetic, config);
+  const double waits = parts_of(arithmetic, config) * (arithmetic.decodes_w ? kDecodeWaitTime : kPromotionWaitTime);
   const double warpgroups = config.waves.count() * config.k_groups / 4.0;
-  return combined({tensor, work, (tensor + work + waits) / warpgroups + gaps});
+  const double alone =
+      (tensor + work + waits) / warpgroups + (arithmetic.decodes_w ? kDecodedStepTime : kPromotedStepTime);
+  return combined({tensor + kCrowdingShare * work, work, alone});
 }
 
 double CostModel::step_time(const GemmConfig& config, const Spread& spread, double active) const {
@@ -198,7 +216,7 @@ double CostModel::step_time(const GemmConfig& config, const Spread& spread, doub
   const auto [blocks, columns] = WgmmaShape(config);
   const double energy =
       arithmetic.a_bytes() * k * (real(m) * n * kFlopEnergy + blocks * (columns + 64) * kSharedByteEnergy) +
-      l2_bytes * kL2ByteEnergy;
+      l2_bytes * kL2ByteEnergy + own_work(arithmetic, config) * kOwnWorkEnergy;
   const double round_trip = kLoadsInARoundTrip * load + kMultipliesInARoundTrip * multiply;
   return combined({multiply, load, round_trip / config.stages, active * l2_bytes * kL2ByteTime,
                    active * memory_bytes * kMemoryByteTime, active * energy});

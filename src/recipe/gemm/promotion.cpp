@@ -1,5 +1,6 @@
 #include "recipe/gemm/promotion.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "recipe/gemm/families.hpp"
@@ -159,27 +160,22 @@ void Promotion::multiply_stage(const tile::Ring::Cursor& cursor, const std::vect
   all_factors.reserve(count);
   for (const Part& part : parts) all_factors.emplace_back(*this, stage, part);
   const Reading reading = reading_for(count);
+  if (reading == Reading::by_step) std::ranges::for_each(all_factors, &Factors::read_all);
   const bool read_early = reading != Reading::as_needed;
   const auto finish_reading = [&] {
     if (scaled) b_.sync_warp();  // One lane tells the producer, for all.
     release(stage);
   };
   for (int number = 0, issued = 0; number < count; ++number) {
+    // A wgmma only issues as the one before it ends, so loads that came after these would be late.
+    Factors& factors = all_factors[number];
+    if (reading == Reading::by_part) factors.read_all();
     if (issued < count) b_.wgmma_fence();
     for (; issued < std::min(count, number + scratch_.count); ++issued) {
       issue(stage, parts[issued], partials[issued % scratch_.count]);
       b_.wgmma_commit();
     }
 
-    // This wait passes at once. Its loop stops ptxas from moving the loads, and their latency, between the wgmmas.
-    if (number == 0 && reading != Reading::never && reading != Reading::as_needed) {
-      static_cast<void>(cursor.await());
-      b_.could_be_left_out("the stage has been awaited already; this only steers ptxas");
-    }
-    for (int other = 0; number == 0 && reading == Reading::by_step && other < count; ++other)
-      all_factors[other].read_all();
-    Factors& factors = all_factors[number];
-    if (reading == Reading::by_part) factors.read_all();
     const Registers& partial = partials[number % scratch_.count];
     b_.wgmma_wait(issued - number - 1);
     b_.pin(partial);

@@ -164,7 +164,16 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
     if (model.microseconds(changed) > 1.1 * model.microseconds(config)) continue;
     offer(deepest(problem, changed, most_useful_stages(changed, problem), space));
   }
+  const auto vary_depth = [&] {
+    for (const int depth : {config.tile.k / 2, config.tile.k * 2}) {
+      GemmConfig changed = config;
+      changed.tile.k = depth;
+      if (depth <= 1024 / bytes_of(problem.w.type))
+        offer(deepest(problem, changed, config.stages * config.tile.k / depth, space));
+    }
+  };
   if (config.family == Family::specialised) {
+    if (Arithmetic(problem, config.family).period > 0 && config.tile.n <= 128) vary_depth();
     vary(&GemmConfig::cluster, {Arrangement{1, 1}, Arrangement{2, 1}, Arrangement{1, 2}});
     if (config.stages >= 8) vary(&GemmConfig::stages, {config.stages * 3 / 4});
     return found;
@@ -175,12 +184,7 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
     const int64_t steps = ceil_div(ceil_div(problem.k, config.tile.k), config.split_k);
     offer(deepest(problem, config, static_cast<int>(std::min<int64_t>(most, steps)), space));
   }
-  for (const int depth : {config.tile.k / 2, config.tile.k * 2}) {
-    GemmConfig changed = config;
-    changed.tile.k = depth;
-    if (depth <= 1024 / bytes_of(problem.w.type))
-      offer(deepest(problem, changed, config.stages * config.tile.k / depth, space));
-  }
+  vary_depth();
   return found;
 }
 

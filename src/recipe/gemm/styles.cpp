@@ -26,7 +26,8 @@ Configs specialised_styles(const Arithmetic& arithmetic) {
   for (const Team team : {Team{64, 4, Schedule::plain}, Team{128, 8, Schedule::plain}, Team{128, 8, Schedule::defer},
                           Team{128, 8, Schedule::pingpong}, Team{192, 12, Schedule::plain},
                           Team{256, 8, Schedule::plain}, Team{256, 8, Schedule::defer}}) {
-    if (team.schedule == Schedule::pingpong && arithmetic.period > 0) continue;
+    // Promotion leaves a warpgroup no time of its own to hide an epilogue in.
+    if (team.schedule != Schedule::plain && arithmetic.period > 0) continue;
     for (const Arrangement cluster : {Arrangement{2, 1}, Arrangement{1, 2}, Arrangement{1, 1}}) {
       styles.push_back({.family = Family::specialised,
                         .tile = {team.rows, 0, panel_depth(arithmetic)},
@@ -192,6 +193,10 @@ Configs widths_of(const GemmConfig& style, const GemmProblem& problem, const Pin
     const int narrowest = std::max(step, style.family == Family::skinny ? 8 : 16);
     const int64_t widest = std::clamp<int64_t>(round_up(problem.n, step), narrowest, 256);
     for (int width = narrowest; width <= widest; width += step) configs.emplace_back(style).tile.n = width;
+  }
+  if (style.family == Family::specialised && arithmetic.period > 0 && !pins.has("tile")) {
+    // Two periods in a step let a narrow tile add one while the other is multiplied.
+    for (GemmConfig& config : configs) config.tile.k *= config.tile.n <= 64 && config.tile.m <= 128 ? 2 : 1;
   }
   if (style.family != Family::skinny) return configs;
   Configs shaped;
