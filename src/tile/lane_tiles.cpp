@@ -23,6 +23,7 @@ LaneTiles::LaneTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape, 
       size_(bytes_of(operand.tensor.type)),
       rows_(operand.transposed ? shape.depth : shape.outer),
       columns_(operand.transposed ? shape.outer : shape.depth),
+      column_edge_(operand.transposed || !shape.whole_steps),
       // An odd number of 16-byte chunks puts any eight consecutive rows in different banks.
       pitch_((columns_ * size_ / 16 | 1) * 16),
       // An asynchronous copy can stop partway through its vector; a load cannot.
@@ -69,12 +70,14 @@ std::vector<Values> LaneTiles::start_copy(Value stage, const TileCorner& corner,
   for (const Piece& piece : pieces()) {
     const Value source = start + leading * piece.row + piece.column;
     if (method_ == CopyMethod::async) {
-      const Value elements = min(max(columns_left - piece.column, 0), vector_bytes_ / size_);
+      const Value whole = b_.integer(vector_bytes_ / size_);
+      const Value elements = column_edge_ ? min(max(columns_left - piece.column, 0), whole) : whole;
       const Value valid_bytes = select(rows_left > piece.row, elements * size_, 0);
       b_.copy_async(buffer_, destination(stage, piece), source_, source, vector_bytes_, valid_bytes, piece.inside_tile);
     } else {
       const Value column_exists = with_slack(columns_left > piece.column, {.unit = vector_bytes_ / size_});
-      const Value inside = (rows_left > piece.row) & column_exists;
+      const Value row_exists = rows_left > piece.row;
+      const Value inside = column_edge_ ? row_exists & column_exists : row_exists;
       held.push_back(b_.load(source_, source, vector_bytes_, Type::i32, inside));
     }
   }

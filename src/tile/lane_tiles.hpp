@@ -17,6 +17,7 @@ class LaneTiles {
     int outer;
     int depth;
     int stages;
+    bool whole_steps = false;  // The operand's depth is a multiple of `depth`.
   };
 
   LaneTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape, CopyMethod method);
@@ -58,6 +59,7 @@ class LaneTiles {
   int size_;  // Of an element.
   int rows_;  // As stored.
   int columns_;
+  bool column_edge_;
   int pitch_;
   int vector_bytes_;
   int lanes_per_row_;

@@ -20,15 +20,13 @@ ScaleTiles::Source ScaleTiles::aim(Value plane, Value outer) const {
 
 void ScaleTiles::copy(Value stage, const Source& source, Value step) const {
   const int lanes = b_.declared().warp_size;
-  const ir::Slack rarely_past{.if_raised =
-                                  operand_.block_rows > 1 ? "tiles of this width end within the last block" : nullptr};
   for (int block = 0; block < shape_.blocks; ++block) {
     const Value column = step * shape_.blocks + block;
     const Value bytes = block == 0 ? b_.integer(4) : select(column < operand_.columns(b_), 4, 0);
     Value from = source.start + widen(column) * operand_.column_step(b_);
     for (int first = 0; first < entries_; first += lanes) {
       const Value to = stage * (shape_.blocks * pitch_) + b_.lane() * 4 + (block * pitch_ + 4 * first);
-      const Value row_exists = with_slack(source.rows_left > first, rarely_past);
+      const Value row_exists = source.rows_left > first;
       const ir::Slack spare{.if_raised = 4 * entries_ < pitch_ ? "one more entry fits before the next block" : nullptr};
       b_.copy_async(buffer_, to, b_.global(operand_.tensor), from, 4, select(row_exists, bytes, 0),
                     first + lanes > entries_ ? with_slack(b_.lane() < entries_ - first, spare) : Value());

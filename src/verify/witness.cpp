@@ -37,6 +37,8 @@ std::vector<Shape> shapes_of(const GemmProblem& real, const Tiling& tile) {
   if (real.w_scaling == Scaling::block128) {  // Tiles lie across blocks of scales, and K ends with a block.
     shapes.push_back({3, 256 + tile.n + 9, std::max<int64_t>(steps(1) + 128, 384), parts});
   }
+  // MXFP4 is converted two blocks at a time.
+  if (real.w.type == DataType::mxfp4) shapes.push_back({3, 5, round_up(steps(1), 64), parts});
   if (real.w_scale.shuffle == Shuffle::aiter || real.a_scale.shuffle == Shuffle::aiter)
     shapes.push_back(
         {49, 49, std::max<int64_t>(steps(1), 9L * real.mx_block), parts});  // Each digit of the shuffle moves.

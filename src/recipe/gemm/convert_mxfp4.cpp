@@ -52,10 +52,11 @@ class Converter {
   // Padding never gets past this: a masked load gives 0, both as a code and as a scale.
   Value exists(int half, int block) {
     const char* harmless =
-        codes_.shuffle == Shuffle::aiter ? "a row of padding gives sums that are never stored" : nullptr;
+        codes_.shuffle == Shuffle::aiter ? "what is made of padding lies outside the converted tensor" : nullptr;
     const Value row_exists = with_slack(row(half) < b_.parameter("rows", codes_.outer), {.if_raised = harmless});
     if (block == 0) return row_exists;
-    return row_exists & (along_ * 2 + block < b_.parameter("blocks", floor_divide(Expr::symbol("k"), 32)));
+    const Value block_exists = along_ * 2 + block < b_.parameter("blocks", floor_divide(Expr::symbol("k"), 32));
+    return row_exists & with_slack(block_exists, {.if_raised = harmless});
   }
 
   Values read_packed() {

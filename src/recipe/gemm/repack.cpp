@@ -26,8 +26,9 @@ ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operan
   const ir::Global source = b.global(operand.tensor);
   join_kernel_chain(b, task);
 
-  // The columns of a transposed W are those of D, whose number the plan may assume to be even.
-  const ir::Slack slack{.unit = operand.transposed && operand.tensor.name == "w" ? 2 : 1};
+  // The columns of a transposed W are those of D, whose number the plan may assume to be even. So it may K.
+  const bool even = operand.transposed ? operand.tensor.name == "w" : task.depth_multiple > 1;
+  const ir::Slack slack{.unit = even ? 2 : 1};
   ir::Values pairs;
   for (int across = 0; across < kPairs * pass; across += pass) {
     const Value low = b.load(source, from + across, 2, Type::i32, with_slack(left > across, slack))[0];

@@ -268,6 +268,8 @@ class Skinny {
       }
       b_.wgmma_commit();
       const int in_flight = tile + 1 < tiles ? static_cast<int>(sets.size()) - 1 : 0;
+      if (tiles == 2 && in_flight == 1)
+        b_.could_be_left_out("no wait tells the two tiles apart; ptxas wants a group for each");
       if (tile >= in_flight) b_.wgmma_wait(in_flight);
     }
   }

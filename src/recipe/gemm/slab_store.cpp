@@ -21,7 +21,8 @@ SlabStore::SlabStore(ir::Builder& b, const GemmTask& task, int warps, int slots,
       epilogue_(b, task.out),
       by_engine_(task.out.whole_bytes == 16),
       planes_(task.batched),
-      tiles_meet_at_barrier_(task.out.has_column_terms() || task.config.schedule == Schedule::pingpong),
+      lanes_meet_between_tiles_(task.out.has_column_terms() || task.scales ||
+                                task.config.schedule == Schedule::pingpong),
       slots_(by_engine_ ? slots : 1),
       only_slabs_(only_slabs),
       buffer_(b.shared_at("slabs", offset, int64_t{warps} * slots_ * kSlotBytes)) {
@@ -54,8 +55,8 @@ void SlabStore::store(const Values& cells, Value plane, Value row, Value column)
   if (!only_slabs_ || number >= slots_) {
     if (by_engine_) b_.store_wait(std::min(number - 1, last_committed) - (number - slots_));
     b_.sync_warp();
-    if (!by_engine_ && tiles_meet_at_barrier_)
-      b_.could_be_left_out("before a tile's first slab, its warps have just met at a barrier");
+    if (!by_engine_ && lanes_meet_between_tiles_)
+      b_.could_be_left_out("before a tile's first slab, its lanes have just met");
   }
 
   const Value lane = b_.lane();

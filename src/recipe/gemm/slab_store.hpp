@@ -34,7 +34,7 @@ class SlabStore {
   Epilogue epilogue_;
   bool by_engine_;  // Otherwise D's rows are not aligned enough for it.
   bool planes_;
-  bool tiles_meet_at_barrier_;
+  bool lanes_meet_between_tiles_;
   int slots_;
   std::optional<int> only_slabs_;
   int stored_ = 0;

@@ -30,8 +30,8 @@ class Staged {
         columns_(config_.tile.n / config_.waves.n / instruction_.n),
         b_(task.target.warp_size, config_.waves.count()),
         split_(b_, task),
-        a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages}, config_.copy),
-        w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages}, config_.copy) {
+        a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages, whole_steps()}, config_.copy),
+        w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages, whole_steps()}, config_.copy) {
     const int fragments = rows_ * instruction_.words(instruction_.a) + columns_ * instruction_.words(instruction_.b);
     const int scales = task.scales ? 4 * (rows_ + columns_) : 0;
     b_.note_registers(sum_count() + fragments + scales + a_.held_registers() + w_.held_registers());
@@ -66,6 +66,7 @@ class Staged {
 
  private:
   [[nodiscard]] bool asynchronous() const { return config_.copy == CopyMethod::async; }
+  [[nodiscard]] bool whole_steps() const { return task_.depth_multiple % config_.tile.k == 0; }
   [[nodiscard]] int sum_count() const { return rows_ * columns_ * instruction_.sum.elements(); }
   [[nodiscard]] int first_sum(int row, int column) const {
     return (row * columns_ + column) * instruction_.sum.elements();
@@ -121,9 +122,9 @@ class Staged {
     const Value column = depth / task_.arithmetic.period;
     const Value offset =
         scales.start_of(b_, work_.matrix) + widen(row) * scales.row_step(b_) + widen(column) * scales.column_step(b_);
-    const ir::Slack slack{.if_raised = "the tiles of most witnesses end within the last block"};
-    const Value row_exists = with_slack(row < scales.rows(b_), scales.block_rows > 1 ? slack : ir::Slack{});
-    const Value column_exists = with_slack(column < scales.columns(b_), slack);
+    const Value row_exists = row < scales.rows(b_);
+    const bool may_overhang = task_.arithmetic.period % config_.tile.k != 0;
+    const Value column_exists = may_overhang ? column < scales.columns(b_) : b_.truth(true);
     return b_.load(b_.global(scales.tensor), offset, 4, scale_type(task_.arithmetic), row_exists & column_exists)[0];
   }
 

@@ -38,7 +38,8 @@ struct GemmTask {
   const Target& target;
   GemmConfig config;
   Arithmetic arithmetic;
-  ir::Expr depth;  // K, as the kernel sees it.
+  ir::Expr depth;          // K, as the kernel sees it.
+  int depth_multiple = 1;  // That the plan assumes of it.
   tile::MatrixOperand a;
   tile::MatrixOperand w;  // With `arithmetic.decodes_w`, as `packed_tiles` describes it.
   std::optional<BlockScales> scales;

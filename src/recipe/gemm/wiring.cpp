@@ -15,7 +15,7 @@ Wiring::Wiring(const GemmProblem& problem, const GemmConfig& config, const Targe
   if (!task_.batched) assume("batch", max(batch - 1, 1 - batch), 0, "the batch's distance from 1");
   const Expr k = Expr::symbol("k");
   task_.depth = task_.arithmetic.stretch > 1 ? k * task_.arithmetic.stretch : k;
-  if (is_mx(problem.w.type)) assume("alignment", k % problem.mx_block, 0, "the part of k past its last whole block");
+  if (is_mx(problem.w.type)) assume_depth_multiple(problem.mx_block);
   task_.a = input("a");
   task_.w = input("w");
   if (task_.arithmetic.scaling != BlockScaling::none) task_.scales = {block_scales("a"), block_scales("w")};
@@ -41,6 +41,12 @@ void Wiring::assume(std::string code, Expr value, Expr limit, std::string what, 
 void Wiring::assume_aligned(const Expr& units, DataType type, int bytes) {
   if (bytes == bytes_of(type)) return;
   assume("alignment", units * bytes_of(type) % bytes, 0, fmt::format("the misalignment of {}", units.text()));
+}
+
+void Wiring::assume_depth_multiple(int elements) {
+  if (elements > 1)
+    assume("alignment", Expr::symbol("k") % elements, 0, fmt::format("the remainder of k by {}", elements));
+  task_.depth_multiple = std::max(task_.depth_multiple, elements * task_.arithmetic.stretch);
 }
 
 ir::Tensor Wiring::tensor(const std::string& name, const Expr& outer, const Expr& inner) {

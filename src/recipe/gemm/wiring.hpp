@@ -21,6 +21,7 @@ class Wiring {
   void assume(std::string code, ir::Expr value, ir::Expr limit, std::string what,
               std::string way_out = "Make a plan for this problem.");
   void assume_aligned(const ir::Expr& units, DataType type, int bytes);
+  void assume_depth_multiple(int elements);
   ir::Tensor tensor(const std::string& name, const ir::Expr& outer, const ir::Expr& inner);
   Destination destination();
   Destination partials();

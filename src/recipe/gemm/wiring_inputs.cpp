@@ -22,9 +22,10 @@ MatrixOperand Wiring::input(const std::string& name) {
     case Conversion::gather: break;
   }
   const DataType type = source.tensor.type;
-  assume_aligned(Expr::symbol("k"), type, source.piece_bytes);
+  assume_depth_multiple(source.piece_bytes / bytes_of(type));
   MatrixOperand rows = allocate_rows(source, type, align_up(task_.depth, 32 / bytes_of(type)), source.batched);
   conversions_.emplace_back([=](const GemmTask& task) { return gather_launch(task, source, rows.tensor); });
+  rows.tensor.columns = align_up(task_.depth, kFullAlignment / bytes_of(type));
   return rows;
 }
 
@@ -103,6 +104,7 @@ MatrixOperand Wiring::converted_mxfp4(const std::string& name, const Stored& cod
           ? MatrixOperand{plan_.allocate(mxfp4::packed_tiles("w_packed", planes(batched))), false, batched}
           : allocate_rows(codes, type, align_up(Expr::symbol("k"), mxfp4_tile::kSide), batched);
   conversions_.emplace_back([=](const GemmTask& task) { return mxfp4_launch(task, codes, its_scales, copy.tensor); });
+  if (copy.tensor.type != DataType::mxfp4) copy.tensor.columns = task_.depth;
   return copy;
 }
 
