@@ -131,10 +131,15 @@ class Specialised {
     });
     in_warp(3, [&] { output_.prefetch_maps(); });
     if (b_.declared().cluster > 1) b_.cluster_wait();
-    if (splits_in_cluster()) b_.cluster_arrive();
-    in_warp(0, [&] { load_tiles(); });
-    if (task_.scales) b_.when(equal(b_.warp(), 1), [&] { copy_scales(); });
-    if (splits_in_cluster()) b_.cluster_wait();
+    const auto load = [&] {
+      if (splits_in_cluster()) b_.cluster_arrive();
+      in_warp(0, [&] { load_tiles(); });
+      if (splits_in_cluster()) b_.cluster_wait();
+    };
+    if (!task_.scales) return load();
+    // This warp's exit stands for its arrival. If it waited for the cluster after its copies, the kernel would hang
+    // under compute-sanitizer.
+    b_.when(equal(b_.warp(), 1), [&] { copy_scales(); }, load);
   }
 
   void load_tiles() {
