@@ -19,6 +19,15 @@ MUTATED = [
     ("gemm m=32 n=128 k=32768 a=f16", "family=skinny split_k=16"),
     (f"{LARGE} trans_a=1 bias=1", "family=staged copy=async"),
     ("gemm m=999 n=999 k=999 beta=1", "family=staged copy=registers split_k=2"),
+    (f"{LARGE} a=e4m3 w=e5m2 scale=row bias=1", "tile=128x256x128 cluster=2x1 split_k=1"),
+    (f"{LARGE} a=e4m3 scale=block128", "family=specialised tile=128x80x256 waves=8x1 split_k=2 reduce=cluster"),
+    (f"{LARGE} a=e4m3 scale=block128 batch=2", "family=skinny tile=24x40x512 k_groups=2 split_k=1"),
+    (f"{LARGE} a=i8 scale=row preshuffled=aiter", "family=skinny tile=16x64x128 split_k=2 reduce=workspace"),
+    (f"{LARGE} a=bf16 w=mxfp4 preshuffled=1", "family=skinny tile=16x64x384 k_groups=3 split_k=2 reduce=cluster"),
+    (f"{LARGE} a=bf16 w=mxfp4 lda=4100", "family=skinny tile=144x256x64 waves=1x8 k_groups=1 stages=2 split_k=1"),
+    (f"{LARGE} a=mxfp4 preshuffled=aiter shuffle_w_scale=aiter", "family=staged tile=32x32x32 split_k=1"),
+    (f"{LARGE} a=mxfp8 mx_block=16 ldd=4097", "family=specialised tile=64x72x128 split_k=1"),
+    (f"{LARGE} a=mxfp8 w=mxfp4 preshuffled=1", "family=staged tile=32x32x64 split_k=1"),
 ]
 
 
@@ -43,6 +52,8 @@ def test_a_seeded_sweep_has_no_failure_and_mostly_valid_draws():
     assert all(row["rejected"]["message"] for row in drawn if row["verdict"] == "INVALID")
     passed = {row["config"].split()[0] for row in drawn if row["verdict"] == "PASS"}
     assert passed == {"family=specialised", "family=skinny", "family=staged"}
+    weights = {row["problem"].split(" w=")[1].split()[0] for row in drawn if row["verdict"] == "PASS"}
+    assert weights == {"bf16", "f16", "e4m3", "e5m2", "i8", "mxfp8", "mxfp8_e5m2", "mxfp4"}
 
 
 def test_a_sweep_repeats_and_each_draws_command_reproduces_it():

@@ -195,6 +195,52 @@ void multiply(Rig& r, Slip slip) {
   r.output(sums.get(3));
 }
 
+// A wgmma from registers, which are then written again.
+void multiply_fragments(Rig& r, bool pinned, int pending) {
+  r.set_up();
+  r.in_warp(0, [&] { r.load_box(); });
+  r.b.barrier_wait(r.barriers, 0, 0);
+  const ir::Registers sums = r.b.registers("sums", ir::Type::f32, 4);
+  const ir::Registers fragments = r.b.registers("fragments", ir::Type::i32, 4);
+  sums.fill(0.0F);
+  fragments.fill(r.b.lane());
+  r.b.pin(sums);
+  if (pinned) r.b.pin(fragments);
+  r.b.wgmma_fence();
+  r.b.wgmma(Rig::instruction(), sums, fragments, 0, r.descriptor());
+  r.b.wgmma_commit();
+  r.b.wgmma_wait(pending);
+  fragments.set(2, 7);
+  r.b.wgmma_wait(0);
+}
+
+TEST(FragmentsInFlight, NeedAPinBeforeAndAWaitAfter) {
+  expect_caught("missing_fence", {.warps = 4}, [](Rig& r, Builder&) { multiply_fragments(r, !r.faulty, 0); });
+  const Finding finding = expect_caught("register_in_flight", {.warps = 4},
+                                        [](Rig& r, Builder&) { multiply_fragments(r, true, r.faulty ? 1 : 0); });
+  EXPECT_EQ(finding.buffer, "fragments");
+}
+
+// Warp 0 copies a word for each lane, and warp 1 reads them.
+void hand_over_copies(Rig& r, bool attached, bool awaited) {
+  r.set_up(32);
+  r.in_warp(0, [&] {
+    r.b.copy_async(r.tiles, r.word(), r.b.global(Rig::tensor("in", 64)), widen(r.b.lane() * 2), 4, r.b.integer(4));
+    attached ? r.b.copy_arrive(r.barriers, 0) : r.b.barrier_arrive(r.barriers, 0);
+    r.b.copy_commit();
+    if (awaited) r.b.copy_wait(0);
+  });
+  r.in_warp(1, [&] {
+    r.b.barrier_wait(r.barriers, 0, 0);
+    r.b.load(r.tiles, r.word(), 4, ir::Type::i32);
+  });
+}
+
+TEST(CopiesByLanes, ReachAnotherWarpOnlyByAnArrivalThatWaitsForThem) {
+  expect_caught("read_after_write", {.warps = 2}, [](Rig& r, Builder&) { hand_over_copies(r, !r.faulty, true); });
+  expect_caught("early_exit", {.warps = 2}, [](Rig& r, Builder&) { hand_over_copies(r, true, !r.faulty); });
+}
+
 TEST(SumsInFlight, NeedAFenceBefore) {
   expect_caught("missing_fence", {.warps = 4}, [](Rig& r, Builder&) { multiply(r, Slip::no_fence); });
 }

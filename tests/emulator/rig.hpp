@@ -51,12 +51,13 @@ struct Rig {
     });
   }
 
-  /// An m64n8k16 from the start of `tiles`.
-  void wgmma(const ir::Registers& sums) {
-    const ir::Value descriptor = join_words(b.address_of(tiles) / 16, 0x40000040);
-    b.wgmma(*find_target("sm_90a").instruction(MatrixScope::warpgroup, DataType::bf16, DataType::bf16, "m64n8k16"),
-            sums, descriptor, descriptor, b.truth(false), 0);
+  static const MatrixInstruction& instruction() {
+    return *find_target("sm_90a").instruction(MatrixScope::warpgroup, DataType::bf16, DataType::bf16, "m64n8k16");
   }
+
+  /// Of the start of `tiles`.
+  [[nodiscard]] ir::Value descriptor() { return join_words(b.address_of(tiles) / 16, 0x40000040); }
+  void wgmma(const ir::Registers& sums) { b.wgmma(instruction(), sums, descriptor(), descriptor(), b.truth(false), 0); }
 
   /// Makes the value an output: two elements of row `warp` for each lane.
   void output(ir::Value value) {

@@ -39,7 +39,8 @@ TEST(Names, HaveShortTagsInAFixedOrder) {
   const std::string head = "gemm_bf16_f32_tw_bias_silu_specialised_128x64x64_w8x1_s4_";
   EXPECT_EQ(readable_name(problem, config, NameOf::kernel), head + "workspace");
   EXPECT_EQ(readable_name(problem, config), head + "k5_workspace_gn1");
-  EXPECT_EQ(readable_name(problem, config, NameOf::everything), head + "c1x1_plain_k5_workspace_async_gn1_p0_early");
+  EXPECT_EQ(readable_name(problem, config, NameOf::everything),
+            "gemm_bf16_f32_tw_bias_silu_specialised_128x64x64_w8x1_kg1_s4_c1x1_plain_k5_workspace_async_gn1_p0_early");
 }
 
 TEST(Names, TheChangesCoverEveryKey) {

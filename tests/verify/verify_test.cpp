@@ -44,6 +44,38 @@ TEST(Witnesses, ShowEveryWarpReadingTheFirstWarpsRows) {
             "wrong_value");
 }
 
+// With a step of 0, every row, block or matrix gets the first one's scale. No access is then out of bounds.
+TEST(Witnesses, ShowAScaleThatIsReadFromTheWrongPlace) {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {"a=i8 scale=row", "a_scale_row_step w_scale_row_step a_scale_stride w_scale_stride"},
+      {"a=e5m2 scale=tensor", "a_scale_stride w_scale_stride"},
+      {"a=e4m3 scale=block128",
+       "a_scale_row_step w_scale_row_step a_scale_column_step w_scale_column_step w_scale_stride"},
+      {"a=mxfp8", "a_scale_leading w_scale_leading a_halves_row_step w_halves_column_step"},
+      {"a=mxfp4 shuffle_a_scale=aiter", "a_scale_leading w_scale_leading a_scale_stride w_scale_stride"}};
+  for (const auto& [types, steps] : cases) {
+    for (const char* family : {"family=specialised split_k=1", "family=skinny split_k=1", "family=staged split_k=1"}) {
+      const runtime::Solution solution =
+          solution_of(fmt::format("gemm m=64 n=64 k=512 batch=2 {}", types).c_str(), family);
+      for (const std::string_view step : split_words(steps)) {
+        ir::Plan plan = solution.plan();
+        for (ir::Launch& launch : plan.launches) {
+          for (ir::Parameter& parameter : launch.kernel.parameters)
+            parameter.value = parameter.name == step ? 0 : parameter.value;
+        }
+        EXPECT_EQ(finding_in(plan, solution).value_or(Finding{"nothing"}).kind, "wrong_value")
+            << types << " " << family << " " << step;
+      }
+    }
+  }
+}
+
+TEST(Recipes, AnEmptyBatchConvertsNothing) {
+  for (const char* types : {"a=bf16 w=mxfp4", "a=mxfp8 mx_block=16", "a=e4m3 preshuffled=aiter"})
+    EXPECT_THAT(solution_of(fmt::format("gemm m=3 n=4 k=64 batch=0 {}", types).c_str(), "").bind().launches,
+                testing::IsEmpty());
+}
+
 TEST(Recipes, BlocksOfASquareClusterSignalOnlyThoseThatTheyShareWith) {
   const runtime::Solution solution =
       solution_of("gemm m=512 n=512 k=512", "tile=64x32x64 cluster=2x2 stages=3 split_k=1");
