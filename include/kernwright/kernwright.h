@@ -62,12 +62,13 @@ kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, v
 
 /* Packs weights on the host, into the layout that a problem with preshuffled=1 takes on `target` (NULL: sm_90a).
  *
- * `problem` describes them as they are now, plain or in aiter's layout; its m does not matter. `w_scale` is read only
+ * `problem` describes them as they are now, plain or in aiter's layout; give it any m. `w_scale` is read only
  * for MXFP4, whose scales are packed in. With stride_w=0, one matrix is packed. The bytes hold for this target and
  * this version of the library, so pack when loading a model and do not store them.
  *
  * MXFP4 has a faster decode for scale codes from 3 to 136. A block that needs another gives KW_ERROR_UNSUPPORTED.
- * Add wide_scales=1 then, both here and to the problems that use the result. */
+ * Add wide_scales=1 then, both here and to the problems that use the result. A run cannot tell if the two
+ * disagree, and its result is then wrong: keep the choice with each layer's weights. */
 kw_status kw_packed_bytes(const char* problem, const char* target, size_t* bytes);
 kw_status kw_pack_weight(const char* problem, const char* target, const void* w, const void* w_scale, void* packed,
                          size_t packed_bytes);

@@ -63,6 +63,7 @@ class AiterScale:
 
     data: Tensor
     block: int
+    plain_shape: tuple[int, int] | None = None  # Without the padding, if that is known.
 
     def __post_init__(self) -> None:
         if self.block not in (32, 16):
@@ -164,7 +165,7 @@ def shuffle_scale(scales: Tensor, *, mx_block: int = 32) -> AiterScale:
     *batch, rows, columns = padded.shape
     tiles = padded.view(*batch, rows // AITER_SCALE_ROWS, 2, 16, columns // AITER_SCALE_COLUMNS, 2, 4)
     data = tiles.movedim((-5, -4, -3, -2, -1), (-1, -3, -5, -2, -4)).reshape(padded.shape)
-    return AiterScale(data.view(scales.dtype), mx_block)
+    return AiterScale(data.view(scales.dtype), mx_block, (scales.shape[-2], scales.shape[-1]))
 
 
 def refuse_ambiguous_scales(scales: dict[str, object]) -> None:

@@ -84,6 +84,14 @@ def _check_aiter_shape(operand: Operand, scale: View, scaling: Scaling) -> None:
             f"{operand.scale_name} has the shape {list(scale.shape)}, but in aiter's layout the scales of "
             f"{operand.described()} take at least {list(least)}. Give the whole tensor, with its padding."
         )
+    # Only weights have a K of their own that may be padded.
+    stored_k = operand.data.shape[-1] * (2 if operand.dtype in FP4 else 1) if operand.shuffled else operand.shape[-1]
+    most = round_up(ceil_div(stored_k, scaling.depth), AITER_SCALE_COLUMNS)
+    if scale.shape[-1] > max(most, least[1]):
+        raise ValueError(
+            f"{operand.scale_name} has {scale.shape[-1]} columns, but in aiter's layout the scales of "
+            f"{operand.described()} in blocks of {scaling.depth} have {least[1]}. Check the scales and their mx_block."
+        )
     # aiter shuffles the scales of a batch as one matrix, which broadcasting would misread without a word.
     if math.prod(scale.shape[:-2]) < math.prod(operand.shape[:-2]):
         raise ValueError(
@@ -100,7 +108,8 @@ def _mx_candidates(operand: Operand, scale: View) -> list[Scaling]:
         if operand.aiter_block not in (each.depth for each in candidates):
             raise ValueError(f"{operand.scale_name} has blocks of {operand.aiter_block}, but mxfp4 has blocks of 32.")
         candidates = [MX32._replace(depth=operand.aiter_block)]
-    meant = next((each for each in candidates if scale.shape[-1:] == (ceil_div(k, each.depth),)), candidates[0])
+    alike = [each for each in candidates if scale.shape[-1:] == (ceil_div(k, each.depth),)] or candidates[:1]
+    meant = min(alike, key=lambda each: k % each.depth)
     require_whole_blocks(operand.name, k, meant.depth)
     return [each for each in candidates if k % each.depth == 0]
 
@@ -129,6 +138,8 @@ def readings(operand: Operand, batch: Shape) -> list[Scaling]:
             for each in candidates
         )
         padded = " Wrap scales that aiter shuffled in kernwright.aiter_scale." if scale.dtype in E8M0 else ""
+        if operand.name == "w" and scale.dtype == F32 and scale.shape[-2:] == A_BLOCKS.shape(*extents):
+            padded = " For weights, quantise takes weight=True."
         raise ValueError(
             f"{operand.scale_name} has the shape {list(operand.scale.shape)}, and {operand.name} is "
             f"{operand.described()}. Give {expected}.{padded}"
@@ -172,7 +183,7 @@ def scalings(a: Operand, w: Operand, batch: Shape) -> tuple[Scaling, Scaling]:
         rule = "both need the same MX block" if of_a[0].mode == "mx" else "1x128 goes only with 128x128"
         raise Unsupported(
             f"a_scale is {of_a[0].described()} and w_scale is {of_w[0].described()}, but {rule}. "
-            "Repeat the coarser scales to match."
+            "Give both inputs scales of that kind; coarser ones can be repeated to match."
         )
     return min(pairs, key=lambda pair: (pair[0].mode == "block128", pair[0].mode != pair[1].mode))
 

@@ -29,8 +29,21 @@ class Unwrapped(NamedTuple):
         return Operand(name, view_of(self.data), scale, self.shuffled, self.aiter_block)
 
 
+def _check_plain_shape(data: Tensor, scale: AiterScale, shuffled: Shuffled | None) -> None:
+    """The padding would hide the difference."""
+    if scale.plain_shape is None or len(getattr(data, "shape", ())) < 2:
+        return
+    rows, k = Operand("", view_of(data), None, shuffled).shape[-2:]
+    if scale.plain_shape != (rows, k // scale.block) and k % scale.block == 0:
+        raise ValueError(
+            f"the scales had the shape {list(scale.plain_shape)} before their shuffle, but {rows} x {k} elements in "
+            f"blocks of {scale.block} take {[rows, k // scale.block]}. Check the scales, and shuffle_scale's mx_block."
+        )
+
+
 def _with_scale(data: Tensor, scale: Tensor | AiterScale | None, shuffled: Shuffled | None) -> Unwrapped:
     if isinstance(scale, AiterScale):
+        _check_plain_shape(data, scale, shuffled)
         return Unwrapped(data, scale.data, shuffled, scale.block)
     if scale is not None and is_marked(scale):
         raise ValueError("a tensor of scales has is_shuffled set. Wrap it in kernwright.aiter_scale.")

@@ -221,6 +221,7 @@ bool read_aiter_csv(const std::string& path, std::string_view text, const ReadOp
   check_header(path, *header, family, list);
   const DataType own_fp8 = in_flavour(DataType::e4m3, options.fnuz);
   std::map<DataType, int64_t> retargeted;
+  bool unnamed = false;
   for (CsvReader reader(header->body, header->separator, header->line + 1); !reader.done();) {
     const std::string place = fmt::format("{}:{}", path, reader.line());
     const Cells cells = with_context(place, [&] { return reader.next(); });
@@ -231,10 +232,14 @@ bool read_aiter_csv(const std::string& path, std::string_view text, const ReadOp
       const DataType named = row.input_type(family).value_or(own_fp8);
       const GemmProblem problem = row.problem(family, is_fp8(named) ? in_flavour(named, options.fnuz) : named);
       if (problem.a.type != named) ++retargeted[named];
+      unnamed = unnamed || !row.input_type(family);
       return problem;
     });
   }
   if (!retargeted.empty()) list.notices.push_back(retargeting_notice(path, retargeted, options.fnuz));
+  if (unnamed)
+    list.notices.push_back(
+        fmt::format("{}: its fp8 has no stated flavour, and is read as the target's, {}.", path, name_of(own_fp8)));
   return true;
 }
 

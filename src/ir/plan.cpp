@@ -97,7 +97,9 @@ std::byte* Arguments::address_of(const BoundTensor& tensor) const {
   if (address == nullptr) bad_input("the pointer to {} is null, but the problem needs it.", name);
   if (reinterpret_cast<uintptr_t>(address) % tensor.alignment != 0) {
     bad_input("the pointer to {} ({}) is not a multiple of {} bytes. Align it{}.", name, base, tensor.alignment,
-              tensor.workspace_offset ? "" : ", or state its alignment in the problem (align_a, align_w, align_d)");
+              tensor.workspace_offset || tensor.alignment <= bytes_of(tensor.type) || tensor.name.size() > 1
+                  ? ""
+                  : ", or for a plain tensor state its alignment in the problem (align_a, align_w, align_d)");
   }
   return address + tensor.workspace_offset.value_or(0);
 }

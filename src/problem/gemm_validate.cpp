@@ -10,6 +10,9 @@ namespace {
 // One more product of -128 and -128 would overflow the sum.
 constexpr int64_t kMostInt8Depth = (1 << 17) - 1;
 
+// Kernels pad such blocks to 32, and count the result in 32 bits.
+constexpr int64_t kMostDepthInSixteens = 1 << 29;
+
 bool matrices_overlap(const Matrix& matrix) {
   if (matrix.batch <= 1 || matrix.span() == 0) return false;
   const bool stacked = matrix.batch_stride >= (matrix.rows - 1) * matrix.leading + matrix.columns;
@@ -26,7 +29,7 @@ void validate_tensor(const std::string& name, const Matrix& matrix) {
     bad_input("ld{0}={1} is less than the {2} elements of a row of {0}. Give at least {2}.", name,
               matrix.leading * unit, matrix.columns * unit);
   }
-  if (matrix.leading > kMostLeading) {
+  if (matrix.leading > kMostLeading && matrix.shuffle != Shuffle::packed) {
     bad_input("ld{}={} is too large. Give at most {}.", name, matrix.leading * unit, kMostLeading * unit);
   }
   if (matrix.batch_stride < 0) bad_input("stride_{}={} is negative. Give 0 or more.", name, matrix.batch_stride);
@@ -117,6 +120,9 @@ void validate_scales(const GemmProblem& problem) {
     bad_input("mx_block={} with w={}: MX blocks hold 32 elements, or 16 if both inputs are mxfp8. Leave it out.",
               problem.mx_block, name_of(problem.w.type));
   }
+  if (problem.mx_block == 16 && problem.k > kMostDepthInSixteens)
+    fail(ErrorKind::unsupported, "k={} with mx_block=16: the limit is {}. Run K in parts.", problem.k,
+         kMostDepthInSixteens);
   if (is_mx(problem.w.type) && problem.k % problem.mx_block != 0) {
     bad_input("k={0} splits a block of {1}: it must be a multiple of {2}. Pad it with zeros to {3}.", problem.k,
               name_of(problem.w.type), problem.mx_block, round_up(problem.k, problem.mx_block));

@@ -83,3 +83,9 @@ def test_a_verdict_is_cached_for_the_plan_whatever_the_sizes_and_run_time_argume
 
 def test_a_problem_too_large_to_run_in_full_is_refused():
     assert "--full" in refusal("verify", LARGE, "--full")
+
+
+def test_blocks_of_16_are_right_up_to_their_limit_of_k_and_refused_past_it():
+    roomy = {"KERNWRIGHT_MAX_WORKSPACE_BYTES": str(1 << 40)}
+    assert rows("verify", f"gemm m=1 n=1 k={1 << 29} a=mxfp8 mx_block=16", env=roomy)[0]["verdict"] == "PASS"
+    assert str(1 << 29) in refusal("verify", "gemm m=1 n=1 k=1100000000 a=mxfp8 mx_block=16")

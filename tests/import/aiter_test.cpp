@@ -63,7 +63,7 @@ TEST(AiterCsv, TheFilesNameTellsTheFamily) {
   for (const auto& [path, keys] : cases) {
     const ProblemList list = read("M,N,K\n1,2,64\n", path);
     EXPECT_THAT(texts(list), ElementsAre("gemm m=1 n=2 k=64 " + keys)) << path;
-    EXPECT_THAT(list.notices, ElementsAre()) << path;
+    EXPECT_EQ(list.notices.size(), keys.starts_with("a=e4m3") ? 1 : 0) << path;
   }
   EXPECT_THAT(error_of(ErrorKind::input, [] { read("M,N,K\n", "a8w8_and_a4w4.csv"); }), HasSubstr("--family"));
 }
@@ -100,7 +100,7 @@ TEST(AiterCsv, Fp8TakesTheTargetsFlavourWithOneNotice) {
   EXPECT_THAT(fnuz.notices, ElementsAre(HasSubstr("e4m3 is read as e4m3fnuz in 1 row.")));
   const ProblemList unnamed = read("M,N,K\n1,2,3\n", "a8w8_blockscale.csv", {.fnuz = true});
   EXPECT_THAT(texts(unnamed), ElementsAre(HasSubstr("a=e4m3fnuz")));
-  EXPECT_THAT(unnamed.notices, ElementsAre());
+  EXPECT_THAT(unnamed.notices, ElementsAre(HasSubstr("read as the target's, e4m3fnuz")));
 }
 
 TEST(AiterCsv, ARowThatCannotBeTakenIsNamedAndDoesNotLoseTheRest) {

@@ -156,3 +156,15 @@ def with_scales(scales, *batch, **options):
 def test_tensors_that_cannot_be_in_the_layout_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_padding_does_not_hide_shuffled_scales_of_the_wrong_shape():
+    codes, plain = torch.ones(100, 256).to(E4M3), torch.full((100, 8), 127, dtype=U8)
+    assert kw.gemm(codes, codes, a_scale=kw.shuffle_scale(plain), w_scale=plain).unique().tolist() == [256]
+    for wrong, message in (
+        (kw.shuffle_scale(plain[:4, :5]), r"\[4, 5\] before their shuffle.*take \[100, 8\]"),
+        (kw.shuffle_scale(plain.repeat(1, 2)), r"\[100, 16\] before their shuffle.*mx_block"),
+        (kw.aiter_scale(torch.full((256, 224), 127, dtype=U8)), "has 224 columns.*have 8"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            kw.gemm(codes, codes, a_scale=wrong, w_scale=plain)

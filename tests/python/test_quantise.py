@@ -227,3 +227,9 @@ def test_a_scale_at_the_end_of_its_range_stays_there(device, source, target):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_one_block_of_16_is_not_taken_for_half_a_block_of_32():
+    codes, scales = kw.quantise(torch.ones(2, 16), "mxfp8", mx_block=16)
+    assert kw.dequantise(codes, scales).unique().tolist() == [1]
+    assert kw.gemm(codes, codes, a_scale=scales, w_scale=scales).unique().tolist() == [16]

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "recipe/gemm/cost.hpp"
 #include "recipe/gemm/styles.hpp"
@@ -125,7 +126,9 @@ std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& spa
   if (all.accepted.empty() && !space.pins.has("tile")) all.accepted = search_families(problem, space, true).accepted;
   std::ranges::stable_sort(all.accepted, {}, &Candidate::estimated_us);
   // If nothing is accepted, the first rejection is the user's message. One that only lacks workspace came closest.
-  std::ranges::stable_sort(all.rejected, {}, [](const Candidate& of) { return !rejected_for(of, "workspace"); });
+  std::ranges::stable_sort(all.rejected, {}, [](const Candidate& of) {
+    return rejected_for(of, "workspace") ? of.screening.workspace_bytes : std::numeric_limits<int64_t>::max();
+  });
   all.accepted.insert(all.accepted.end(), all.rejected.begin(), all.rejected.end());
   return all.accepted.empty() ? all.malformed : all.accepted;
 }

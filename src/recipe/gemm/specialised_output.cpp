@@ -106,7 +106,9 @@ void SpecialisedOutput::store(const Work& work, const std::vector<Registers>& su
   const tile::Position<Value> lane = tile::lane_position(b_, map_);
   const Value row = work.row + first_row_;
   const Epilogue::Cursor cursor = epilogue_.at(work.plane, row + lane.row, work.column + lane.column);
-  const Epilogue::Terms terms{column_reader(), [&](int down) { return fetched.row_scales.at(down); }};
+  Epilogue::Terms terms;
+  terms.column = column_reader();
+  terms.row_scale = [&](int down) { return fetched.row_scales.at(down); };
   if (!slab_store_) {
     for (int block = 0; block < blocks_; ++block)
       epilogue_.store_fragment(cursor, 64 * block, 0, map_, sums[block], 0, terms);
