@@ -24,11 +24,12 @@ typedef enum kw_status {
 #define KW_DEVICE_EMULATOR (-1)
 
 typedef struct kw_options {
-  size_t size;        /* sizeof(kw_options) */
-  int device;         /* A CUDA device's number, or KW_DEVICE_EMULATOR. */
-  const char* target; /* NULL: sm_90a. */
-  const char* config; /* Keys to pin, as in "tile=128x256x64 stages=4". NULL: none. */
-  const char* tables; /* A ':' list of tables. NULL: those of KERNWRIGHT_TABLES. */
+  size_t size;                       /* sizeof(kw_options) */
+  int device;                        /* A CUDA device's number, or KW_DEVICE_EMULATOR. */
+  const char* target;                /* NULL: sm_90a. */
+  const char* config;                /* Keys to pin, as in "tile=128x256x64 stages=4". NULL: none. */
+  const char* tables;                /* A ':' list of tables. NULL: those of KERNWRIGHT_TABLES. */
+  const size_t* max_workspace_bytes; /* NULL: the environment's limit, else the device's. */
 } kw_options;
 
 typedef struct kw_gemm_arguments {
@@ -46,6 +47,22 @@ typedef struct kw_gemm_arguments {
   const void* w_scale; /* The same. Packed MXFP4 holds its scales, and needs none here. */
 } kw_gemm_arguments;
 
+typedef struct kw_attention_arguments {
+  size_t size; /* sizeof(kw_attention_arguments) */
+  const void* q;
+  const void* k;
+  const void* v;
+  const void* score_scale; /* These four are read only if the problem has them. */
+  const void* bias;
+  const void* kv_lens;    /* int32 [batch], on the device. */
+  const void* page_table; /* int32 [batch, pages of a sequence], on the device. */
+  void* o;                /* Neither output may overlap an input. */
+  void* lse;              /* Packed float [batch, heads_q, seq_q]. Written only if the problem has lse=1. */
+  void* workspace;        /* As for a GEMM. */
+  size_t workspace_bytes;
+  const float* scale; /* A host pointer. NULL: the problem's value. */
+} kw_attention_arguments;
+
 typedef struct kw_plan kw_plan;
 
 /* Chooses a kernel for a problem line such as "gemm m=16 n=4096 k=4096 a=bf16 w=bf16 out=bf16". For a GPU it also
@@ -59,6 +76,7 @@ kw_status kw_workspace_bytes(const kw_plan* plan, size_t* bytes);
  * captured in a graph, and several threads may run one plan at once. On the emulator it computes the result before
  * it returns, and ignores the stream. */
 kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, void* stream);
+kw_status kw_run_attention(const kw_plan* plan, const kw_attention_arguments* arguments, void* stream);
 
 /* Packs weights on the host, into the layout that a problem with preshuffled=1 takes on `target` (NULL: sm_90a).
  *

@@ -5,7 +5,6 @@
 #include "base/files.hpp"
 #include "import/aiter.hpp"
 #include "import/text_file.hpp"
-#include "problem/gemm_text.hpp"
 
 namespace kw::import {
 namespace {
@@ -42,8 +41,8 @@ void read_one_file(const std::string& path, const ReadOptions& options, ProblemL
 
 }  // namespace
 
-void ProblemList::add(const std::string& place, const std::function<GemmProblem()>& read) try {
-  const GemmProblem problem = with_context(place, read);
+void ProblemList::add(const std::string& place, const std::function<Problem()>& read) try {
+  const Problem problem = with_context(place, read);
   std::string text = to_text(problem);
   const auto [entry, added] = positions_.try_emplace(text, problems.size());
   if (added) problems.push_back({problem, std::move(text)});

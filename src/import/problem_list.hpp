@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "import/aiter_family.hpp"
+#include "problem/problem.hpp"
 
 namespace kw::import {
 
@@ -17,7 +18,7 @@ struct ReadOptions {
 };
 
 struct ListedProblem {
-  GemmProblem problem;
+  Problem problem;
   std::string text;
   int64_t count = 0;
 };
@@ -28,7 +29,7 @@ struct ProblemList {
   std::vector<std::string> notices;
 
   /// Adds what `read` gives, or notes its refusal. Any other error is thrown on, with `place` in front.
-  void add(const std::string& place, const std::function<GemmProblem()>& read);
+  void add(const std::string& place, const std::function<Problem()>& read);
 
  private:
   std::map<std::string, size_t> positions_;

@@ -55,21 +55,6 @@ std::span<const std::string_view> spellings(Scaling /*tag*/) {
   return kNames;
 }
 
-int64_t Matrix::aiter_offset(int64_t outer, int64_t inner) const {
-  if (type == DataType::e8m0) {
-    return outer / 32 * 32 * leading + inner / 8 * 256 + inner % 4 * 64 + outer % 16 * 4 + inner / 4 % 2 * 2 +
-           outer / 16 % 2;
-  }
-  const int run = 16 / bytes_of(type);  // Tiles of 16 rows by 16 bytes, with neighbours along K adjacent.
-  return outer / 16 * 16 * leading + inner / run * 16 * run + outer % 16 * run + inner % run;
-}
-
-int64_t Matrix::span() const {
-  if (batch == 0 || rows == 0 || columns == 0) return 0;
-  return checked_add(checked_add(checked_multiply(batch - 1, batch_stride), checked_multiply(rows - 1, leading)),
-                     columns);
-}
-
 void GemmProblem::set_inputs(DataType of_a, DataType of_w) {
   a.type = of_a;
   w.type = of_w;

@@ -6,8 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/arithmetic.hpp"
-#include "base/data_type.hpp"
+#include "problem/matrix.hpp"
 
 namespace kw {
 
@@ -23,55 +22,6 @@ enum class Scaling : uint8_t {
   mx,        // `mx_block` along K in one row. The MX types always have it, and no other can.
 };
 std::span<const std::string_view> spellings(Scaling tag);
-
-/// docs/quantised.md gives the layouts.
-enum class Shuffle : uint8_t {
-  none,
-  packed,  // W as `pack_weight` writes it.
-  aiter,   // aiter's weight shuffle, or for e8m0 its scale shuffle.
-};
-
-/// Kernels index rows and columns in 32 bits; this leaves room for a cluster of tiles past the edge.
-constexpr int64_t kMaxExtent = (int64_t{1} << 31) - (1 << 16);
-
-/// No kernel gains from a pointer that is aligned to more bytes than this.
-constexpr int kFullAlignment = 16;
-
-/// How one tensor is stored. Strides count elements; what is left unset is as tight as it can be.
-struct Storage {
-  DataType type = DataType::bf16;
-  bool transposed = false;  // A as [K,M], or W as [K,N].
-  std::optional<int64_t> leading;
-  std::optional<int64_t> batch_stride;
-  int alignment = kFullAlignment;  // Of the pointer, in bytes.
-  Shuffle shuffle = Shuffle::none;
-};
-
-/// A tensor as it lies in memory: `batch` matrices of `rows` runs of `columns` adjacent units, which are elements or
-/// pairs of MXFP4. A shuffled one counts its padding.
-struct Matrix {
-  DataType type;
-  bool transposed;
-  int64_t batch;
-  int64_t rows;
-  int64_t columns;
-  int64_t leading;
-  int64_t batch_stride;
-  int alignment;
-  Shuffle shuffle = Shuffle::none;
-
-  /// Units from the first to the last, gaps included.
-  [[nodiscard]] int64_t span() const;
-  [[nodiscard]] int64_t bytes() const { return checked_multiply(span(), bytes_of(type)); }
-
-  /// The offset of the logical unit [outer, inner]: [m, k] of A, [n, k] of W, [m, n] of C and D, and [row, block] of
-  /// scales. Packed MXFP4 has none, since its pairs do not stay together.
-  [[nodiscard]] int64_t offset(int64_t plane, int64_t outer, int64_t inner) const {
-    if (shuffle == Shuffle::aiter) return plane * batch_stride + aiter_offset(outer, inner);
-    return plane * batch_stride + (transposed ? inner * leading + outer : outer * leading + inner);
-  }
-  [[nodiscard]] int64_t aiter_offset(int64_t outer, int64_t inner) const;
-};
 
 /// How many rows, and how much of K, share one scale. 0 stands for all.
 struct ScaleBlock {

@@ -10,9 +10,6 @@
 
 namespace kw {
 
-/// The bytes of each tensor, by the names of `GemmProblem::tensors`.
-using HostTensors = std::map<std::string, std::vector<std::byte>>;
-
 double activate(Activation activation, double value);
 
 /// How far a kernel's activation, which uses approximate instructions, may be from `activate`, over |input|.

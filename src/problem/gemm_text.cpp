@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 namespace kw {
 namespace {
@@ -49,57 +48,22 @@ constexpr auto kKeys = std::to_array<std::string_view>({"m",
                                                         "shuffle_a_scale",
                                                         "shuffle_w_scale"});
 
-class Settings {
+class Settings : public LineKeys {
  public:
-  explicit Settings(std::string_view text) : settings_(parse_settings(text)) {
-    for (const auto& [key, value] : settings_) parse_choice("key", key, kKeys);
-  }
+  explicit Settings(std::string_view text) : LineKeys(text, kKeys) {}
 
-  [[nodiscard]] std::optional<std::string_view> text(std::string_view key) const {
-    const auto found = std::ranges::find(settings_, key, &Setting::key);
-    return found == settings_.end() ? std::nullopt : std::optional(found->value);
-  }
-
-  [[nodiscard]] std::optional<int64_t> integer(std::string_view key, int64_t most) const {
-    const auto value = text(key);
-    return value ? std::optional(parse_integer(key, *value, 0, most)) : std::nullopt;
-  }
-
-  [[nodiscard]] int64_t extent(std::string_view key) const {
-    const auto value = integer(key, kMaxExtent);
-    if (!value) bad_input("the key {} is missing. A problem needs m, n and k.", key);
-    return *value;
-  }
-
-  [[nodiscard]] bool flag(std::string_view key) const { return parse_flag(key, text(key).value_or("0")); }
-
-  [[nodiscard]] DataType type(std::string_view key, DataType otherwise) const {
-    return parse_data_type(key, text(key).value_or(name_of(otherwise)));
-  }
+  [[nodiscard]] int64_t extent(std::string_view key) const { return required(key, kMaxExtent, "m, n and k"); }
 
   [[nodiscard]] Storage storage(const std::string& name, DataType element) const {
-    constexpr int64_t kAny = std::numeric_limits<int64_t>::max();
-    const int64_t alignment = integer("align_" + name, 1 << 30).value_or(kFullAlignment);
-    return {.type = element,
-            .transposed = flag("trans_" + name),
-            .leading = integer("ld" + name, kAny),
-            .batch_stride = integer("stride_" + name, kAny),
-            .alignment = static_cast<int>(alignment),
-            .shuffle = shuffle(name)};
+    Storage read = layout(name, element);
+    read.shuffle = shuffle(name);
+    return read;
   }
 
   [[nodiscard]] Scaling scaling(const std::string& name, DataType type) const {
     const auto given = text(name) ? text(name) : text("scale");
     if (given) return parse_name<Scaling>(text(name) ? name : "scale", *given);
     return is_mx(type) ? Scaling::mx : Scaling::none;
-  }
-
-  // A key that describes a tensor which the problem lacks is a misunderstanding.
-  void require_unused(const std::string& name) const {
-    for (const char* prefix : {"trans_", "ld", "stride_", "shuffle_"}) {
-      if (text(prefix + name))
-        bad_input("{0}{1} is given, but the problem has no tensor {1}. Leave it out.", prefix, name);
-    }
   }
 
  private:
@@ -113,8 +77,6 @@ class Settings {
     return with_context("preshuffled takes 0, 1 or aiter", [&] { return flag("preshuffled"); }) ? Shuffle::packed
                                                                                                 : Shuffle::none;
   }
-
-  std::vector<Setting> settings_;
 };
 
 // `tight` is the same tensor without any strides of the caller's.
@@ -182,22 +144,10 @@ std::vector<ProblemField> fields_of(const GemmProblem& problem) {
   return fields;
 }
 
-std::string to_text(const GemmProblem& problem) {
-  std::string line = "gemm";
-  for (const ProblemField& field : fields_of(problem)) {
-    std::visit([&](const auto& value) { line += fmt::format(" {}={}", field.key, value); }, field.value);
-  }
-  return line;
-}
+std::string to_text(const GemmProblem& problem) { return line_of("gemm", fields_of(problem)); }
 
-GemmProblem parse_problem(std::string_view line) {
-  line = trim(line.substr(0, line.find('#')));
-  const std::string_view operation = line.substr(0, line.find_first_of(" \t"));
-  if (operation == "attention") fail(ErrorKind::unsupported, "there are no kernels for attention, only for gemm.");
-  if (operation != "gemm") {
-    bad_input("unknown operation {}. A problem line looks like: gemm m=16 n=4096 k=4096", quote(operation));
-  }
-  const Settings settings(line.substr(operation.size()));
+GemmProblem parse_gemm(std::string_view keys) {
+  const Settings settings(keys);
   const DataType input = settings.type("a", settings.type("w", DataType::bf16));
   const DataType output = settings.type("out", bytes_of(input) < 2 ? DataType::bf16 : input);
   const DataType weights = settings.type("w", input);

@@ -3,17 +3,12 @@
 
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "problem/gemm.hpp"
+#include "problem/line.hpp"
 
 namespace kw {
-
-struct ProblemField {
-  std::string key;
-  std::variant<int64_t, float, std::string> value;
-};
 
 /// The keys of the canonical line, in order. Those at their default are left out, apart from sizes and types.
 std::vector<ProblemField> fields_of(const GemmProblem& problem);
@@ -21,7 +16,7 @@ std::vector<ProblemField> fields_of(const GemmProblem& problem);
 /// The canonical line: problems that mean the same have the same text.
 std::string to_text(const GemmProblem& problem);
 
-/// Reads and validates a line.
-GemmProblem parse_problem(std::string_view line);
+/// Reads and validates what follows the word "gemm".
+GemmProblem parse_gemm(std::string_view keys);
 
 }  // namespace kw

@@ -21,31 +21,6 @@ bool matrices_overlap(const Matrix& matrix) {
   return !stacked && !interleaved;
 }
 
-void validate_tensor(const std::string& name, const Matrix& matrix) {
-  constexpr int64_t kMostBytes = int64_t{1} << 56;
-  constexpr int64_t kMostLeading = int64_t{1} << 36;
-  const int unit = elements_in_unit(matrix.type);
-  if (matrix.leading < matrix.columns) {
-    bad_input("ld{0}={1} is less than the {2} elements of a row of {0}. Give at least {2}.", name,
-              matrix.leading * unit, matrix.columns * unit);
-  }
-  if (matrix.leading > kMostLeading && matrix.shuffle != Shuffle::packed) {
-    bad_input("ld{}={} is too large. Give at most {}.", name, matrix.leading * unit, kMostLeading * unit);
-  }
-  if (matrix.batch_stride < 0) bad_input("stride_{}={} is negative. Give 0 or more.", name, matrix.batch_stride);
-  const int element = bytes_of(matrix.type);
-  if (matrix.alignment < element || !std::has_single_bit(static_cast<unsigned>(matrix.alignment))) {
-    bad_input("align_{}={} does not suit {}. Give a power of two, {} bytes or more.", name, matrix.alignment,
-              name_of(matrix.type), element);
-  }
-  if (std::max({matrix.span(), matrix.batch_stride}) > kMostBytes / element) {
-    bad_input(
-        "the size of {} overflows the limit of 2^56 bytes: it has {} x {} rows, {} elements apart. Use smaller "
-        "sizes or strides.",
-        name, matrix.batch, matrix.rows, matrix.leading);
-  }
-}
-
 bool go_together(DataType a, DataType w) {
   if (w == DataType::mxfp4) return a == DataType::bf16 || is_mx(a);
   if (is_mx(w)) return is_mx(a) && a != DataType::mxfp4;

@@ -48,15 +48,6 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
   return matrix.transposed || row_alignment(matrix) < needed ? Conversion::gather : Conversion::none;
 }
 
-int row_alignment(const Matrix& matrix) {
-  const int64_t strides = std::gcd(matrix.leading, matrix.batch_stride) % kFullAlignment * bytes_of(matrix.type);
-  return static_cast<int>(std::gcd<int64_t>(std::min(matrix.alignment, kFullAlignment), strides));
-}
-
-int whole_bytes(const Matrix& matrix) {
-  return static_cast<int>(std::gcd<int64_t>(row_alignment(matrix), matrix.columns * bytes_of(matrix.type)));
-}
-
 int piece_bytes(const GemmProblem& problem, const Matrix& input) {
   if (input.type == DataType::mxfp4) return row_alignment(input) == kFullAlignment ? kFullAlignment : 1;
   if (input.transposed) return bytes_of(input.type);

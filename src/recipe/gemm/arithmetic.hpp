@@ -46,12 +46,6 @@ enum class Conversion : uint8_t {
 /// `input` is "a" or "w".
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family);
 
-/// The most bytes, up to 16, that the start of every row is aligned to.
-int row_alignment(const Matrix& matrix);
-
-/// The same, if every row must also be a multiple of it long.
-int whole_bytes(const Matrix& matrix);
-
 /// The bytes that a gather, or a conversion of MXFP4, loads at a time.
 int piece_bytes(const GemmProblem& problem, const Matrix& input);
 

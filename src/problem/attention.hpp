@@ -1,0 +1,71 @@
+// O = softmax(scale * Q K^T * score_scale + bias) V, for each head of each sequence. docs/attention.md has the rules.
+#pragma once
+
+#include "problem/matrix.hpp"
+
+namespace kw {
+
+/// Which key a query's position is counted from, if later keys are hidden from it.
+enum class Causal : uint8_t {
+  none,
+  bottom_right,  // The last query sees the last key.
+  top_left,      // The first query sees the first key.
+};
+
+constexpr int kMaxHeadDim = 512;
+constexpr int64_t kMaxLength = 1 << 29;  // Kernels add and subtract lengths and windows in 32 bits.
+constexpr int kMaxSplits = 65536;
+
+struct AttentionProblem {
+  int64_t batch = 1;
+  int64_t heads_q = 1;
+  int64_t heads_kv = 1;
+  int64_t seq_q = 0;
+  int64_t seq_kv = 0;
+  int64_t head_dim = 0;
+  int64_t head_dim_v = 0;
+  Storage q;  // These four have one type.
+  Storage k;
+  Storage v;
+  Storage o;
+  std::optional<float> scale;  // Without one, 1 / sqrt(head_dim).
+  Causal causal = Causal::none;
+  std::optional<int64_t> window;       // Keys more than this before a query's position are hidden.
+  std::optional<Storage> score_scale;  // Both [batch, heads_q, seq_q, seq_kv]. Any stride but the last may be 0.
+  std::optional<Storage> bias;
+  bool lse = false;
+  bool kv_lens = false;
+  int64_t page_size = 0;  // If not 0, K and V are `pages` pages, and a table lists those of each sequence.
+  int64_t pages = 0;
+  std::optional<int64_t> page_table_leading;
+  int split_kv = 0;  // 0 leaves it to the search.
+
+  [[nodiscard]] DataType type() const { return q.type; }
+  [[nodiscard]] int64_t group() const { return heads_q / heads_kv; }
+  [[nodiscard]] bool paged() const { return page_size > 0; }
+  [[nodiscard]] int64_t pages_of_a_sequence() const { return paged() ? ceil_div(seq_kv, page_size) : 0; }
+  [[nodiscard]] float scale_or_default() const;
+  [[nodiscard]] bool empty() const { return batch == 0 || heads_q == 0 || seq_q == 0; }
+
+  /// The keys that a query sees, in a sequence of `length` keys: from `first` up to `end`, which is not before it.
+  struct Range {
+    int64_t first;
+    int64_t end;
+  };
+  [[nodiscard]] Range visible(int64_t query, int64_t length) const;
+
+  /// Of the scores that are not hidden, if every sequence has its full length.
+  [[nodiscard]] double flops() const;
+
+  /// q, k, v and o, and if they are used lse, score_scale, bias, kv_lens and page_table. A tensor of scores whose
+  /// rows are 0 apart has just one.
+  [[nodiscard]] std::map<std::string, Matrix> tensors() const;
+
+  /// The run-time sizes, by the names that plans give them.
+  [[nodiscard]] std::map<std::string, int64_t> sizes() const;
+};
+
+/// Throws unless the sizes, strides and types make sense together.
+void validate(const AttentionProblem& problem);
+
+}  // namespace kw

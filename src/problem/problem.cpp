@@ -1,0 +1,33 @@
+#include "problem/problem.hpp"
+
+namespace kw {
+
+bool Problem::empty() const {
+  return visit([](const auto& operation) { return operation.empty(); });
+}
+
+double Problem::flops() const {
+  return visit([](const auto& operation) { return operation.flops(); });
+}
+
+std::map<std::string, Matrix> Problem::tensors() const {
+  return visit([](const auto& operation) { return operation.tensors(); });
+}
+
+std::vector<ProblemField> fields_of(const Problem& problem) {
+  return problem.visit([](const auto& operation) { return fields_of(operation); });
+}
+
+std::string to_text(const Problem& problem) {
+  return problem.visit([](const auto& operation) { return to_text(operation); });
+}
+
+Problem parse_problem(std::string_view line) {
+  line = trim(line.substr(0, line.find('#')));
+  const std::string_view operation = line.substr(0, line.find_first_of(" \t"));
+  if (operation == "gemm") return parse_gemm(line.substr(operation.size()));
+  if (operation == "attention") return parse_attention(line.substr(operation.size()));
+  bad_input("unknown operation {}. A problem line looks like: gemm m=16 n=4096 k=4096", quote(operation));
+}
+
+}  // namespace kw

@@ -1,0 +1,39 @@
+// A problem of any operation.
+#pragma once
+
+#include "problem/attention_text.hpp"
+#include "problem/gemm_text.hpp"
+
+namespace kw {
+
+class Problem {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): each is a problem.
+  Problem(const GemmProblem& gemm) : operation_(gemm) {}
+  Problem(const AttentionProblem& attention) : operation_(attention) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  /// Null if it is the other.
+  [[nodiscard]] const GemmProblem* gemm() const { return std::get_if<GemmProblem>(&operation_); }
+  [[nodiscard]] const AttentionProblem* attention() const { return std::get_if<AttentionProblem>(&operation_); }
+
+  template <typename Visitor>
+  auto visit(const Visitor& visitor) const {
+    return std::visit(visitor, operation_);
+  }
+
+  [[nodiscard]] bool empty() const;
+  [[nodiscard]] double flops() const;
+  [[nodiscard]] std::map<std::string, Matrix> tensors() const;
+
+ private:
+  std::variant<GemmProblem, AttentionProblem> operation_;
+};
+
+std::vector<ProblemField> fields_of(const Problem& problem);
+std::string to_text(const Problem& problem);
+
+/// Reads and validates a line.
+Problem parse_problem(std::string_view line);
+
+}  // namespace kw
