@@ -29,7 +29,7 @@ void validate_tensor(const std::string& name, const Matrix& matrix) {
     bad_input("ld{0}={1} is less than the {2} elements of a row of {0}. Give at least {2}.", name,
               matrix.leading * unit, matrix.columns * unit);
   }
-  if (matrix.leading > kMostLeading) {
+  if (matrix.leading > kMostLeading && matrix.shuffle != Shuffle::packed) {
     bad_input("ld{}={} is too large. Give at most {}.", name, matrix.leading * unit, kMostLeading * unit);
   }
   if (matrix.batch_stride < 0) bad_input("stride_{}={} is negative. Give 0 or more.", name, matrix.batch_stride);
