@@ -70,7 +70,7 @@ JsonObject json_of(const ir::Rejection& rejection) {
       .set("message", rejection.message);
 }
 
-JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::GemmConfig& config) {
+JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::Config& config) {
   return row.set("name", readable_name(problem, config))
       .set("kernel_name", readable_name(problem, config, recipe::NameOf::kernel))
       .set("full_name", readable_name(problem, config, recipe::NameOf::everything));

@@ -49,7 +49,7 @@ class Job {
 JsonObject json_of(const ir::Rejection& rejection);
 
 /// Adds `name`, which is the solution's, `kernel_name` and `full_name`.
-JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::GemmConfig& config);
+JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::Config& config);
 
 /// Speed ratios, the peer's time over ours, summed up.
 class Ratios {

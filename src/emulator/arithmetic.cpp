@@ -104,6 +104,7 @@ void compute_floats(const Step& step) {
     case Opcode::multiply_add:
       return each_float<0, 1, 2>(step, [](float x, float y, float z) { return std::fma(x, y, z); });
     case Opcode::exp2: return each_float<0>(step, [](float x) { return flushed(std::exp2(x)); });
+    case Opcode::log2: return each_float<0>(step, [](float x) { return std::log2(flushed(x)); });
     case Opcode::reciprocal: return each_float<0>(step, [](float x) { return flushed(1 / flushed(x)); });
     case Opcode::pack:
       return each_float<0, 1>(step, [&](float low, float high) {

@@ -55,17 +55,19 @@ std::optional<Finding> run(const ir::BoundPlan& plan, const ir::Arguments& argum
   return run_launches(plan, {.arguments = &arguments, .poisoned_outputs = outputs == Outputs::poisoned});
 }
 
-std::optional<Finding> run_hazards(const ir::BoundPlan& plan) {
+std::optional<Finding> run_hazards(const ir::BoundPlan& plan, const Controls& controls) {
   return both_ways(plan, [&](bool assumed) {
     Hazards hazards;
-    const std::optional<Finding> finding = run_launches(plan, {.hazards = &hazards, .float_comparisons = assumed});
+    const std::optional<Finding> finding =
+        run_launches(plan, {.hazards = &hazards, .float_comparisons = assumed, .controls = &controls});
     return finding ? finding : hazards.unwritten_output();
   });
 }
 
-std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period) {
-  return both_ways(plan,
-                   [&](bool assumed) { return run_launches(plan, {.period = period, .float_comparisons = assumed}); });
+std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period, const Controls& controls) {
+  return both_ways(plan, [&](bool assumed) {
+    return run_launches(plan, {.period = period, .float_comparisons = assumed, .controls = &controls});
+  });
 }
 
 }  // namespace kw::emulator

@@ -4,6 +4,9 @@
 // Each function stops at its first finding. All three check bounds, alignment, overflow, deadlock and the launch.
 #pragma once
 
+#include <functional>
+#include <map>
+
 #include "emulator/finding.hpp"
 #include "ir/plan.hpp"
 
@@ -17,13 +20,18 @@ enum class Outputs : uint8_t { arbitrary, poisoned };
 std::optional<Finding> run(const ir::BoundPlan& plan, const ir::Arguments& arguments,
                            Outputs outputs = Outputs::arbitrary);
 
+/// Inputs of i32 that steer a kernel, such as lengths, by name. A run without data still needs these. Each gives the
+/// word at an offset.
+using Control = std::function<int32_t(int64_t)>;
+using Controls = std::map<std::string, Control>;
+
 /// Runs every block without data, and finds races, faults of synchronisation, undefined values and unwritten outputs.
 /// If the plan compares floats, it runs once with every such comparison true and once with every one false.
-std::optional<Finding> run_hazards(const ir::BoundPlan& plan);
+std::optional<Finding> run_hazards(const ir::BoundPlan& plan, const Controls& controls = {});
 
 /// Runs the integers, addresses and barriers of each launch's corner clusters, in a time that does not grow with the
 /// sizes. A long loop runs its first and last rounds, and leaves out a multiple of `period` in between, so its warps'
 /// barriers must be back in the same state after that many.
-std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period);
+std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period, const Controls& controls = {});
 
 }  // namespace kw::emulator

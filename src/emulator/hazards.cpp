@@ -18,7 +18,7 @@ const ir::Op* writer_of(const ir::Kernel& kernel, int tensor) {
 Spot element_of(const ir::BoundTensor& tensor, int64_t row_of_batch, int64_t column) {
   const int64_t plane = row_of_batch / tensor.rows;
   const int64_t row = row_of_batch % tensor.rows;
-  return {tensor.name, plane * tensor.batch_stride + row * tensor.leading + column,
+  return {tensor.name, tensor.start_of(plane) + row * tensor.leading + column,
           fmt::format("row {}, column {} of matrix {} of {}", row, column, plane, tensor.name)};
 }
 
@@ -35,7 +35,8 @@ void Hazards::begin_launch(const Machine& machine) {
     const int64_t pitch = tensor.workspace_offset ? tensor.leading : round_up(tensor.columns, 16);
     const int space = kFirstTensorSpace + static_cast<int>(tracked_.size());
     race::Shadow& shadow =
-        tracked_.try_emplace(tensor.name, Tracked{tensor, pitch, {space, tensor.batch * tensor.rows * pitch}, writer})
+        tracked_
+            .try_emplace(tensor.name, Tracked{tensor, pitch, {space, tensor.planes() * tensor.rows * pitch}, writer})
             .first->second.shadow;
     shadow.rewrites = tensor.workspace_offset ? race::Rewrites::ordered : race::Rewrites::never;
     if (machine.kernel.tiles_overlap) shadow.rewrites = race::Rewrites::freely;
@@ -60,7 +61,7 @@ void Hazards::begin_cluster(int64_t number) {
 std::optional<Finding> Hazards::unwritten_output() const {
   for (const auto& [name, tracked] : tracked_) {
     const ir::BoundTensor& tensor = tracked.tensor;
-    for (int64_t row = 0; !tensor.workspace_offset && row < tensor.batch * tensor.rows; ++row) {
+    for (int64_t row = 0; !tensor.workspace_offset && row < tensor.planes() * tensor.rows; ++row) {
       for (int64_t column = 0; column < tensor.columns; ++column) {
         if (tracked.shadow.taint(history_, row * tracked.pitch + column) != race::kUnwritten) continue;
         const Spot spot = element_of(tensor, row, column);

@@ -32,6 +32,11 @@ void write_register(const Step& step) {
   for (int lane = 0; lane < lanes; ++lane) to[lane] = static_cast<uint32_t>(value[lane]);
 }
 
+void exchange(const Step& step) {
+  for (int lane = 0; lane < step.warp.lanes; ++lane)
+    step.out()[lane] = step.in(0)[lane ^ static_cast<int>(step.op.immediate)];
+}
+
 // In a cluster, a shared address carries the block's rank in its top bits.
 int64_t shared_address(const Step& step) {
   return int64_t{step.warp.rank} << 24 | step.machine.kernel.buffers[step.op.buffer].offset;
@@ -113,11 +118,15 @@ bool execute(const Step& step) {
     case Opcode::join:
     case Opcode::multiply_add:
     case Opcode::exp2:
+    case Opcode::log2:
     case Opcode::reciprocal:
     case Opcode::to_float:
     case Opcode::scale_pair:
     case Opcode::pack:
     case Opcode::unpack: compute(step); break;
+
+    case Opcode::exchange: exchange(step); break;
+    case Opcode::first_lane: step.out()[0] = step.in(0)[0]; break;
 
     case Opcode::declare_array: declare_array(step); break;
     case Opcode::read_register: read_register(step); break;

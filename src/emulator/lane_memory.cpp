@@ -68,6 +68,8 @@ void load(const Step& step) {
     const Undefined undefined = probe.read(from, step.op.immediate, lane);
     each_lane_of(undefined.halves,
                  [&](int half) { poison_half(step, step.op.results[half / 2], lane, half % 2, undefined.origin); });
+    if (const Control* control = from.tensor == ir::kNone ? nullptr : step.machine.controls[from.tensor])
+      step.out()[lane] = (*control)(step.in(0)[lane]);
     if (from.data == nullptr) return;
     Words words{};
     std::memcpy(words.data(), from.data, step.op.immediate);

@@ -14,19 +14,30 @@ struct Position {
   int64_t column;
 };
 
+// The last of `count` pieces, `stride` apart and `span` long, that has the offset within it and that `find` accepts.
+// Pieces may interleave or overlap, so there can be several.
+template <typename Find>
+std::optional<Position> among(int64_t offset, int64_t count, int64_t stride, int64_t span, const Find& find) {
+  for (int64_t index = count == 1 || stride == 0 ? 0 : std::min(offset / stride, count - 1); index >= 0; --index) {
+    if (offset - index * stride >= span) break;
+    if (const std::optional<Position> found = find(index, offset - index * stride)) return found;
+  }
+  return std::nullopt;
+}
+
 // Where `count` elements from `offset` on lie, if that is in one row of one matrix.
 std::optional<Position> locate(const ir::BoundTensor& tensor, int64_t offset, int64_t count) {
   if (offset < 0 || tensor.empty()) return std::nullopt;
   const int64_t span = (tensor.rows - 1) * tensor.leading + tensor.columns;
-  const int64_t stride = tensor.batch > 1 ? tensor.batch_stride : 0;
-  // Matrices may interleave or overlap, so several can have this offset within their span.
-  for (int64_t plane = stride == 0 ? 0 : std::min(offset / stride, tensor.batch - 1); plane >= 0; --plane) {
-    const int64_t within = offset - plane * stride;
-    if (within >= span) break;
-    if (within % tensor.leading + count <= tensor.columns)
-      return Position{plane, within / tensor.leading, within % tensor.leading};
-  }
-  return std::nullopt;
+  return among(offset, tensor.batch, tensor.batch_stride, (tensor.heads - 1) * tensor.head_stride + span,
+               [&](int64_t entry, int64_t in_entry) {
+                 return among(in_entry, tensor.heads, tensor.head_stride, span,
+                              [&](int64_t head, int64_t within) -> std::optional<Position> {
+                                if (within % tensor.leading + count > tensor.columns) return std::nullopt;
+                                return Position{entry * tensor.heads + head, within / tensor.leading,
+                                                within % tensor.leading};
+                              });
+               });
 }
 
 // Every thread starts with the most registers that the block's size allows.
@@ -53,6 +64,10 @@ Machine::Machine(const ir::BoundLaunch& bound, const Mode& how)
       if (kernel.parameters[i].type == ir::Type::f32)
         parameters[i] = as_cell(arguments->scalar(kernel.parameters[i].name));
     }
+  }
+  for (const ir::BoundTensor& tensor : bound.tensors) {
+    const bool known = how.controls != nullptr && how.controls->contains(tensor.name);
+    controls.push_back(known ? &how.controls->at(tensor.name) : nullptr);
   }
   for (const ir::Op& op : kernel.ops) {
     if (op.barriers == ir::kNone || first_barrier[op.barriers] != ir::kNone) continue;
@@ -157,8 +172,8 @@ Place Step::global_place(int64_t element, int64_t bytes, int64_t alignment) cons
   const std::optional<Position> at = bytes % size == 0 ? locate(tensor, element, bytes / size) : std::nullopt;
   if (!at) {
     fault_at(Spot::indexed(tensor.name, element), "out_of_bounds",
-             "{} bytes lie outside the tensor ({} x {} rows of {}, rows {} and matrices {} apart)", bytes, tensor.batch,
-             tensor.rows, tensor.columns, tensor.leading, tensor.batch_stride);
+             "{} bytes lie outside the tensor ({} x {} rows of {}, rows {} and matrices {} apart)", bytes,
+             tensor.planes(), tensor.rows, tensor.columns, tensor.leading, tensor.batch_stride);
   }
   // The pointer at hand may be better aligned than the next caller's, so go by what the plan assumes of it.
   if (((tensor.alignment | element * size) & (alignment - 1)) != 0) {
@@ -172,8 +187,7 @@ Place Step::global_place(int tensor, int64_t plane, int64_t row, int64_t column)
   const ir::BoundTensor& bound = machine.launch.tensors[tensor];
   Place place{.unit_bytes = bytes_of(bound.type), .tensor = tensor};
   if (machine.numeric)
-    place.data =
-        machine.tensors[tensor] + (plane * bound.batch_stride + row * bound.leading + column) * place.unit_bytes;
+    place.data = machine.tensors[tensor] + (bound.start_of(plane) + row * bound.leading + column) * place.unit_bytes;
   if (machine.hazards != nullptr) machine.hazards->find_shadow(*this, place, plane * bound.rows + row, column);
   return place;
 }

@@ -16,6 +16,7 @@ struct Mode {
   Hazards* hazards = nullptr;
   int period = 0;                  // Set when only the corners run.
   bool float_comparisons = false;  // What they give when floats are not computed.
+  const Controls* controls = nullptr;
 };
 
 /// A barrier in shared memory or in hardware. A phase ends when no arrivals and no bytes are pending.
@@ -124,6 +125,7 @@ struct Machine {
   Slots slots;
   std::vector<int64_t> parameters;
   std::vector<std::byte*> tensors;
+  std::vector<const Control*> controls;  // By tensor.
   std::vector<Block> blocks;
   std::vector<Warp> warps;
 

@@ -15,6 +15,7 @@ size_t first_data_operand(const ir::Op& op) {
     case Opcode::store_shared:
     case Opcode::store_matrix: return 1;
     case Opcode::send: return 3;
+    case Opcode::exchange:
     case Opcode::write_register:
     case Opcode::mma: return 0;
     default: return is_arithmetic(op.code) ? 0 : op.operands.size();
@@ -61,6 +62,11 @@ void follow_poison(const Step& step) {
 
   if (is_arithmetic(op.code)) {
     step.poison(op.results[0]) = spread(step);
+  } else if (op.code == Opcode::exchange) {
+    const Poison& given = step.poison(op.operands[0]);
+    LaneMask lanes = 0;
+    each_lane_of(given.lanes(), [&](int lane) { lanes |= LaneMask{1} << (lane ^ op.immediate); });
+    step.poison(op.results[0]) = {{lanes, lanes}, given.origin};
   } else if (op.code == Opcode::read_register) {
     step.poison(op.results[0]) = step.register_poison(op.immediate);
   } else if (op.code == Opcode::write_register) {

@@ -120,6 +120,15 @@ Value Builder::address_of(Shared buffer, Here at) {
   return recorder_.pure({.code = Opcode::shared_address, .buffer = buffer.index, .place = at}, Type::i32);
 }
 
+Value Builder::exchange(const Operand& value, int mask) {
+  return recorder_.effect(with({.code = Opcode::exchange, .immediate = mask}, value),
+                          recorder_.type_of(value_of(value)), 1)[0];
+}
+
+Value Builder::first_lane(const Operand& value) {
+  return recorder_.effect(with({.code = Opcode::first_lane}, value), Type::i32, 1)[0];
+}
+
 void Builder::when(const Operand& condition, const Body& then, const Body& otherwise) {
   recorder_.open(with({.code = Opcode::if_begin}, condition));
   then();

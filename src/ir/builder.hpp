@@ -85,6 +85,10 @@ class Builder {
   [[nodiscard]] Value block() const { return block_; }
   Value address_of(Shared buffer, Here at = Here::current());
 
+  // ---- Between lanes.
+  Value exchange(const Operand& value, int mask);  // With the lane whose number differs in the bits of `mask`.
+  Value first_lane(const Operand& value);          // Its value, which branches and loops may then depend on.
+
   // ---- Structure. Conditions and bounds must be the same in every lane.
   void when(const Operand& condition, const Body& then, const Body& otherwise = nullptr);
   void loop(const Operand& begin, const Operand& end, const Operand& step, const LoopBody& body);

@@ -94,6 +94,8 @@ struct Tensor {
   Expr batch_stride;
   std::string may_be;                    // The name of an output that the caller may pass as this input too.
   std::optional<Expr> workspace_offset;  // Set if the plan owns the tensor; otherwise the caller gives it, by name.
+  Expr heads = 1;  // Matrices in each entry of the batch. The copy engine and the workspace have just one.
+  Expr head_stride;
 };
 
 /// Boxes of a tensor for the copy engine. Coordinates are (column, row), and the matrix of the batch at rank 3.

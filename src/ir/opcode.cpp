@@ -33,11 +33,14 @@ Signature signature_of(Opcode code) {
     case Opcode::join: return {"join", "ii"};
     case Opcode::multiply_add: return {"multiply_add", "fff"};
     case Opcode::exp2: return {"exp2", "f"};
+    case Opcode::log2: return {"log2", "f"};
     case Opcode::reciprocal: return {"reciprocal", "f"};
     case Opcode::to_float: return {"to_float", "i"};
     case Opcode::scale_pair: return {"scale_pair", "ii"};
     case Opcode::pack: return {"pack", "ff"};
     case Opcode::unpack: return {"unpack", "i"};
+    case Opcode::exchange: return {"exchange", "w", Issue::whole_warp};
+    case Opcode::first_lane: return {"first_lane", "i", Issue::whole_warp};
     case Opcode::declare_array: return {"declare_array", ""};
     case Opcode::read_register: return {"read_register", ""};
     case Opcode::write_register: return {"write_register", "T"};

@@ -38,11 +38,16 @@ enum class Opcode : uint8_t {
   join,
   multiply_add,
   exp2,
+  log2,
   reciprocal,
   to_float,
   scale_pair,
   pack,
   unpack,
+
+  // Between lanes.
+  exchange,
+  first_lane,
 
   // Register arrays.
   declare_array,

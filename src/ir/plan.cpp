@@ -26,7 +26,9 @@ BoundTensor bind_tensor(const Tensor& tensor, const Sizes& sizes) {
           tensor.batch.evaluate(sizes),
           tensor.leading.evaluate(sizes),
           tensor.batch_stride.evaluate(sizes),
-          offset ? std::optional(offset->evaluate(sizes)) : std::nullopt};
+          offset ? std::optional(offset->evaluate(sizes)) : std::nullopt,
+          tensor.heads.evaluate(sizes),
+          tensor.head_stride.evaluate(sizes)};
 }
 
 }  // namespace

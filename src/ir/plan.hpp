@@ -69,8 +69,14 @@ struct BoundTensor {
   int64_t leading;
   int64_t batch_stride;
   std::optional<int64_t> workspace_offset;
+  int64_t heads = 1;
+  int64_t head_stride = 0;
 
-  [[nodiscard]] bool empty() const { return columns == 0 || rows == 0 || batch == 0; }
+  [[nodiscard]] int64_t planes() const { return batch * heads; }
+  [[nodiscard]] bool empty() const { return columns == 0 || rows == 0 || planes() == 0; }
+  [[nodiscard]] int64_t start_of(int64_t plane) const {
+    return heads == 1 ? plane * batch_stride : plane / heads * batch_stride + plane % heads * head_stride;
+  }
 };
 
 struct BoundLaunch {

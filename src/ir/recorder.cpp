@@ -81,7 +81,8 @@ std::vector<Value> Recorder::effect(Op op, Type result_type, int result_count) {
   place_operands(op);
   std::vector<Value> results;
   results.reserve(result_count);
-  for (int i = 0; i < result_count; ++i) results.push_back(define_result(op, result_type, false));
+  for (int i = 0; i < result_count; ++i)
+    results.push_back(define_result(op, result_type, op.code == Opcode::first_lane));
   scopes_.back().ops.push_back(std::move(op));
   return results;
 }

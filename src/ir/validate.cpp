@@ -153,6 +153,9 @@ class Validator {
       case Opcode::tensor_load: check_coordinates(3); break;
       case Opcode::tensor_prefetch: check_coordinates(0); break;
       case Opcode::tensor_store: check_coordinates(1); break;
+      case Opcode::exchange:
+        require(op_->immediate > 0 && op_->immediate < kernel_.warp_size, "names no other lane");
+        break;
       case Opcode::pack:
       case Opcode::unpack: require(is_16_bit(op_->format), "needs a 16-bit format"); break;
       case Opcode::shrink_registers:

@@ -72,6 +72,7 @@ Value multiply_add(const Operand& left, const Operand& right, const Operand& add
 }
 
 Value exp2(const Operand& value) { return apply(Opcode::exp2, {value}); }
+Value log2(const Operand& value) { return apply(Opcode::log2, {value}); }
 Value reciprocal(const Operand& value) { return apply(Opcode::reciprocal, {value}); }
 
 Value to_float(const Operand& integer) { return apply(Opcode::to_float, {integer}, Type::f32); }

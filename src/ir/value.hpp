@@ -67,7 +67,8 @@ Value narrow(const Operand& value);
 Value join_words(const Operand& low, const Operand& high);
 
 Value multiply_add(const Operand& left, const Operand& right, const Operand& addend);  // Rounds once.
-Value exp2(const Operand& value);                                                      // Approximate, as is the next.
+Value exp2(const Operand& value);  // Approximate, as are the next two.
+Value log2(const Operand& value);
 Value reciprocal(const Operand& value);
 
 Value to_float(const Operand& integer);  // Rounds to nearest even.

@@ -28,6 +28,7 @@ DEVICE int in_block(int address, int rank) {
 }
 DEVICE float max_nan(float x, float y) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }
 DEVICE float fast_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+DEVICE float fast_log2(float x) { asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE float fast_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE int pack_bf16(float x, float y) { int r; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(x), "f"(y)); return r; }
 DEVICE int pack_f16(float x, float y) { int r; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(x), "f"(y)); return r; }
@@ -315,11 +316,15 @@ class Printer {
       case Opcode::join: return define(fmt::format("(u64)(u32){} << 32 | (u32){}", x(1), x(0)));
       case Opcode::multiply_add: return call("__fmaf_rn");
       case Opcode::exp2: return call("fast_exp2");
+      case Opcode::log2: return call("fast_log2");
       case Opcode::reciprocal: return call("fast_reciprocal");
       case Opcode::to_float: return call("__int2float_rn");
       case Opcode::scale_pair: return call(op.immediate != 0 ? "scale_by_high" : "scale_by_low");
       case Opcode::pack: return call(fmt::format("pack_{}", name_of(op.format)));
       case Opcode::unpack: return call(fmt::format("unpack_{}", name_of(op.format)));
+
+      case Opcode::exchange: return define(fmt::format("__shfl_xor_sync(~0u, {}, {})", x(0), op.immediate));
+      case Opcode::first_lane: return define(fmt::format("__shfl_sync(~0u, {}, 0)", x(0)));
 
       case Opcode::declare_array: return print_declaration();
       case Opcode::read_register: return define(element(op.immediate));

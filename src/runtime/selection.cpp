@@ -61,7 +61,7 @@ std::optional<ir::Rejection> compiler_objection(const Solution& solution) try {
 
 }  // namespace
 
-void refuse(const GemmProblem& problem, const recipe::GemmConfig& config, const ir::Rejection& rejection) {
+void refuse(const GemmProblem& problem, const recipe::Config& config, const ir::Rejection& rejection) {
   if (rejection.code == "target")
     fail(ErrorKind::unsupported, "no kernel for {}: {}", to_text(problem), rejection.message);
   fail(ErrorKind::unsupported, "no kernel for {}: with {}, {}", to_text(problem), config_tags(config),

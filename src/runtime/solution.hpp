@@ -15,10 +15,10 @@ struct CompiledKernel {
 class Solution {
  public:
   /// The config must have been accepted by the search or by `assess`.
-  Solution(const GemmProblem& problem, const recipe::GemmConfig& config, const Target& target);
+  Solution(const GemmProblem& problem, const recipe::Config& config, const Target& target);
 
   [[nodiscard]] const GemmProblem& problem() const { return problem_; }
-  [[nodiscard]] const recipe::GemmConfig& config() const { return config_; }
+  [[nodiscard]] const recipe::Config& config() const { return config_; }
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const ir::Plan& plan() const { return plan_; }
   [[nodiscard]] std::string name() const { return readable_name(problem_, config_); }
@@ -44,7 +44,7 @@ class Solution {
 
  private:
   GemmProblem problem_;
-  recipe::GemmConfig config_;
+  recipe::Config config_;
   Target target_;
   ir::Plan plan_;
   std::vector<std::string> sources_;

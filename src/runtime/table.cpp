@@ -32,7 +32,7 @@ std::string version_of(const std::string& path) {
 }
 
 // The other keys have defaults.
-recipe::GemmConfig whole_config(const std::string& text) {
+recipe::Config whole_config(const std::string& text) {
   const recipe::Pins keys(text);
   for (const char* key : {"family", "tile", "waves"}) {
     if (!keys.has(key))

@@ -6,7 +6,7 @@
 
 #include "base/json.hpp"
 #include "problem/gemm.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/common/config.hpp"
 
 namespace kw::runtime {
 
@@ -22,7 +22,7 @@ struct TableRow {
   int64_t rank = 0;
   double us = 0;
   bool measured = false;
-  recipe::GemmConfig config;
+  recipe::Config config;
 
   /// An input error if a key is missing or malformed, or the format is newer than ours.
   static TableRow from_json(JsonObject json, std::string place);

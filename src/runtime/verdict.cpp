@@ -22,7 +22,7 @@ constexpr double kMostFlops = 0x1p33;
 constexpr int64_t kMostElements = int64_t{1} << 23;
 
 verify::Tiling tiling_of(const Solution& solution) {
-  const recipe::GemmConfig& config = solution.config();
+  const recipe::Config& config = solution.config();
   const int depth = config.tile.k / recipe::Arithmetic(solution.problem(), config.family).stretch;
   const bool defers = config.schedule == recipe::Schedule::defer;  // It stores one slab of 16 x 64 a warp in each step.
   const int slabs = defers ? config.tile.m / 16 / config.waves.m * ceil_div(config.tile.n, 64) : 0;

@@ -10,6 +10,10 @@
 
 namespace kw {
 
+// The data sheet of the H100 SXM. The flops are of 16-bit inputs.
+constexpr double kPeakBytesPerMicrosecond = 3.35e6;
+constexpr double kPeakFlopsPerMicrosecond = 989e6;
+
 struct Capabilities {
   bool tensor_copy = false;       // TMA, with barriers in shared memory that count bytes.
   bool async_copy = false;        // Per-lane copies from global to shared memory.

@@ -110,7 +110,7 @@ Values LaneTiles::load_cells(Value start, const std::vector<int>& offsets) const
 
 std::vector<Values> LaneTiles::fragments(const LaneMap& map, Value stage, Value outer, int depth, int count, int step,
                                          bool by_cells) const {
-  const auto offset_of = [&](int index) {
+  const auto byte_at = [&](int index) {
     const Position<int> at = element_position(map, index % map.elements());
     return byte_of(index / map.elements() * step + at.row, depth + at.column);
   };
@@ -120,15 +120,15 @@ std::vector<Values> LaneTiles::fragments(const LaneMap& map, Value stage, Value 
   Values words;
   if (by_cells) {
     std::vector<int> offsets;
-    for (int index = 0; index < elements; index += 4 / size_) offsets.push_back(offset_of(index));
+    for (int index = 0; index < elements; index += 4 / size_) offsets.push_back(byte_at(index));
     words = load_cells(start, offsets);
   } else {
     const Position<Value> lane = lane_position(b_, map);
     const Value mine = start + byte_of(lane.row, lane.column);
     for (int index = 0; index < elements; index += 4 / size_) {
-      const bool paired = offset_of(index + 1) == offset_of(index) + size_;
-      const Value low = b_.load(buffer_, mine + offset_of(index), paired ? 4 : 2, Type::i32)[0];
-      words.push_back(paired ? low : low | b_.load(buffer_, mine + offset_of(index + 1), 2, Type::i32)[0] << 16);
+      const bool paired = byte_at(index + 1) == byte_at(index) + size_;
+      const Value low = b_.load(buffer_, mine + byte_at(index), paired ? 4 : 2, Type::i32)[0];
+      words.push_back(paired ? low : low | b_.load(buffer_, mine + byte_at(index + 1), 2, Type::i32)[0] << 16);
     }
   }
 

@@ -30,6 +30,12 @@ class LaneTiles {
   [[nodiscard]] std::vector<ir::Values> start_copy(ir::Value stage, const TileCorner& corner, ir::Value wanted) const;
   void finish_copy(ir::Value stage, const std::vector<ir::Values>& held) const;
 
+  /// For a caller that copies by rules of its own. `row` and `column` are as stored.
+  [[nodiscard]] ir::Shared buffer() const { return buffer_; }
+  [[nodiscard]] ir::Value offset_of(ir::Value stage, ir::Value row, ir::Value column) const {
+    return stage * (rows_ * pitch_) + (row * pitch_ + column * size_);
+  }
+
   /// The registers of `count` fragments, `step` rows apart from row `outer` on, at `depth`. With `by_cells` they
   /// come through matrix loads, which need a lane map made of cells of 8 rows by 16 bytes.
   [[nodiscard]] std::vector<ir::Values> fragments(const LaneMap& map, ir::Value stage, ir::Value outer, int depth,

@@ -10,7 +10,7 @@ Measurement benchmark(const runtime::SolutionPointer& solution, const device::De
   Measurement result{.floor_us = recipe::CostModel(problem, solution->target()).floor_microseconds()};
   if (problem.empty()) return result;
 
-  recipe::GemmConfig alone = solution->config();
+  recipe::Config alone = solution->config();
   alone.overlap = recipe::Overlap::off;
   alone.prefetch = 0;
   Workbench bench(device, problem);

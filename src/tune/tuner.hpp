@@ -14,7 +14,7 @@ struct TuneOptions {
 };
 
 struct Trial {
-  recipe::GemmConfig config;
+  recipe::Config config;
   double estimated_us;
   std::optional<double> us;  // Missing without a GPU.
 };

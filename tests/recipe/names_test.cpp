@@ -34,7 +34,7 @@ constexpr std::array kChanges = {
 
 TEST(Names, HaveShortTagsInAFixedOrder) {
   const GemmProblem problem = parse_problem("gemm m=9 n=16 k=1000 out=f32 trans_w=1 bias=1 activation=silu");
-  const GemmConfig config =
+  const Config config =
       Pins("group_m=-1 reduce=workspace split_k=5 stages=4 waves=8x1 tile=128x64x64 family=specialised").values();
   const std::string head = "gemm_bf16_f32_tw_bias_silu_specialised_128x64x64_w8x1_s4_";
   EXPECT_EQ(readable_name(problem, config, NameOf::kernel), head + "workspace");
@@ -54,7 +54,7 @@ TEST(Names, TheChangesCoverEveryKey) {
 RC_GTEST_PROP(Names, EveryFieldChangesTheSolutionsName, ()) {
   const auto [problem, config] = any_accepted();
   for (const char* change : kChanges) {
-    const GemmConfig changed = Pins(change).applied_to(config);
+    const Config changed = Pins(change).applied_to(config);
     for (const NameOf what : {NameOf::solution, NameOf::everything}) {
       RC_ASSERT((readable_name(problem, changed, what) == readable_name(problem, config, what)) == (changed == config));
     }
@@ -82,7 +82,7 @@ RC_GTEST_PROP(Keys, AreEqualExactlyForEqualSourceAndNoTwoShareAKernelName, ()) {
 
 RC_GTEST_PROP(Keys, IgnoreRunTimeArgumentsAndNames, ()) {
   const auto [problem, config] = any_accepted();
-  GemmConfig changed = Pins("group_m=5 prefetch=7 overlap=late").applied_to(config);
+  Config changed = Pins("group_m=5 prefetch=7 overlap=late").applied_to(config);
   changed.split_k += config.uses_partials() ? 1 : 0;
   RC_ASSERT(readable_name(problem, changed, NameOf::kernel) == readable_name(problem, config, NameOf::kernel));
   changed.name = "mine";
@@ -93,7 +93,7 @@ RC_GTEST_PROP(Keys, IgnoreRunTimeArgumentsAndNames, ()) {
 
 TEST(Keys, DifferByTarget) {
   const GemmProblem problem = parse_problem("gemm m=64 n=64 k=64");
-  const GemmConfig config = search(problem, hopper()).front().config;
+  const Config config = search(problem, hopper()).front().config;
   Target other = hopper().target;
   other.name = "sm_100a";
   EXPECT_EQ(Solution(problem, config, other).sources(), Solution(problem, config, hopper().target).sources());

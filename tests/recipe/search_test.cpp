@@ -36,7 +36,7 @@ TEST(Search, TheNeedThatIsScreenedIsThePlansOwn) {
 
 TEST(Search, ADevicesLimitReplacesTheTables) {
   const GemmProblem problem = parse_problem("gemm m=4096 n=4096 k=4096");
-  const GemmConfig config = search(problem, hopper()).front().config;
+  const Config config = search(problem, hopper()).front().config;
   device::Device small;
   small.name = "a small card";
   small.compute_units = 40;

@@ -11,7 +11,7 @@ namespace {
 
 Contender kernel_for(const std::string& line, const runtime::Platform& platform) {
   const GemmProblem problem = parse_problem(line);
-  const recipe::GemmConfig config = recipe::search(problem, platform.space({})).front().config;
+  const recipe::Config config = recipe::search(problem, platform.space({})).front().config;
   return Contender::of(std::make_shared<const runtime::Solution>(problem, config, platform.target), *platform.device);
 }
 

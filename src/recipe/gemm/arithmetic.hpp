@@ -2,7 +2,7 @@
 #pragma once
 
 #include "problem/gemm.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/common/config.hpp"
 
 namespace kw::recipe {
 

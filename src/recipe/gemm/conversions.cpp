@@ -83,7 +83,7 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
   const Value column = sector * (read_bytes / size);
   const Value left = select(row_exists, b.parameter("k", Expr::symbol("k")) - column, 0);
   const ir::Global from = b.global(source.tensor);
-  join_kernel_chain(b, task);
+  join_kernel_chain(b, task.target);
 
   const ir::Slack slack{
       .unit = source.piece_bytes / size,
@@ -97,7 +97,7 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
   const Value wanted = row_exists & (sector < b.parameter("sectors", sectors));
   b.store(b.global(rows), to, 16, {words.begin(), words.begin() + 4}, wanted);
   b.store(b.global(rows), to + 16 / size, 16, {words.begin() + 4, words.end()}, wanted);
-  ir::Launch launch = make_launch(b, task, runs.order());
+  ir::Launch launch = make_launch(b, task.target, runs.order());
   launch.role = "gather";
   return launch;
 }
@@ -113,7 +113,7 @@ ir::Launch split_scales_launch(const GemmTask& task, const Stored& scales, const
   const Value left =
       select(row < b.parameter("rows", halves.columns), b.parameter("blocks", halves.rows) - run.row * kBlocks, 0);
   const ir::Global from = b.global(scales.tensor);
-  join_kernel_chain(b, task);
+  join_kernel_chain(b, task.target);
 
   Values codes;
   Values wanted;
@@ -131,7 +131,7 @@ ir::Launch split_scales_launch(const GemmTask& task, const Stored& scales, const
     const Value to = start_of(b, halves, run.plane) + widen(run.row * kBlocks + i) * leading_of(b, halves) + widen(row);
     b.store(b.global(halves), to, 4, {select(equal(code, 0xff), kNans, word)}, wanted[i]);
   }
-  ir::Launch launch = make_launch(b, task, runs.order());
+  ir::Launch launch = make_launch(b, task.target, runs.order());
   launch.role = "split_scales";
   return launch;
 }

@@ -28,7 +28,7 @@ class Converter {
     plane_ = tile.plane;
     along_ = tile.row;
     first_row_ = tile.column * kSide + b_.warp() * 16;
-    join_kernel_chain(b_, task_);
+    join_kernel_chain(b_, task_.target);
 
     const bool packed = codes_.shuffle == Shuffle::packed;
     const Values pairs = packed ? read_packed() : read_rows();
@@ -39,7 +39,7 @@ class Converter {
     } else {
       write_packed(mxfp4::packed_words(pairs), read_scales());
     }
-    ir::Launch launch = make_launch(b_, task_, order_);
+    ir::Launch launch = make_launch(b_, task_.target, order_);
     launch.role = converted_.type == DataType::mxfp4 ? "pack" : "decode";
     return launch;
   }

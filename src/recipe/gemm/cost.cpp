@@ -9,10 +9,6 @@
 namespace kw::recipe {
 namespace {
 
-// The data sheet of the H100 SXM.
-constexpr double kPeakBytesPerMicrosecond = 3.35e6;
-constexpr double kPeakFlopsPerMicrosecond = 989e6;
-
 // A step takes the longest of several limits. The rates are fitted together to the times of some thousands of
 // kernels, so none is a fact about the chip on its own. Times are in microseconds.
 constexpr double kColumnTime = 0.000197;  // For each column of a wgmma.
@@ -77,7 +73,7 @@ struct WgmmaShape {
   int blocks;
   int columns;
 
-  explicit WgmmaShape(const GemmConfig& config)
+  explicit WgmmaShape(const Config& config)
       : blocks(ceil_div(config.family == Family::skinny ? config.tile.n : config.tile.m, 64)),
         columns(config.family == Family::skinny ? config.tile.m : config.tile.n) {}
 };
@@ -87,13 +83,13 @@ double stored_bytes(const Matrix& matrix) {
 }
 
 // The partial sums or tiles of a step, in all its warpgroups.
-double parts_of(const Arithmetic& arithmetic, const GemmConfig& config) {
+double parts_of(const Arithmetic& arithmetic, const Config& config) {
   if (arithmetic.period == 0 && !arithmetic.decodes_w) return 0;
   return real(WgmmaShape(config).blocks) * config.tile.k / (arithmetic.decodes_w ? 64 : arithmetic.period);
 }
 
 // The time that a scheduler spends on those.
-double own_work(const Arithmetic& arithmetic, const GemmConfig& config) {
+double own_work(const Arithmetic& arithmetic, const Config& config) {
   if (arithmetic.decodes_w) return parts_of(arithmetic, config) * kDecodeTime;
   double instructions = 1;  // For each element.
   if (arithmetic.scaling == BlockScaling::halves) instructions = 5;
@@ -153,7 +149,7 @@ double CostModel::floor_microseconds() const {
                   problem_.flops() * feeds_.front().arithmetic.a_bytes() / 2 / kPeakFlopsPerMicrosecond);
 }
 
-double CostModel::launch_time(const GemmConfig& config, bool half_idle) const {
+double CostModel::launch_time(const Config& config, bool half_idle) const {
   constexpr int64_t kHalfOfSharedMemory = 108 << 10;
   const bool skinny = config.family == Family::skinny;
   const bool small = config.stages * feed(config).arithmetic.stage_bytes(config.tile) <= kHalfOfSharedMemory;
@@ -161,7 +157,7 @@ double CostModel::launch_time(const GemmConfig& config, bool half_idle) const {
          kClusterBlockTime * config.cluster.count() * config.cluster_parts();
 }
 
-CostModel::Spread CostModel::spread(const GemmConfig& config) const {
+CostModel::Spread CostModel::spread(const Config& config) const {
   const int cluster = config.cluster.count() * config.cluster_parts();
   const double tile_rows = real(ceil_div(problem_.m, int64_t{config.tile.m} * config.cluster.m));
   const double blocks = tile_rows * real(ceil_div(problem_.n, int64_t{config.tile.n} * config.cluster.n)) *
@@ -172,7 +168,7 @@ CostModel::Spread CostModel::spread(const GemmConfig& config) const {
 }
 
 // For one step. A matrix instruction is bound by the tensor cores, or by reading its operands from shared memory.
-double CostModel::multiply_time(const GemmConfig& config) const {
+double CostModel::multiply_time(const Config& config) const {
   const auto [m, n, k] = config.tile;
   const Arithmetic& arithmetic = feed(config).arithmetic;
   if (config.family == Family::staged) {  // Counted in clocks; this family is the fallback, and was not fitted.
@@ -198,7 +194,7 @@ double CostModel::multiply_time(const GemmConfig& config) const {
   return combined({tensor + kCrowdingShare * work, work, alone});
 }
 
-double CostModel::step_time(const GemmConfig& config, const Spread& spread, double active) const {
+double CostModel::step_time(const Config& config, const Spread& spread, double active) const {
   const auto [m, n, k] = config.tile;
   const double a_rows = real(std::min<int64_t>(m, problem_.m));
   const double w_rows = real(std::min<int64_t>(n, problem_.n));
@@ -222,7 +218,7 @@ double CostModel::step_time(const GemmConfig& config, const Spread& spread, doub
                    active * memory_bytes * kMemoryByteTime, active * energy});
 }
 
-double CostModel::epilogue_time(const GemmConfig& config, const Spread& spread) const {
+double CostModel::epilogue_time(const Config& config, const Spread& spread) const {
   const double elements = real(config.tile.m) * config.tile.n;
   const bool slow = !config.uses_partials() && (!is_16_bit(problem_.d.type) || !aligned_output_);
   const double each =
@@ -236,7 +232,7 @@ double CostModel::epilogue_time(const GemmConfig& config, const Spread& spread) 
   return each + (spread.waves - 1) * (each * exposed + (persistent ? 0 : kRestartTime)) + spread.waves * summing;
 }
 
-double CostModel::helper_time(const GemmConfig& config) const {
+double CostModel::helper_time(const Config& config) const {
   double time = feed(config).conversion_time;
   if (config.uses_partials()) {
     time +=
@@ -245,7 +241,7 @@ double CostModel::helper_time(const GemmConfig& config) const {
   return time;
 }
 
-double CostModel::microseconds(const GemmConfig& config) const {
+double CostModel::microseconds(const Config& config) const {
   if (problem_.empty()) return 0;
   const Spread work = spread(config);
   double time =

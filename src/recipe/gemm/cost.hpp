@@ -14,7 +14,7 @@ class CostModel {
   CostModel(const GemmProblem& problem, const Target& target);
 
   /// Ignores the run-time arguments, which the tuner chooses afterwards.
-  [[nodiscard]] double microseconds(const GemmConfig& config) const;
+  [[nodiscard]] double microseconds(const Config& config) const;
 
   /// The time that memory or the tensor cores need at their data-sheet rates, whichever is longer.
   [[nodiscard]] double floor_microseconds() const;
@@ -32,13 +32,13 @@ class CostModel {
   };
 
   [[nodiscard]] Feed feed_for(Family family) const;
-  [[nodiscard]] const Feed& feed(const GemmConfig& config) const { return feeds_[static_cast<size_t>(config.family)]; }
-  [[nodiscard]] Spread spread(const GemmConfig& config) const;
-  [[nodiscard]] double launch_time(const GemmConfig& config, bool half_idle) const;
-  [[nodiscard]] double multiply_time(const GemmConfig& config) const;
-  [[nodiscard]] double step_time(const GemmConfig& config, const Spread& spread, double active) const;
-  [[nodiscard]] double epilogue_time(const GemmConfig& config, const Spread& spread) const;
-  [[nodiscard]] double helper_time(const GemmConfig& config) const;
+  [[nodiscard]] const Feed& feed(const Config& config) const { return feeds_[static_cast<size_t>(config.family)]; }
+  [[nodiscard]] Spread spread(const Config& config) const;
+  [[nodiscard]] double launch_time(const Config& config, bool half_idle) const;
+  [[nodiscard]] double multiply_time(const Config& config) const;
+  [[nodiscard]] double step_time(const Config& config, const Spread& spread, double active) const;
+  [[nodiscard]] double epilogue_time(const Config& config, const Spread& spread) const;
+  [[nodiscard]] double helper_time(const Config& config) const;
 
   GemmProblem problem_;
   int compute_units_;

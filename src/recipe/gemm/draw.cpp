@@ -1,30 +1,10 @@
 #include "recipe/gemm/draw.hpp"
 
-#include <random>
-
+#include "recipe/common/dice.hpp"
 #include "recipe/gemm/plan.hpp"
 
 namespace kw::recipe {
 namespace {
-
-// The standard fixes this engine's output, but not that of its distributions. Each draw has a statement of its own,
-// or a place in a braced list, since the order of function arguments is not fixed either.
-class Dice {
- public:
-  Dice(uint64_t seed, uint64_t number) : seeds_{seed, seed >> 32, number}, engine_(seeds_) {}
-
-  int between(int least, int most) { return least + static_cast<int>(engine_() % (most - least + 1)); }
-  bool one_in(int cases) { return between(1, cases) == 1; }
-
-  template <typename T>
-  T among(std::initializer_list<T> choices) {
-    return choices.begin()[between(1, static_cast<int>(choices.size())) - 1];
-  }
-
- private:
-  std::seed_seq seeds_;
-  std::mt19937_64 engine_;
-};
 
 int64_t draw_extent(Dice& dice, bool huge, int most) {
   if (huge) return dice.among({dice.between(1, 300), dice.between(1, 20000), 8 * dice.between(1, 40000)});
@@ -115,7 +95,7 @@ GemmProblem draw_problem(Dice& dice) {
   return problem;
 }
 
-void draw_specialised(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
+void draw_specialised(Dice& dice, const GemmProblem& problem, Config& config) {
   const Arithmetic arithmetic(problem, config.family);
   const int groups = dice.among({1, 1, 2, 2, 2, 3, 4});
   config.waves = {4 * groups, 1};
@@ -128,7 +108,7 @@ void draw_specialised(Dice& dice, const GemmProblem& problem, GemmConfig& config
                                   groups == 2 && arithmetic.period == 0 ? Schedule::pingpong : Schedule::plain});
 }
 
-void draw_skinny(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
+void draw_skinny(Dice& dice, const GemmProblem& problem, Config& config) {
   const Arithmetic arithmetic(problem, config.family);
   config.k_groups = dice.among({1, 1, 2, dice.between(1, 4)});
   config.tile = {
@@ -142,7 +122,7 @@ void draw_skinny(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
   if (arithmetic.decodes_w || arithmetic.period > 0) config.schedule = Schedule::drain;
 }
 
-void draw_staged(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
+void draw_staged(Dice& dice, const GemmProblem& problem, Config& config) {
   const bool narrow = bytes_of(Arithmetic(problem, config.family).a) == 1;
   config.waves = {dice.between(1, 3), dice.between(1, 4)};
   config.tile = {16 * config.waves.m * dice.between(1, 4), 8 * config.waves.n * dice.between(1, 5),
@@ -159,10 +139,10 @@ void draw_staged(Dice& dice, const GemmProblem& problem, GemmConfig& config) {
 Draw draw(uint64_t seed, uint64_t number) {
   Dice dice(seed, number);
   const GemmProblem problem = draw_problem(dice);
-  GemmConfig config{.family = dice.among({Family::specialised, Family::specialised, Family::skinny, Family::staged}),
-                    .stages = dice.among({2, 2, 3, 3, 4, 5, 7}),
-                    .split_k = dice.among({1, 1, 1, 1, 2, 3, dice.between(2, 13)}),
-                    .overlap = dice.among({Overlap::early, Overlap::early, Overlap::late, Overlap::off})};
+  Config config{.family = dice.among({Family::specialised, Family::specialised, Family::skinny, Family::staged}),
+                .stages = dice.among({2, 2, 3, 3, 4, 5, 7}),
+                .split_k = dice.among({1, 1, 1, 1, 2, 3, dice.between(2, 13)}),
+                .overlap = dice.among({Overlap::early, Overlap::early, Overlap::late, Overlap::off})};
   if (config.split_k > 1) config.reduce = dice.among({Reduce::cluster, Reduce::workspace});
   if (config.family != Family::skinny) config.group_m = dice.among({1, 2, 3, 8, kAllRows});
   if (config.family != Family::staged) config.prefetch = dice.between(0, 4);

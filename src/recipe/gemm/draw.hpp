@@ -2,13 +2,13 @@
 #pragma once
 
 #include "problem/gemm.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/common/config.hpp"
 
 namespace kw::recipe {
 
 struct Draw {
   GemmProblem problem;
-  GemmConfig config;
+  Config config;
 };
 
 /// The same on every machine. Most problems are small and ragged, and some are huge. Configs range well past the

@@ -6,7 +6,7 @@ namespace kw::recipe {
 namespace {
 
 // All that the code depends on in a problem.
-std::vector<std::string> problem_tags(const GemmProblem& problem, const GemmConfig& config) {
+std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& config) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
   std::vector<std::string> tags = {"gemm", std::string(name_of(problem.a.type))};
   const auto tag_if = [&](bool wanted, std::string_view tag, const auto& value) {
@@ -48,7 +48,7 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const GemmConf
 
 }  // namespace
 
-std::string readable_name(const GemmProblem& problem, const GemmConfig& config, NameOf what) {
+std::string readable_name(const GemmProblem& problem, const Config& config, NameOf what) {
   if (!config.name.empty()) return config.name;
   return fmt::format("{}_{}", join(problem_tags(problem, config), "_"), config_tags(config, what));
 }

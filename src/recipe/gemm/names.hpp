@@ -2,12 +2,12 @@
 #pragma once
 
 #include "problem/gemm.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/common/config.hpp"
 
 namespace kw::recipe {
 
 /// "gemm_bf16_bias_skinny_16x32x256_w1x4_s4_k2", or the config's own name if it has one.
-std::string readable_name(const GemmProblem& problem, const GemmConfig& config, NameOf what = NameOf::solution);
+std::string readable_name(const GemmProblem& problem, const Config& config, NameOf what = NameOf::solution);
 
 /// At most 64 characters: as much of `head` as fits, 16 digits of `hash`, and room for an extension of five letters.
 std::string file_stem(std::string_view head, std::string_view hash);

@@ -9,7 +9,7 @@ namespace {
 using ir::Expr;
 
 // Tile numbers are 32-bit, and a persistent block counts past the last one.
-ir::Precondition tile_count_limit(const GemmConfig& config) {
+ir::Precondition tile_count_limit(const Config& config) {
   const Expr tiles = ceil_divide(Expr::symbol("m"), config.tile.m) * ceil_divide(Expr::symbol("n"), config.tile.n);
   return {"grid", tiles * Expr::symbol("batch") * parts_of(config), 1 << 28, "the number of tiles",
           "Use a larger tile, or run the problem in parts."};
@@ -17,18 +17,11 @@ ir::Precondition tile_count_limit(const GemmConfig& config) {
 
 }  // namespace
 
-ir::Sizes sizes_for(const GemmProblem& problem, const GemmConfig& config, const Target& target) {
-  ir::Sizes sizes = problem.sizes();
-  sizes[ir::kComputeUnits] = target.compute_units;
-  sizes[ir::kBandRows] = config.group_m == kAllRows ? kMaxExtent : config.group_m;
-  sizes[ir::kPrefetchSteps] = config.prefetch;
-  sizes[ir::kOverlaps] = config.overlap != Overlap::off ? 1 : 0;
-  sizes[ir::kStartNextEarly] = config.overlap == Overlap::early ? 1 : 0;
-  sizes[ir::kParts] = config.split_k;
-  return sizes;
+ir::Sizes sizes_for(const GemmProblem& problem, const Config& config, const Target& target) {
+  return with_run_time_arguments(problem.sizes(), config, target);
 }
 
-Screening screen(const GemmProblem& problem, const GemmConfig& config, const Target& target,
+Screening screen(const GemmProblem& problem, const Config& config, const Target& target,
                  const WorkspaceLimit& workspace) {
   const FamilyRecipe& recipe = recipe_of(config.family);
   for (const DataType type : {problem.a.type, problem.w.type}) {
@@ -56,7 +49,7 @@ Screening screen(const GemmProblem& problem, const GemmConfig& config, const Tar
           outline.workspace_bytes.evaluate(sizes)};
 }
 
-ir::Plan make_plan(const GemmProblem& problem, const GemmConfig& config, const Target& target) {
+ir::Plan make_plan(const GemmProblem& problem, const Config& config, const Target& target) {
   ir::Plan plan = Wiring(problem, config, target).build();
   plan.preconditions.push_back(tile_count_limit(config));
   return plan;

@@ -3,25 +3,19 @@
 #pragma once
 
 #include "problem/gemm.hpp"
-#include "recipe/common/limits.hpp"
+#include "recipe/common/candidate.hpp"
 #include "recipe/gemm/arithmetic.hpp"
 
 namespace kw::recipe {
 
-struct Screening {
-  std::optional<ir::Rejection> rejection;
-  int64_t shared_bytes = 0;  // 0 if the config breaks a rule of its family.
-  int64_t workspace_bytes = 0;
-};
-
 /// Whether the config can serve the problem, from the kernel's declarations alone. Takes microseconds.
-Screening screen(const GemmProblem& problem, const GemmConfig& config, const Target& target,
+Screening screen(const GemmProblem& problem, const Config& config, const Target& target,
                  const WorkspaceLimit& workspace);
 
 /// The config must have passed `screen`.
-ir::Plan make_plan(const GemmProblem& problem, const GemmConfig& config, const Target& target);
+ir::Plan make_plan(const GemmProblem& problem, const Config& config, const Target& target);
 
 /// The problem's sizes and the run-time arguments, as plans want them.
-ir::Sizes sizes_for(const GemmProblem& problem, const GemmConfig& config, const Target& target);
+ir::Sizes sizes_for(const GemmProblem& problem, const Config& config, const Target& target);
 
 }  // namespace kw::recipe

@@ -28,7 +28,7 @@ Value add_scaled(const Arithmetic& arithmetic, Value total, Value partial, Value
 
 StageScales::StageScales(ir::Builder& b, const GemmTask& task, int columns_read) : b_(b) {
   if (!task.scales) return;
-  const GemmConfig& config = task.config;
+  const Config& config = task.config;
   const int blocks = config.tile.k / task.arithmetic.period;
   a_.emplace(b, task.scales->a, ScaleTiles::Shape{config.tile.m, 1, blocks, config.stages});
   w_.emplace(b, task.scales->w,

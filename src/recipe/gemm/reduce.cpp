@@ -29,7 +29,7 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   const Value parts = b.parameter("parts", parts_of(task.config));
   const ir::Registers sums = b.registers("sums", task.sum_type(), kColumns);
   sums.fill(task.zero());
-  join_kernel_chain(b, task);
+  join_kernel_chain(b, task.target);
 
   std::vector<Epilogue::Column> columns(kColumns);
   for (int i = 0; i < kColumns; ++i) columns[i] = epilogue.load_column(run.plane, column + i);
@@ -51,7 +51,7 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   for (int i = 0; i < kColumns; ++i)
     results.push_back(epilogue.finish(cursor, 0, i, sums.get(i), columns[i], row_scale));
   epilogue.store(cursor, 0, 0, results);
-  ir::Launch launch = make_launch(b, task, runs.order());
+  ir::Launch launch = make_launch(b, task.target, runs.order());
   launch.role = "reduce";
   return launch;
 }

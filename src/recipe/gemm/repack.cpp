@@ -24,7 +24,7 @@ ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operan
   const Value row_exists = run.row < b.parameter("rows", padded.rows);
   const Value left = select(row_exists, b.parameter("columns", operand.tensor.columns) - column, 0);
   const ir::Global source = b.global(operand.tensor);
-  join_kernel_chain(b, task);
+  join_kernel_chain(b, task.target);
 
   // The columns of a transposed W are those of D, whose number the plan may assume to be even. So it may K.
   const bool even = operand.transposed ? operand.tensor.name == "w" : task.depth_multiple > 1;
@@ -37,7 +37,7 @@ ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operan
   }
   for (int i = 0; i < kPairs; ++i)
     b.store(b.global(padded), to + i * pass, 4, {pairs[i]}, with_slack(left > i * pass, slack));
-  ir::Launch launch = make_launch(b, task, runs.order());
+  ir::Launch launch = make_launch(b, task.target, runs.order());
   launch.role = "repack";
   return launch;
 }

@@ -20,7 +20,7 @@ bool rejected_for(const Candidate& candidate, std::string_view code) {
 }
 
 // The config with the most stages, up to `most`, that fit shared memory.
-Candidate deepest(const GemmProblem& problem, GemmConfig config, int most, const SearchSpace& space) {
+Candidate deepest(const GemmProblem& problem, Config config, int most, const SearchSpace& space) {
   if (space.pins.has("stages")) return assess(problem, config, space);
   config.stages = 2;
   Candidate best = assess(problem, config, space);
@@ -37,14 +37,14 @@ Candidate deepest(const GemmProblem& problem, GemmConfig config, int most, const
 }
 
 // What `deepest` will probably find. It only serves the ranking: whether a config fits is read off its plan.
-int likely_stages(const GemmConfig& config, const GemmProblem& problem, const Target& target) {
+int likely_stages(const Config& config, const GemmProblem& problem, const Target& target) {
   const int64_t stage_bytes = std::llround(Arithmetic(problem, config.family).stage_bytes(config.tile));
   const int64_t room = target.shared_bytes - int64_t{2048} * config.waves.count();
   return static_cast<int>(std::clamp<int64_t>(room / stage_bytes, 2, most_useful_stages(config, problem)));
 }
 
 // These schedules hide a tile's epilogue behind the block's next tile, so they need there to be one.
-bool has_nothing_to_hide(const GemmConfig& config, const GemmProblem& problem, const Target& target) {
+bool has_nothing_to_hide(const Config& config, const GemmProblem& problem, const Target& target) {
   const double tiles = static_cast<double>(ceil_div(problem.m, config.tile.m) * ceil_div(problem.n, config.tile.n)) *
                        static_cast<double>(problem.batch);
   return (config.schedule == Schedule::defer || config.schedule == Schedule::pingpong) && tiles <= target.compute_units;
@@ -67,13 +67,13 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
   struct Option {
     double estimate;
     size_t style;
-    GemmConfig config;
+    Config config;
   };
   const CostModel model(problem, space.target);
-  const std::vector<GemmConfig> styles = styles_of(family, problem, space.target, space.pins);
+  const std::vector<Config> styles = styles_of(family, problem, space.target, space.pins);
   std::vector<Option> options;
   for (size_t style = 0; style < styles.size(); ++style) {
-    for (GemmConfig& config :
+    for (Config& config :
          smallest ? smallest_tiles_of(styles[style], problem) : widths_of(styles[style], problem, space.pins)) {
       if (!space.pins.has("schedule") && has_nothing_to_hide(config, problem, space.target)) continue;
       if (!space.pins.has("stages")) config.stages = likely_stages(config, problem, space.target);
@@ -116,7 +116,7 @@ Found search_families(const GemmProblem& problem, const SearchSpace& space, bool
 
 }  // namespace
 
-Candidate assess(const GemmProblem& problem, const GemmConfig& config, const SearchSpace& space) {
+Candidate assess(const GemmProblem& problem, const Config& config, const SearchSpace& space) {
   return {config, screen(problem, config, space.target, space.workspace),
           CostModel(problem, space.target).microseconds(config)};
 }
@@ -133,34 +133,34 @@ std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& spa
   return all.accepted.empty() ? all.malformed : all.accepted;
 }
 
-std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& config, const SearchSpace& space) {
+std::vector<Candidate> neighbours(const GemmProblem& problem, const Config& config, const SearchSpace& space) {
   std::vector<Candidate> found;
   const auto offer = [&](const Candidate& candidate) {
     if (candidate.accepted() && candidate.config != config && space.pins.admit(candidate.config))
       add_once(found, candidate);
   };
-  const auto vary = [&]<typename Field>(Field GemmConfig::* field, std::initializer_list<Field> values) {
+  const auto vary = [&]<typename Field>(Field Config::* field, std::initializer_list<Field> values) {
     for (const Field& value : values) {
-      GemmConfig changed = config;
+      Config changed = config;
       changed.*field = value;
       offer(assess(problem, changed, space));
     }
   };
 
-  vary(&GemmConfig::overlap, {Overlap::early, Overlap::late});
-  if (config.overlap != Overlap::off) vary(&GemmConfig::prefetch, {0, 1, 2, 4});
+  vary(&Config::overlap, {Overlap::early, Overlap::late});
+  if (config.overlap != Overlap::off) vary(&Config::prefetch, {0, 1, 2, 4});
   if (config.group_m != kAllRows && problem.m > int64_t{4} * config.tile.m * config.cluster.m) {
-    vary(&GemmConfig::group_m, {std::max(1, config.group_m / 2), config.group_m * 2});
+    vary(&Config::group_m, {std::max(1, config.group_m / 2), config.group_m * 2});
   }
   if (config.family == Family::staged) {
-    vary(&GemmConfig::stages, {config.stages - 1});
+    vary(&Config::stages, {config.stages - 1});
     return found;
   }
 
   // The model may be a few per cent out, which is as much as neighbouring widths differ.
   const CostModel model(problem, space.target);
   for (const int more : {-4, -2, -1, 1, 2, 4}) {
-    GemmConfig changed = config;
+    Config changed = config;
     changed.tile.n += more * width_step(problem, config.family);
     if (changed.tile.n <= 0) continue;
     if (config.family == Family::skinny) changed.waves.n = 4 * ceil_div(changed.tile.n, 64);
@@ -169,7 +169,7 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
   }
   const auto vary_depth = [&] {
     for (const int depth : {config.tile.k / 2, config.tile.k * 2}) {
-      GemmConfig changed = config;
+      Config changed = config;
       changed.tile.k = depth;
       if (depth <= 1024 / bytes_of(problem.w.type))
         offer(deepest(problem, changed, config.stages * config.tile.k / depth, space));
@@ -177,12 +177,12 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const GemmConfig& 
   };
   if (config.family == Family::specialised) {
     if (Arithmetic(problem, config.family).period > 0 && config.tile.n <= 128) vary_depth();
-    vary(&GemmConfig::cluster, {Arrangement{1, 1}, Arrangement{2, 1}, Arrangement{1, 2}});
-    if (config.stages >= 8) vary(&GemmConfig::stages, {config.stages * 3 / 4});
+    vary(&Config::cluster, {Arrangement{1, 1}, Arrangement{2, 1}, Arrangement{1, 2}});
+    if (config.stages >= 8) vary(&Config::stages, {config.stages * 3 / 4});
     return found;
   }
 
-  vary(&GemmConfig::schedule, {Schedule::plain, Schedule::drain});
+  vary(&Config::schedule, {Schedule::plain, Schedule::drain});
   for (const int most : {config.stages * 2 / 3, config.stages * 3 / 2, config.stages * 3}) {
     const int64_t steps = ceil_div(ceil_div(problem.k, config.tile.k), config.split_k);
     offer(deepest(problem, config, static_cast<int>(std::min<int64_t>(most, steps)), space));

@@ -66,7 +66,7 @@ class Skinny {
       if (task_.scales) b_.when(equal(b_.warp(), consumers_ + 1), [&] { copy_scales(work); });
     };
     b_.when(b_.warp() >= consumers_, serve, [&] { consume(work); });
-    return make_launch(b_, task_, split_.order());
+    return make_launch(b_, task_.target, split_.order());
   }
 
  private:
@@ -128,7 +128,7 @@ class Skinny {
     // L2 is coherent, so this is safe even if the previous kernel is still writing W.
     b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps),
             [&](Value step) { w.prefetch({work.matrix, work.column, depth_of(step)}); });
-    join_kernel_chain(b_, task_);
+    join_kernel_chain(b_, task_.target);
     b_.loop(work.steps, [&](Value step) {
       const Value stage = cursor.acquire(stage_bytes);
       w.load(stage, {work.matrix, work.column, depth_of(step)}, ring_.landed());
@@ -275,7 +275,7 @@ class Skinny {
   }
 
   const GemmTask& task_;
-  const GemmConfig& config_;
+  const Config& config_;
   const MatrixInstruction& instruction_;
   int team_;  // Warps, as are the next.
   int consumers_;
@@ -298,7 +298,7 @@ class Skinny {
 };
 
 void check(const GemmTask& task, ShapeRules& rules) {
-  const GemmConfig& config = task.config;
+  const Config& config = task.config;
   const Arithmetic& arithmetic = task.arithmetic;
   rules.at_most("the waves along M", config.waves.m, 1);
   rules.multiple("the waves along N", config.waves.n, 4);

@@ -38,7 +38,7 @@ class SkinnyOutput {
 
   ir::Builder& b_;
   const GemmTask& task_;
-  const GemmConfig& config_;
+  const Config& config_;
   const LaneMap& map_;
   Epilogue epilogue_;
   int blocks_;

@@ -21,7 +21,7 @@ using tile::Ring;
 
 constexpr int kFirstTurnBarrier = 1;  // Ping-pong: consumer warpgroup g waits for its turn on this plus g.
 
-int warpgroups_on_a_tile(const GemmConfig& config) {
+int warpgroups_on_a_tile(const Config& config) {
   return config.schedule == Schedule::pingpong ? 1 : config.waves.count() / 4;
 }
 
@@ -67,7 +67,7 @@ class Specialised {
     set_up();
     // setmaxnreg only takes effect if the roles are the two arms of one branch.
     b_.when(b_.warp() < 4, [&] { produce(); }, [&] { consume(); });
-    return make_launch(b_, task_, split_.order(), clusters);
+    return make_launch(b_, task_.target, split_.order(), clusters);
   }
 
  private:
@@ -149,7 +149,7 @@ class Specialised {
     const BoxTiles::Share w_share = share_of_w();
     b_.loop(first_tile_, tiles_, clusters_, [&](Value tile) {
       const Work work = split_.locate(tile);
-      b_.when(equal(tile, first_tile_), [&] { join_kernel_chain(b_, task_); });  // As late as it can be.
+      b_.when(equal(tile, first_tile_), [&] { join_kernel_chain(b_, task_.target); });  // As late as it can be.
       b_.loop(work.first_step, work.first_step + work.steps, 1, [&](Value step) {
         const Value stage = cursor.acquire(stage_bytes);
         w_.load(stage, {work.matrix, work.column, step * config_.tile.k}, ring_.landed(), w_share);
@@ -258,7 +258,7 @@ class Specialised {
   }
 
   const GemmTask& task_;
-  const GemmConfig& config_;
+  const Config& config_;
   int sharers_;
   int blocks_;  // Of 64 rows, in each consumer warpgroup.
   int live_;    // Registers, not counting scratch.
@@ -280,7 +280,7 @@ class Specialised {
 };
 
 void check(const GemmTask& task, ShapeRules& rules) {
-  const GemmConfig& config = task.config;
+  const Config& config = task.config;
   rules.at_most("the waves along N", config.waves.n, 1);
   rules.multiple("the waves along M", config.waves.m, 4);
   rules.at_most("the waves along M", config.waves.m, 16);

@@ -45,7 +45,7 @@ class Staged {
     warp_column_ = b_.warp() % config_.waves.n * (columns_ * instruction_.n);
     sums_ = b_.registers("sums", task_.sum_type(), sum_count());
     sums_.fill(task_.zero());
-    join_kernel_chain(b_, task_);
+    join_kernel_chain(b_, task_.target);
 
     // Registers hold only one step's tiles, so copies through them run just one ahead.
     const int ahead = asynchronous() ? config_.stages - 1 : 1;
@@ -61,7 +61,7 @@ class Staged {
       copy_around(step + ahead, [&] { multiply(step); });
     });
     store();
-    return make_launch(b_, task_, split_.order());
+    return make_launch(b_, task_.target, split_.order());
   }
 
  private:
@@ -178,7 +178,7 @@ class Staged {
   }
 
   const GemmTask& task_;
-  const GemmConfig& config_;
+  const Config& config_;
   const MatrixInstruction& instruction_;
   int rows_;  // Of fragments, in each warp.
   int columns_;
@@ -193,7 +193,7 @@ class Staged {
 };
 
 void check(const GemmTask& task, ShapeRules& rules) {
-  const GemmConfig& config = task.config;
+  const Config& config = task.config;
   const MatrixInstruction* instruction = instruction_of(task);
   if (instruction == nullptr) {
     rules.require(false,

@@ -9,7 +9,7 @@
 namespace kw::recipe {
 namespace {
 
-using Configs = std::vector<GemmConfig>;
+using Configs = std::vector<Config>;
 
 // The tiles in flight together then form a near square, which moves the fewest bytes into L2.
 constexpr int kBandRows = 2048;
@@ -107,7 +107,7 @@ Configs with_splits(const Configs& styles, const GemmProblem& problem, const Tar
   }
 
   Configs split_styles;
-  for (GemmConfig style : styles) {
+  for (Config style : styles) {
     for (const auto& [parts, reduce] : splits) {
       const bool one_part = style.schedule == Schedule::defer || style.schedule == Schedule::pingpong;
       if (one_part && parts > 1 && !pins.has("split_k")) continue;
@@ -120,7 +120,7 @@ Configs with_splits(const Configs& styles, const GemmProblem& problem, const Tar
 }
 
 // Narrow tiles want deep steps, so that a stage is worth its barriers; but each part of K should keep a few steps.
-int skinny_depth(const GemmConfig& config, const GemmProblem& problem, const Arithmetic& arithmetic) {
+int skinny_depth(const Config& config, const GemmProblem& problem, const Arithmetic& arithmetic) {
   const int most_bytes = (config.k_groups > 2 ? 56 : 40) << 10;
   const int least = panel_depth(arithmetic) * config.k_groups;
   const int most = arithmetic.decodes_w ? mxfp4::Tiles::kMostDepth : 4 * panel_depth(arithmetic);
@@ -142,9 +142,9 @@ Configs styles_of(Family family, const GemmProblem& problem, const Target& targe
     case Family::skinny: styles = skinny_styles(problem, arithmetic); break;
     case Family::staged: styles = staged_styles(problem, arithmetic, target, pins); break;
   }
-  for (GemmConfig& style : styles) style = pins.applied_to(style);
+  for (Config& style : styles) style = pins.applied_to(style);
   styles = with_splits(styles, problem, target, pins);
-  for (GemmConfig& style : styles) {
+  for (Config& style : styles) {
     style = pins.applied_to(style);
     if (family == Family::specialised && !pins.has("group_m")) {
       style.group_m = std::max(1, kBandRows / style.tile.m / style.cluster.m);
@@ -154,12 +154,12 @@ Configs styles_of(Family family, const GemmProblem& problem, const Target& targe
   return styles;
 }
 
-Configs smallest_tiles_of(const GemmConfig& style, const GemmProblem& problem) {
+Configs smallest_tiles_of(const Config& style, const GemmProblem& problem) {
   const Arithmetic arithmetic(problem, style.family);
   const int depth = panel_depth(arithmetic);
   Configs configs;
   for (const int scale : {1, 2, 4}) {
-    GemmConfig& config = configs.emplace_back(style);
+    Config& config = configs.emplace_back(style);
     const auto [down, across] = style.waves;
     switch (style.family) {
       case Family::specialised:
@@ -183,7 +183,7 @@ int width_step(const GemmProblem& problem, Family family) {
   return family == Family::specialised && in_sixteens ? 16 : 8;  // Narrower runs of one scale cost more than they gain.
 }
 
-Configs widths_of(const GemmConfig& style, const GemmProblem& problem, const Pins& pins) {
+Configs widths_of(const Config& style, const GemmProblem& problem, const Pins& pins) {
   const Arithmetic arithmetic(problem, style.family);
   Configs configs;
   if (style.family == Family::staged || pins.has("tile")) {
@@ -196,11 +196,11 @@ Configs widths_of(const GemmConfig& style, const GemmProblem& problem, const Pin
   }
   if (style.family == Family::specialised && arithmetic.period > 0 && !pins.has("tile")) {
     // Two periods in a step let a narrow tile add one while the other is multiplied.
-    for (GemmConfig& config : configs) config.tile.k *= config.tile.n <= 64 && config.tile.m <= 128 ? 2 : 1;
+    for (Config& config : configs) config.tile.k *= config.tile.n <= 64 && config.tile.m <= 128 ? 2 : 1;
   }
   if (style.family != Family::skinny) return configs;
   Configs shaped;
-  for (GemmConfig& config : configs) {
+  for (Config& config : configs) {
     if (!pins.has("tile")) config.tile.k = skinny_depth(config, problem, arithmetic);
     if (!pins.has("waves")) config.waves.n = 4 * ceil_div(config.tile.n, 64);
     shaped.push_back(config);
@@ -210,7 +210,7 @@ Configs widths_of(const GemmConfig& style, const GemmProblem& problem, const Pin
   return shaped;
 }
 
-int most_useful_stages(const GemmConfig& config, const GemmProblem& problem) {
+int most_useful_stages(const Config& config, const GemmProblem& problem) {
   constexpr int kMost = 16;
   if (config.family == Family::specialised) return kMost;
   if (config.family == Family::staged) return config.copy == tile::CopyMethod::async ? 4 : 2;

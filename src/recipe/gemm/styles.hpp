@@ -4,24 +4,24 @@
 #include <vector>
 
 #include "problem/gemm.hpp"
-#include "recipe/gemm/config.hpp"
+#include "recipe/common/config.hpp"
 #include "target/target.hpp"
 
 namespace kw::recipe {
 
 /// The styles of one family, with the pins applied. Some break the family's rules; `screen` tells.
-std::vector<GemmConfig> styles_of(Family family, const GemmProblem& problem, const Target& target, const Pins& pins);
+std::vector<Config> styles_of(Family family, const GemmProblem& problem, const Target& target, const Pins& pins);
 
 /// The distance between tile widths worth trying.
 int width_step(const GemmProblem& problem, Family family);
 
 /// The style at each tile width worth trying.
-std::vector<GemmConfig> widths_of(const GemmConfig& style, const GemmProblem& problem, const Pins& pins);
+std::vector<Config> widths_of(const Config& style, const GemmProblem& problem, const Pins& pins);
 
 /// The style at the smallest tiles that its waves allow, for pins that none of the usual tiles suits.
-std::vector<GemmConfig> smallest_tiles_of(const GemmConfig& style, const GemmProblem& problem);
+std::vector<Config> smallest_tiles_of(const Config& style, const GemmProblem& problem);
 
 /// The depth beyond which more stages are not expected to help.
-int most_useful_stages(const GemmConfig& config, const GemmProblem& problem);
+int most_useful_stages(const Config& config, const GemmProblem& problem);
 
 }  // namespace kw::recipe

@@ -11,7 +11,7 @@ using ir::Expr;
 using ir::Value;
 
 TileOrder order_of(ir::Builder& b, const GemmTask& task) {
-  const GemmConfig& config = task.config;
+  const Config& config = task.config;
   const bool planes = task.batched || config.uses_partials();
   const TileOrder::Grid grid{ceil_divide(Expr::symbol("m"), int64_t{config.tile.m} * config.cluster.m),
                              ceil_divide(Expr::symbol("n"), int64_t{config.tile.n} * config.cluster.n),
@@ -27,7 +27,7 @@ int GemmTask::column_granule() const {
   return scales ? std::gcd(config.tile.n, scales->w.block_rows) : 1;
 }
 
-Expr parts_of(const GemmConfig& config) { return config.uses_partials() ? Expr::symbol(ir::kParts) : config.split_k; }
+Expr parts_of(const Config& config) { return config.uses_partials() ? Expr::symbol(ir::kParts) : config.split_k; }
 
 WorkSplit::WorkSplit(ir::Builder& b, const GemmTask& task) : b_(b), task_(task), order_(order_of(b, task)) {
   const Arrangement cluster = task.config.cluster;
@@ -46,7 +46,7 @@ Value WorkSplit::origin(const std::string& name, Value index, int tile, const Ex
 }
 
 Work WorkSplit::locate(Value index) const {
-  const GemmConfig& config = task_.config;
+  const Config& config = task_.config;
   const TileOrder::Tile tile = order_.locate(index);
   constexpr int kBoxStart = 8;  // A box, or a vector store, starts on a multiple of 16 bytes.
   Work work{.matrix = tile.plane, .plane = tile.plane};
@@ -70,23 +70,6 @@ Work WorkSplit::locate(Value index) const {
   work.first_step = part * work.steps + min(part, longer_parts);
   work.steps = work.steps + select(part < longer_parts, 1, 0);
   return work;
-}
-
-void join_kernel_chain(ir::Builder& b, const GemmTask& task) {
-  if (!task.target.can.dependent_launch) return;
-  const Value early = b.parameter("start_next_early", Expr::symbol(ir::kStartNextEarly));
-  b.await_previous_kernel();
-  b.when(not_equal(early, 0), [&] { b.start_next_kernel(); });
-}
-
-ir::Launch make_launch(ir::Builder& b, const GemmTask& task, const TileOrder& order,
-                       const std::optional<Expr>& clusters) {
-  const Expr count = clusters.value_or(order.count());
-  ir::Launch launch{.kernel = b.finish(),
-                    .overlaps = task.target.can.dependent_launch ? Expr::symbol(ir::kOverlaps) : 0};
-  launch.blocks = count * launch.kernel.cluster;
-  for (const Expr& corner : order.corners()) launch.corner_clusters.push_back(corner % count);
-  return launch;
 }
 
 }  // namespace kw::recipe

@@ -3,7 +3,7 @@
 
 #include "ir/plan.hpp"
 #include "problem/gemm.hpp"
-#include "recipe/common/tile_order.hpp"
+#include "recipe/common/launch.hpp"
 #include "recipe/gemm/arithmetic.hpp"
 #include "target/target.hpp"
 
@@ -36,7 +36,7 @@ struct BlockScales {
 
 struct GemmTask {
   const Target& target;
-  GemmConfig config;
+  Config config;
   Arithmetic arithmetic;
   ir::Expr depth;          // K, as the kernel sees it.
   int depth_multiple = 1;  // That the plan assumes of it.
@@ -54,7 +54,7 @@ struct GemmTask {
 };
 
 /// The parts of K. Only a split through the workspace can leave their number to run time.
-ir::Expr parts_of(const GemmConfig& config);
+ir::Expr parts_of(const Config& config);
 
 /// The share of a task that one block does in one go.
 struct Work {
@@ -93,12 +93,5 @@ class WorkSplit {
   TileOrder order_;
   Rank rank_;
 };
-
-/// Waits for the previous kernel on the stream, and lets the next one start if the config says `early`.
-void join_kernel_chain(ir::Builder& b, const GemmTask& task);
-
-/// The launch of a finished kernel with one cluster for each tile of `order`, or only `clusters` that loop over them.
-ir::Launch make_launch(ir::Builder& b, const GemmTask& task, const TileOrder& order,
-                       const std::optional<ir::Expr>& clusters = std::nullopt);
 
 }  // namespace kw::recipe

@@ -6,7 +6,7 @@ namespace kw::recipe {
 
 using ir::Expr;
 
-Wiring::Wiring(const GemmProblem& problem, const GemmConfig& config, const Target& target)
+Wiring::Wiring(const GemmProblem& problem, const Config& config, const Target& target)
     : problem_(problem),
       matrices_(problem.tensors()),
       task_{.target = target, .config = config, .arithmetic = {problem, config.family}} {
@@ -101,7 +101,7 @@ Destination Wiring::partials() {
 
 void Wiring::note_engine_limits() {
   constexpr int64_t kMostMapStride = (int64_t{1} << 40) - 16;  // Bytes.
-  const GemmConfig& config = task_.config;
+  const Config& config = task_.config;
   const std::string way_out = "Use family=staged.";
   const Expr elements = min(min(Expr::symbol("m"), Expr::symbol("n")), min(Expr::symbol("k"), Expr::symbol("batch")));
   assume("empty", 1 - min(elements, 1), 0, "the number of empty tensors",

@@ -8,7 +8,7 @@ namespace kw::recipe {
 
 class Wiring {
  public:
-  Wiring(const GemmProblem& problem, const GemmConfig& config, const Target& target);
+  Wiring(const GemmProblem& problem, const Config& config, const Target& target);
 
   [[nodiscard]] const GemmTask& task() const { return task_; }
 

@@ -1,4 +1,4 @@
-// Everything that picks one GEMM kernel and its launch, and its text form: "family=skinny tile=16x32x256 ...".
+// Everything that picks one kernel and its launch, and its text form: "family=skinny tile=16x32x256 ...".
 #pragma once
 
 #include <set>
@@ -47,7 +47,7 @@ struct Arrangement {
 
 constexpr int kAllRows = -1;
 
-struct GemmConfig {
+struct Config {
   Family family = Family::staged;
   TileShape tile;
   Arrangement waves;  // The warps that multiply.
@@ -69,11 +69,11 @@ struct GemmConfig {
 
   [[nodiscard]] int cluster_parts() const { return reduce == Reduce::cluster ? split_k : 1; }
   [[nodiscard]] bool uses_partials() const { return reduce == Reduce::workspace && split_k > 1; }
-  bool operator==(const GemmConfig&) const = default;
+  bool operator==(const Config&) const = default;
 };
 
 /// Every key that means something to the config's family.
-std::string to_text(const GemmConfig& config);
+std::string to_text(const Config& config);
 
 enum class NameOf : uint8_t {
   kernel,      // Run-time arguments and defaults are left out.
@@ -82,7 +82,7 @@ enum class NameOf : uint8_t {
 };
 
 /// The config's part of a name: "skinny_16x32x256_w1x4_s4_k2".
-std::string config_tags(const GemmConfig& config, NameOf what = NameOf::solution);
+std::string config_tags(const Config& config, NameOf what = NameOf::solution);
 
 /// The keys of a config string. Those that it names are pinned; the search is free to choose the rest.
 class Pins {
@@ -94,18 +94,18 @@ class Pins {
   [[nodiscard]] bool has(std::string_view key) const { return keys_.contains(key); }
 
   /// The pinned values, and defaults for the rest.
-  [[nodiscard]] const GemmConfig& values() const { return values_; }
-  [[nodiscard]] GemmConfig applied_to(GemmConfig config) const;
+  [[nodiscard]] const Config& values() const { return values_; }
+  [[nodiscard]] Config applied_to(Config config) const;
 
   /// Whether the config has the pinned values. Its name does not matter.
-  [[nodiscard]] bool admit(GemmConfig config) const;
+  [[nodiscard]] bool admit(Config config) const;
 
  private:
-  GemmConfig values_;
+  Config values_;
   std::set<std::string, std::less<>> keys_;
 };
 
 /// The first key that is away from its default although the config's family has no use for it; empty if none.
-std::string_view foreign_key(const GemmConfig& config);
+std::string_view foreign_key(const Config& config);
 
 }  // namespace kw::recipe

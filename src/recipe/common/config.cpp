@@ -1,4 +1,4 @@
-#include "recipe/gemm/config.hpp"
+#include "recipe/common/config.hpp"
 
 #include <algorithm>
 #include <array>
@@ -75,12 +75,12 @@ struct Key {
   unsigned families;
   int least;
   int most;
-  std::string (*get)(const GemmConfig&);
-  void (*set)(GemmConfig&, const Text&);
-  void (*copy)(GemmConfig&, const GemmConfig&);
+  std::string (*get)(const Config&);
+  void (*set)(Config&, const Text&);
+  void (*copy)(Config&, const Config&);
 
-  [[nodiscard]] bool serves(const GemmConfig& config) const { return (families & bit(config.family)) != 0; }
-  [[nodiscard]] bool at_default(const GemmConfig& config) const { return get(config) == get({}); }
+  [[nodiscard]] bool serves(const Config& config) const { return (families & bit(config.family)) != 0; }
+  [[nodiscard]] bool at_default(const Config& config) const { return get(config) == get({}); }
 };
 
 template <auto member>
@@ -90,27 +90,27 @@ constexpr Key key(std::string_view name, std::string_view tag, unsigned families
           families,
           least,
           most,
-          [](const GemmConfig& config) { return show(config.*member); },
-          [](GemmConfig& config, const Text& text) { read(text, config.*member); },
-          [](GemmConfig& config, const GemmConfig& from) { config.*member = from.*member; }};
+          [](const Config& config) { return show(config.*member); },
+          [](Config& config, const Text& text) { read(text, config.*member); },
+          [](Config& config, const Config& from) { config.*member = from.*member; }};
 }
 
 constexpr std::array kKeys = {
-    key<&GemmConfig::family>("family", "", kAll),
-    key<&GemmConfig::tile>("tile", "", kAll, 1, 4096),
-    key<&GemmConfig::waves>("waves", "w", kAll, 1, 64),
-    key<&GemmConfig::k_groups>("k_groups", "kg", bit(Family::skinny), 1, 8),
-    key<&GemmConfig::stages>("stages", "s", kAll, 1, 256),
-    key<&GemmConfig::cluster>("cluster", "c", bit(Family::specialised), 1, 16),
-    key<&GemmConfig::schedule>("schedule", "", ~kStaged),
-    key<&GemmConfig::split_k>("split_k", "k", kAll, 1, 65536),
-    key<&GemmConfig::reduce>("reduce", "", kAll),
-    key<&GemmConfig::copy>("copy", "", kStaged),
-    key<&GemmConfig::mma>("mma", "", kStaged),
-    key<&GemmConfig::group_m>("group_m", "g", ~bit(Family::skinny), kAllRows, 65536),
-    key<&GemmConfig::prefetch>("prefetch", "p", ~kStaged, 0, 256),
-    key<&GemmConfig::overlap>("overlap", "", kAll),
-    key<&GemmConfig::name>("name", "", kAll),
+    key<&Config::family>("family", "", kAll),
+    key<&Config::tile>("tile", "", kAll, 1, 4096),
+    key<&Config::waves>("waves", "w", kAll, 1, 64),
+    key<&Config::k_groups>("k_groups", "kg", bit(Family::skinny), 1, 8),
+    key<&Config::stages>("stages", "s", kAll, 1, 256),
+    key<&Config::cluster>("cluster", "c", bit(Family::specialised), 1, 16),
+    key<&Config::schedule>("schedule", "", ~kStaged),
+    key<&Config::split_k>("split_k", "k", kAll, 1, 65536),
+    key<&Config::reduce>("reduce", "", kAll),
+    key<&Config::copy>("copy", "", kStaged),
+    key<&Config::mma>("mma", "", kStaged),
+    key<&Config::group_m>("group_m", "g", ~bit(Family::skinny), kAllRows, 65536),
+    key<&Config::prefetch>("prefetch", "p", ~kStaged, 0, 256),
+    key<&Config::overlap>("overlap", "", kAll),
+    key<&Config::name>("name", "", kAll),
 };
 
 }  // namespace
@@ -135,7 +135,7 @@ std::span<const std::string_view> spellings(Overlap /*tag*/) {
   return kNames;
 }
 
-std::string to_text(const GemmConfig& config) {
+std::string to_text(const Config& config) {
   std::vector<std::string> words;
   for (const Key& key : kKeys) {
     const std::string value = key.get(config);
@@ -146,10 +146,10 @@ std::string to_text(const GemmConfig& config) {
   return join(words, " ");
 }
 
-std::string config_tags(const GemmConfig& config, NameOf what) {
-  GemmConfig shown = config;
+std::string config_tags(const Config& config, NameOf what) {
+  Config shown = config;
   if (what == NameOf::kernel) {
-    const GemmConfig defaults;
+    const Config defaults;
     shown.group_m = defaults.group_m;
     shown.prefetch = defaults.prefetch;
     shown.overlap = defaults.overlap;
@@ -167,7 +167,7 @@ std::string config_tags(const GemmConfig& config, NameOf what) {
   return join(tags, "_");
 }
 
-std::string_view foreign_key(const GemmConfig& config) {
+std::string_view foreign_key(const Config& config) {
   for (const Key& key : kKeys) {
     if (!key.serves(config) && !key.at_default(config)) return key.name;
   }
@@ -186,12 +186,12 @@ Pins::Pins(std::string_view text) {
   if (values_.group_m == 0) bad_input("group_m=0 walks no rows. Give 1 to 65536, or -1 for all of them.");
 }
 
-bool Pins::admit(GemmConfig config) const {
+bool Pins::admit(Config config) const {
   config.name = values_.name;
   return applied_to(config) == config;
 }
 
-GemmConfig Pins::applied_to(GemmConfig config) const {
+Config Pins::applied_to(Config config) const {
   for (const Key& key : kKeys) {
     if (has(key.name)) key.copy(config, values_);
   }

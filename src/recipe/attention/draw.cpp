@@ -1,0 +1,86 @@
+#include "recipe/attention/draw.hpp"
+
+#include "recipe/common/dice.hpp"
+
+namespace kw::recipe {
+namespace {
+
+// Heads lie one after another, or side by side in each row.
+Storage draw_layout(Dice& dice, DataType type, int64_t heads, int64_t outer, int64_t inner, bool aligned) {
+  Storage storage{.type = type, .transposed = dice.one_in(5)};
+  const int64_t rows = storage.transposed ? inner : outer;
+  const int64_t columns = storage.transposed ? outer : inner;
+  const int64_t run = round_up(columns + dice.among({0, 0, dice.between(1, 9)}), aligned ? 8 : 1);
+  const bool side_by_side = !storage.transposed && dice.one_in(3);
+  storage.leading = side_by_side ? run * heads : run;
+  storage.head_stride = side_by_side ? run : run * rows;
+  storage.batch_stride = run * rows * heads + dice.among({0, 8});
+  if (!aligned && dice.one_in(5)) storage.alignment = std::max(bytes_of(type), dice.among({2, 4, 8}));
+  return storage;
+}
+
+std::optional<Storage> draw_scores(Dice& dice, const AttentionProblem& problem) {
+  if (!dice.one_in(5)) return std::nullopt;
+  Storage storage{.type = dice.among({problem.type(), DataType::f32}), .transposed = dice.one_in(4)};
+  for (std::optional<int64_t>* stride : {&storage.leading, &storage.head_stride, &storage.batch_stride}) {
+    if (dice.one_in(3)) *stride = 0;
+  }
+  return storage;
+}
+
+AttentionProblem draw_problem(Dice& dice) {
+  const bool huge = dice.one_in(8);
+  const auto length = [&] {
+    if (huge) return dice.among({1, dice.between(1, 5000), dice.between(1, 70000)});
+    return dice.one_in(50) ? 0 : dice.among({1, dice.between(1, 20), dice.between(1, 150), 16 * dice.between(1, 8)});
+  };
+  const auto dimension = [&] {
+    return dice.among({32, 64, 64, 128, dice.between(1, 100), 8 * dice.between(1, dice.among({16, 64}))});
+  };
+  AttentionProblem problem{.batch = dice.between(1, huge ? 40 : 3),
+                           .heads_kv = dice.between(1, huge ? 8 : 2),
+                           .seq_q = length(),
+                           .seq_kv = length(),
+                           .head_dim = dimension()};
+  problem.heads_q = problem.heads_kv * dice.among({1, 1, 2, 4, 7});
+  problem.head_dim_v = dice.one_in(3) ? dimension() : problem.head_dim;
+  problem.causal = dice.among({Causal::none, Causal::bottom_right, Causal::top_left});
+  if (dice.one_in(4)) problem.window = dice.between(0, 90);
+  problem.lse = dice.one_in(2);
+  problem.kv_lens = dice.one_in(3);
+  problem.page_size = dice.one_in(4) ? dice.among({1, 16, 24, 256}) : 0;
+  problem.pages = problem.paged() ? problem.batch * problem.pages_of_a_sequence() + 2 : 0;
+  problem.split_kv = dice.among({0, 0, 1, dice.between(2, 9), huge ? 128 : 2});
+
+  const DataType type = dice.among({DataType::bf16, DataType::f16});
+  const bool aligned = dice.one_in(2);
+  const int64_t keys = problem.paged() ? problem.page_size : problem.seq_kv;
+  problem.q = draw_layout(dice, type, problem.heads_q, problem.seq_q, problem.head_dim, aligned);
+  problem.k = draw_layout(dice, type, problem.heads_kv, keys, problem.head_dim, aligned);
+  problem.v = draw_layout(dice, type, problem.heads_kv, keys, problem.head_dim_v, aligned);
+  problem.o = draw_layout(dice, type, problem.heads_q, problem.seq_q, problem.head_dim_v, aligned);
+  problem.score_scale = draw_scores(dice, problem);
+  problem.bias = draw_scores(dice, problem);
+  validate(problem);
+  return problem;
+}
+
+}  // namespace
+
+AttentionDraw draw_attention(uint64_t seed, uint64_t number) {
+  Dice dice(seed, number);
+  const AttentionProblem problem = draw_problem(dice);
+  Config config{.waves = {dice.between(1, 4), 1},
+                .stages = dice.among({2, 2, 3, 4}),
+                .split_k = problem.split_kv > 0 ? problem.split_kv : dice.among({1, 1, 3}),
+                .copy = dice.one_in(6) ? tile::CopyMethod::registers : tile::CopyMethod::async,
+                .mma = dice.among({"m16n8k16", "m16n8k16", "m16n8k8"}),
+                .overlap = dice.among({Overlap::early, Overlap::late, Overlap::off})};
+  const auto chunks = static_cast<int>(ceil_div(problem.head_dim_v, dice.among({128, 128, 48})));
+  config.tile = {16 * config.waves.m * dice.among({1, 1, 1, 2}), 16 * dice.between(1, 4),
+                 round_up(ceil_div(static_cast<int>(problem.head_dim_v), chunks), 8)};
+  if (config.split_k > 1) config.reduce = Reduce::workspace;
+  return {problem, config};
+}
+
+}  // namespace kw::recipe

@@ -1,0 +1,161 @@
+#include "recipe/attention/plan.hpp"
+
+#include "recipe/attention/kernels.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Expr;
+
+// Describes the kernels' tensors, and notes what that assumes of the sizes.
+class Wiring {
+ public:
+  Wiring(const AttentionProblem& problem, const Config& config, const Target& target)
+      : matrices_(problem.tensors()), task_{.target = target, .problem = problem, .config = config} {
+    const Expr batch = Expr::symbol("batch");
+    const Expr heads = Expr::symbol("heads_q");
+    const Expr queries = Expr::symbol("seq_q");
+    const Expr keys = Expr::symbol("seq_kv");
+    const Expr entries = problem.paged() ? Expr::symbol("pages") : batch;
+    const Expr stored_keys = problem.paged() ? Expr::symbol("page_size") : keys;
+    assume_equal("head_dim", problem.head_dim);
+    assume_equal("head_dim_v", problem.head_dim_v);
+    task_.q = head_tensor("q", batch, heads, queries, problem.head_dim);
+    task_.k = head_tensor("k", entries, Expr::symbol("heads_kv"), stored_keys, problem.head_dim);
+    task_.v = head_tensor("v", entries, Expr::symbol("heads_kv"), stored_keys, problem.head_dim_v);
+    task_.o = head_tensor("o", batch, heads, queries, problem.head_dim_v);
+    if (problem.score_scale) task_.score_scale = of_scores(head_tensor("score_scale", batch, heads, queries, keys));
+    if (problem.bias) task_.bias = of_scores(head_tensor("bias", batch, heads, queries, keys));
+    if (problem.lse) task_.lse = head_tensor("lse", batch, heads, 1, queries).tensor;
+    if (problem.kv_lens) task_.kv_lens = head_tensor("kv_lens", 1, 1, 1, batch).tensor;
+    if (problem.paged())
+      task_.page_table = head_tensor("page_table", 1, 1, batch, ceil_divide(keys, stored_keys)).tensor;
+    if (config.split_k == 1) return;
+    const auto partial = [&](const char* name, int64_t columns) {
+      return plan_.allocate({.name = name,
+                             .alignment = 8,
+                             .columns = columns,
+                             .rows = batch * heads * queries,
+                             .batch = Expr::symbol(ir::kParts),
+                             .leading = columns});
+    };
+    task_.partials = {partial("partial_sums", round_up(problem.head_dim_v, 2)), partial("partial_weights", 2)};
+  }
+
+  [[nodiscard]] const AttentionTask& task() const { return task_; }
+  [[nodiscard]] const ir::Plan& bare_plan() const { return plan_; }
+
+ private:
+  void assume_zero(const Expr& value, std::string what) {
+    plan_.preconditions.push_back({"alignment", value, 0, std::move(what), "Make a plan for this problem."});
+  }
+
+  void assume_equal(const char* name, int64_t value) {
+    const Expr size = Expr::symbol(name);
+    assume_zero(max(size - value, value - size), fmt::format("the distance of {} from {}", name, value));
+  }
+
+  HeadTensor head_tensor(const std::string& name, const Expr& batch, const Expr& heads, const Expr& outer,
+                         const Expr& inner) {
+    const Matrix& matrix = matrices_.at(name);
+    const ir::Tensor tensor{.name = name,
+                            .type = matrix.type,
+                            .alignment = row_alignment(matrix),
+                            .columns = matrix.transposed ? outer : inner,
+                            .rows = matrix.transposed ? inner : outer,
+                            .batch = batch,
+                            .leading = Expr::symbol("ld" + name),
+                            .batch_stride = Expr::symbol("stride_" + name),
+                            .heads = heads,
+                            .head_stride = Expr::symbol("head_stride_" + name)};
+    const int multiple = tensor.alignment / bytes_of(matrix.type);
+    for (const Expr& stride : {tensor.leading, tensor.head_stride, tensor.batch_stride}) {
+      if (multiple > 1) assume_zero(stride % multiple, fmt::format("the misalignment of {}", stride.text()));
+    }
+    return {tensor, matrix.transposed, tensor.leading};
+  }
+
+  static HeadTensor of_scores(HeadTensor scores) {
+    scores.tensor.rows = Expr::symbol("rows_" + scores.tensor.name);
+    scores.row_step = scores.tensor.leading * min(max(scores.tensor.rows - 1, 0), 1);
+    return scores;
+  }
+
+  std::map<std::string, Matrix> matrices_;
+  AttentionTask task_;
+  ir::Plan plan_;
+};
+
+// The numbers of blocks and of heads over the whole batch are 32-bit.
+ir::Precondition block_count_limit(const AttentionTask& task) {
+  const Expr rows = floor_divide(Expr::symbol("heads_q"), Expr::symbol("heads_kv")) * Expr::symbol("seq_q");
+  const Expr tiles = Expr::symbol("batch") * Expr::symbol("heads_kv") * ceil_divide(rows, task.config.tile.m);
+  return {"grid", tiles * task.chunks() * Expr::symbol(ir::kParts), kMaxExtent, "the number of blocks",
+          "Use fewer splits, or run the batch in parts."};
+}
+
+}  // namespace
+
+Screening screen(const AttentionProblem& problem, const Config& config, const Target& target,
+                 const WorkspaceLimit& workspace) {
+  if (target.instruction(MatrixScope::warp, problem.type(), problem.type(), "") == nullptr)
+    return {ir::Rejection{"target", 1, 0,
+                          fmt::format("there are no attention kernels for {}. Use the target sm_90a.", target.name)}};
+  const Wiring wiring(problem, config, target);
+  ShapeRules rules;
+  rules.require(config.family == Family::staged, "attention has only the staged family.");
+  const std::string_view unused = config.group_m != 1 ? "group_m" : foreign_key(config);
+  rules.require(unused.empty(), fmt::format("attention has no use for {}. Leave it out.", unused));
+  rules.require(
+      problem.split_kv == 0 || problem.split_kv == config.split_k,
+      fmt::format("split_k is {}, but the problem has split_kv={}. Leave one out.", config.split_k, problem.split_kv));
+  check_staged(wiring.task(), rules);
+  if (rules.first_broken()) return {rules.first_broken()};
+
+  ir::Plan outline = wiring.bare_plan();
+  outline.preconditions.push_back(block_count_limit(wiring.task()));
+  outline.launches.push_back({.kernel = declare_staged(wiring.task())});
+  const ir::Sizes sizes = with_run_time_arguments(problem.sizes(), config, target);
+  Screening screening{check_limits(outline, sizes, target, workspace), outline.shared_bytes(),
+                      outline.workspace_bytes.evaluate(sizes)};
+  if (screening.rejection && screening.rejection->code == "workspace")
+    screening.rejection->message = fmt::format("split_kv={}: {}", config.split_k, screening.rejection->message);
+  return screening;
+}
+
+ir::Plan make_plan(const AttentionProblem& problem, const Config& config, const Target& target) {
+  const Wiring wiring(problem, config, target);
+  ir::Plan plan = wiring.bare_plan();
+  plan.preconditions.push_back(block_count_limit(wiring.task()));
+  plan.launches.push_back(staged_launch(wiring.task()));
+  if (wiring.task().partials) plan.launches.push_back(combine_launch(wiring.task()));
+  return plan;
+}
+
+std::string readable_name(const AttentionProblem& problem, const Config& config, NameOf what) {
+  if (!config.name.empty()) return config.name;
+  std::vector<std::string> tags = {"attention", std::string(name_of(problem.type())),
+                                   fmt::format("d{}", problem.head_dim)};
+  const auto tag_if = [&](bool wanted, std::string_view tag, const auto& value) {
+    if (wanted) tags.push_back(fmt::format("{}{}", tag, value));
+  };
+  tag_if(problem.head_dim_v != problem.head_dim, "v", problem.head_dim_v);
+  tag_if(problem.causal != Causal::none, "causal", problem.causal == Causal::top_left ? "tl" : "");
+  tag_if(problem.window.has_value(), "window", "");
+  tag_if(problem.lse, "lse", "");
+  tag_if(problem.kv_lens, "lens", "");
+  tag_if(problem.paged(), "paged", "");
+  const std::map<std::string, Matrix> tensors = problem.tensors();
+  for (const std::string name : {"q", "k", "v", "o"}) {
+    tag_if(tensors.at(name).transposed, "t", name);
+    tag_if(row_alignment(tensors.at(name)) < kFullAlignment, "a" + name, row_alignment(tensors.at(name)));
+  }
+  for (const auto& [name, tag] : {std::pair("score_scale", "scaled"), std::pair("bias", "bias")}) {
+    if (tensors.contains(name))
+      tags.push_back(
+          fmt::format("{}{}{}", tensors.at(name).transposed ? "t" : "", tag, name_of(tensors.at(name).type)));
+  }
+  return fmt::format("{}_{}", join(tags, "_"), config_tags(config, what));
+}
+
+}  // namespace kw::recipe

@@ -1,0 +1,17 @@
+// Which configs are worth trying for attention. The functions are as for a GEMM.
+#pragma once
+
+#include "recipe/attention/plan.hpp"
+
+namespace kw::recipe {
+
+Candidate assess(const AttentionProblem& problem, const Config& config, const SearchSpace& space);
+
+/// An automatic split never exceeds the workspace limit.
+std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace& space);
+std::vector<Candidate> neighbours(const AttentionProblem& problem, const Config& config, const SearchSpace& space);
+
+/// The time that memory or the tensor cores need at their data-sheet rates, whichever is longer.
+double floor_microseconds(const AttentionProblem& problem);
+
+}  // namespace kw::recipe

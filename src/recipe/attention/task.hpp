@@ -1,0 +1,95 @@
+// What an attention kernel is asked to do, and how its blocks share that out.
+#pragma once
+
+#include "problem/attention.hpp"
+#include "recipe/common/config.hpp"
+#include "recipe/common/launch.hpp"
+
+namespace kw::recipe {
+
+/// A tensor of [batch, heads, outer, inner]: queries or keys by a head's dimension, or queries by keys.
+struct HeadTensor {
+  ir::Tensor tensor;
+  bool transposed = false;
+  ir::Expr row_step;  // Between stored rows. It is 0 if one row stands for all.
+
+  /// Of the matrix of one head.
+  [[nodiscard]] ir::Value start_of(ir::Builder& b, ir::Value entry, ir::Value head) const;
+  [[nodiscard]] ir::Value offset(ir::Builder& b, ir::Value outer, ir::Value inner) const;
+
+  /// Whether the neighbours 2i and 2i + 1 of the inner dimension make one aligned word.
+  [[nodiscard]] bool has_pairs(int64_t inner) const { return !transposed && tensor.alignment >= 4 && inner % 2 == 0; }
+};
+
+/// The results of the parts of a split: for each, a plane whose rows are those of O, in order.
+struct Partials {
+  ir::Tensor sums;     // Not divided by the weights' sum. Rows are a whole number of pairs.
+  ir::Tensor weights;  // Each row's highest score, and the sum of its weights relative to that.
+};
+
+/// The head sizes are constants of the kernel; all else is a run-time size.
+struct AttentionTask {
+  const Target& target;
+  const AttentionProblem& problem;
+  Config config;
+  HeadTensor q;
+  HeadTensor k;
+  HeadTensor v;
+  HeadTensor o;
+  std::optional<HeadTensor> score_scale;
+  std::optional<HeadTensor> bias;
+  std::optional<ir::Tensor> lse;
+  std::optional<ir::Tensor> kv_lens;
+  std::optional<ir::Tensor> page_table;
+  std::optional<Partials> partials;
+
+  /// Of V's columns, each of which takes blocks of its own.
+  [[nodiscard]] int chunks() const { return static_cast<int>(ceil_div(problem.head_dim_v, config.tile.k)); }
+};
+
+/// The keys from `first` up to `end`. With no window there is no `first`.
+struct KeyRange {
+  ir::Value first;
+  ir::Value end;
+};
+
+/// One block's share: a tile of rows, one part of the keys that they see, and one chunk of V's columns. The rows of a
+/// KV head are its queries, each with all the heads of its group, so that they share every tile of K and V.
+class BlockShare {
+ public:
+  BlockShare(ir::Builder& b, const AttentionTask& task);
+
+  [[nodiscard]] const TileOrder& order() const { return order_; }
+
+  /// Reads the sequence's length, so the previous kernel must have ended.
+  void find_keys();
+
+  struct Row {
+    ir::Value exists;
+    ir::Value query;
+    ir::Value head;
+    KeyRange keys;  // That it sees.
+  };
+  [[nodiscard]] Row row(ir::Value within_tile) const;
+
+  ir::Value sequence;
+  ir::Value head_kv;
+  ir::Value part;
+  ir::Value first_column;
+  ir::Value first_key;
+  ir::Value end_key;  // No query of the tile sees a key outside these.
+  ir::Value steps;
+
+ private:
+  [[nodiscard]] ir::Value rows() const;
+  [[nodiscard]] KeyRange seen_by(ir::Value query) const;
+
+  ir::Builder& b_;
+  const AttentionTask& task_;
+  TileOrder order_;
+  tile::Divisor group_;
+  ir::Value first_row_;
+  ir::Value length_;
+};
+
+}  // namespace kw::recipe

@@ -1,0 +1,24 @@
+#include "recipe/common/launch.hpp"
+
+namespace kw::recipe {
+
+using ir::Expr;
+using ir::Value;
+
+void join_kernel_chain(ir::Builder& b, const Target& target) {
+  if (!target.can.dependent_launch) return;
+  const Value early = b.parameter("start_next_early", Expr::symbol(ir::kStartNextEarly));
+  b.await_previous_kernel();
+  b.when(not_equal(early, 0), [&] { b.start_next_kernel(); });
+}
+
+ir::Launch make_launch(ir::Builder& b, const Target& target, const TileOrder& order,
+                       const std::optional<Expr>& clusters) {
+  const Expr count = clusters.value_or(order.count());
+  ir::Launch launch{.kernel = b.finish(), .overlaps = target.can.dependent_launch ? Expr::symbol(ir::kOverlaps) : 0};
+  launch.blocks = count * launch.kernel.cluster;
+  for (const Expr& corner : order.corners()) launch.corner_clusters.push_back(corner % count);
+  return launch;
+}
+
+}  // namespace kw::recipe

@@ -1,0 +1,17 @@
+// How a kernel takes its place on a stream.
+#pragma once
+
+#include "ir/plan.hpp"
+#include "recipe/common/tile_order.hpp"
+#include "target/target.hpp"
+
+namespace kw::recipe {
+
+/// Waits for the previous kernel on the stream, and lets the next one start if the config says `early`.
+void join_kernel_chain(ir::Builder& b, const Target& target);
+
+/// The launch of a finished kernel with one cluster for each tile of `order`, or only `clusters` that loop over them.
+ir::Launch make_launch(ir::Builder& b, const Target& target, const TileOrder& order,
+                       const std::optional<ir::Expr>& clusters = std::nullopt);
+
+}  // namespace kw::recipe

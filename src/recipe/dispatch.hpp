@@ -1,0 +1,18 @@
+// The recipes' functions for a problem of any operation. Each operation's own header says what they do.
+#pragma once
+
+#include "problem/problem.hpp"
+#include "recipe/common/candidate.hpp"
+
+namespace kw::recipe {
+
+ir::Plan make_plan(const Problem& problem, const Config& config, const Target& target);
+ir::Sizes sizes_for(const Problem& problem, const Config& config, const Target& target);
+std::string readable_name(const Problem& problem, const Config& config, NameOf what = NameOf::solution);
+
+Candidate assess(const Problem& problem, const Config& config, const SearchSpace& space);
+std::vector<Candidate> search(const Problem& problem, const SearchSpace& space);
+std::vector<Candidate> neighbours(const Problem& problem, const Config& config, const SearchSpace& space);
+double floor_microseconds(const Problem& problem);
+
+}  // namespace kw::recipe
