@@ -31,6 +31,9 @@ struct ProblemList {
   /// Adds what `read` gives, or notes its refusal. Any other error is thrown on, with `place` in front.
   void add(const std::string& place, const std::function<Problem()>& read);
 
+  /// The same for a line that stands for several problems.
+  void add_all(const std::string& place, const std::function<std::vector<Problem>()>& read);
+
  private:
   std::map<std::string, size_t> positions_;
 };
