@@ -29,7 +29,7 @@ int bench(const Options& options) {
         .set("device", device->name)
         .set("us", result.us)
         .set("us_without_overlap", result.us_without_overlap)
-        .set("peer", tune::peer_version())
+        .set("peer", listed.problem.gemm() != nullptr ? tune::peer_version() : std::nullopt)
         .set("peer_us", result.peer_us)
         .set("floor_us", result.floor_us)
         .set("tflops", tflops)

@@ -14,7 +14,6 @@ constexpr int kBlocks = 1024;  // Every kernel loops over the grid.
 
 // The structs repeat those of the header, and the numbers of activations are those of their enum.
 constexpr const char* kSource = R"(
-#define KERNEL extern "C" __global__ void __launch_bounds__(256)
 #define FOR_EACH(i, count) for (i64 i = blockIdx.x * 256LL + threadIdx.x; i < (count); i += gridDim.x * 256LL)
 enum { NONE, RELU, GELU, GELU_TANH, SILU };
 
@@ -22,14 +21,8 @@ struct Tolerance { double of_spread, of_sum, of_argument; };
 struct Job { Input a, w; View c, bias; double alpha, beta; i64 activation; Tolerance tolerance; double* exact; float* bound; };
 struct Verdict { u64 wrong_elements, stray_writes; double squared_error, squared_exact; };
 
-// Matrices may overlap, so a value depends on its place alone.
-__device__ u64 noise(i64 offset, u64 seed) {
-  u64 x = (offset + (seed << 44)) * 0x9e3779b97f4a7c15ULL;
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
-  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
-  return x ^ x >> 31;
-}
 __device__ unsigned scale_bits(int type, u64 x) {
+  if (type == F16 || type == BF16) return encode(type, 0.5f + (x >> 57) * 0x1p-7f);
   return type == E8M0 ? 124 + (unsigned)x % 5 : __float_as_uint(0.5f + (x >> 41) * 0x1p-23f);
 }
 __device__ unsigned element_bits(int type, u64 x) {
@@ -137,7 +130,7 @@ KERNEL compare(Compare p) {
     const double actual = p.d.get(offset), exact = p.exact[i];
     const double low = p.d.type == I32 ? exact : decode(p.d.type, encode(p.d.type, exact - p.bound[i]));
     const double high = p.d.type == I32 ? exact : decode(p.d.type, encode(p.d.type, exact + p.bound[i]));
-    wrong += !(actual >= low && actual <= high);
+    wrong += isinf(p.bound[i]) ? !isfinite(actual) : !(actual >= low && actual <= high);
     if (!isinf(low) && !isinf(high)) error += (actual - exact) * (actual - exact), norm += exact * exact;
     p.d.put(offset, ~0u);
   }
@@ -152,8 +145,8 @@ KERNEL count_strays(Strays p) {
 }
 )";
 
-device::Function load(const device::Device& device, const char* entry) {
-  const std::string& source = CheckKernels::source();
+device::Function load(const device::Device& device, const char* entry,
+                      const std::string& source = CheckKernels::source()) {
   return device::Function::load(device, compile::kernel_key(source, device.architecture),
                                 compile::compile_cached(source, device.architecture).binary, entry, kThreads, 0);
 }
@@ -190,7 +183,8 @@ const std::string& CheckKernels::source() {
 }
 
 CheckKernels::CheckKernels(const device::Device& device, const device::Stream& stream)
-    : stream_(stream),
+    : device_(device),
+      stream_(stream),
       randomise_(load(device, "randomise")),
       randomise_tiles_(load(device, "randomise_tiles")),
       convert_(load(device, "convert")),
@@ -200,7 +194,7 @@ CheckKernels::CheckKernels(const device::Device& device, const device::Stream& s
       verdict_(sizeof(Verdict)) {}
 
 void CheckKernels::fill(DeviceView tensor, uint64_t seed, bool scales) const {
-  if (tensor.plane_stride == 0) tensor.planes = std::min<int64_t>(tensor.planes, 1);
+  if (tensor.plane_stride == 0) tensor.planes = std::min(tensor.planes, tensor.heads);
   struct {
     DeviceView tensor;
     uint64_t seed;
@@ -224,13 +218,17 @@ void CheckKernels::convert(DeviceInput from, DeviceView to) const {
 
 void CheckKernels::compute_reference(ReferenceJob job) const { reference_.launch(kBlocks, &job, stream_.handle()); }
 
-Verdict CheckKernels::judge(DeviceView d, const ReferenceJob& reference, std::span<std::byte> surroundings) const {
+void CheckKernels::run(const std::string& source, const char* entry, void* argument) const {
+  load(device_, entry, source).launch(kBlocks, argument, stream_.handle());
+}
+
+Verdict CheckKernels::judge(DeviceView d, const Expected& expected, std::span<std::byte> surroundings) const {
   struct {
     DeviceView d;
     const double* exact;
     const float* bound;
     void* verdict;
-  } comparison{d, reference.exact, reference.bound, verdict_.data()};
+  } comparison{d, expected.exact(), expected.bound(), verdict_.data()};
   struct {
     const void* data;
     int64_t count;

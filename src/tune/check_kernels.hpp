@@ -17,6 +17,22 @@ struct Tolerance {
   static Tolerance of(const GemmProblem& problem);
 };
 
+/// What an output should hold, packed in the order of its view.
+class Expected {
+ public:
+  explicit Expected(int64_t elements)
+      : elements_(elements), memory_(checked_multiply(elements, sizeof(double) + sizeof(float))) {}
+
+  [[nodiscard]] double* exact() const { return reinterpret_cast<double*>(memory_.data()); }
+
+  /// How far a correct kernel's result may be from it, before the last rounding. Infinity allows any finite value.
+  [[nodiscard]] float* bound() const { return reinterpret_cast<float*>(exact() + elements_); }
+
+ private:
+  int64_t elements_;
+  device::Buffer memory_;
+};
+
 struct ReferenceJob {
   DeviceInput a;
   DeviceInput w;
@@ -26,8 +42,8 @@ struct ReferenceJob {
   double beta;
   int64_t activation;
   Tolerance tolerance;
-  double* exact;  // Packed [batch, m, n], as is the next.
-  float* bound;   // How far a correct kernel's result may be from it, before the last rounding.
+  double* exact;  // As in `Expected`.
+  float* bound;
 };
 
 struct Verdict {
@@ -47,11 +63,13 @@ class CheckKernels {
  public:
   CheckKernels(const device::Device& device, const device::Stream& stream);
 
+  [[nodiscard]] const device::Stream& stream() const { return stream_; }
+
   /// Fills the tensor's elements and leaves its gaps: any code for i8 and MXFP4, and normally distributed values for
   /// the other types. Tiles get their scales and their zeros too.
   void randomise(DeviceView tensor, uint64_t seed) const;
 
-  /// From 0.5 to 1.5 in f32, and from 1/8 to 2 in e8m0.
+  /// From 0.5 to 1.5 in f32 and the 16-bit types, and from 1/8 to 2 in e8m0.
   void randomise_scales(DeviceView scales, uint64_t seed) const;
 
   /// Writes the values of `from` in the type and layout of `to`.
@@ -59,9 +77,12 @@ class CheckKernels {
 
   void compute_reference(ReferenceJob job) const;
 
+  /// A kernel of another source, which loops over a grid of any size in blocks of 256 threads.
+  void run(const std::string& source, const char* entry, void* argument) const;
+
   /// Holds every element of `d` to the reference and overwrites it with 0xff bytes. Then counts the bytes of
   /// `surroundings` that are anything else.
-  [[nodiscard]] Verdict judge(DeviceView d, const ReferenceJob& reference, std::span<std::byte> surroundings) const;
+  [[nodiscard]] Verdict judge(DeviceView d, const Expected& expected, std::span<std::byte> surroundings) const;
 
   /// For the compiler alone.
   static const std::string& source();
@@ -69,6 +90,7 @@ class CheckKernels {
  private:
   void fill(DeviceView tensor, uint64_t seed, bool scales) const;
 
+  const device::Device& device_;
   const device::Stream& stream_;
   device::Function randomise_;
   device::Function randomise_tiles_;

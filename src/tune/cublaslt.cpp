@@ -4,6 +4,7 @@
 
 #include "base/parallel.hpp"
 #include "base/shared_library.hpp"
+#include "tune/gemm_examiner.hpp"
 #include "tune/peer_problem.hpp"
 
 namespace kw::tune {
@@ -96,8 +97,8 @@ constexpr ScaleAttributes kScalesOfA = {18, 32, 4};
 // cuBLASLt is column-major, so it computes D transposed: W is its first operand, and its rows are our columns.
 class Operation {
  public:
-  Operation(const Library& library, const Workbench& bench, const GemmProblem& problem)
-      : library_(library), problem_(problem), tensors_(problem_.tensors()), handle_(handle_for(bench.device())) {
+  Operation(const Library& library, const device::Device& device, const GemmExaminer& data, const GemmProblem& problem)
+      : library_(library), problem_(problem), tensors_(problem_.tensors()), handle_(handle_for(device)) {
     constexpr int kComputeF32 = 68;
     constexpr int kComputeI32 = 72;
     constexpr int kTransposeFirst = 3;
@@ -119,9 +120,9 @@ class Operation {
       set(library.set_operation, operation_, kBiasType, type_code(*problem_.bias));
     if (problem_.fast_accum) set(library.set_operation, operation_, kFastAccumulation, int8_t{1});
     for (const Matrix* matrix : operands()) layouts_.push_back(layout_of(*matrix));
-    if (problem_.w.type != bench.problem().w.type) weights_ = bench.convert("w", tensors_.at("w"));
-    a_scale_ = prepare_scales(bench, "a", kScalesOfA);
-    w_scale_ = prepare_scales(bench, "w", kScalesOfW);
+    if (problem_.w.type != data.problem().w.type) weights_ = data.convert("w", tensors_.at("w"));
+    a_scale_ = prepare_scales(data, "a", kScalesOfA);
+    w_scale_ = prepare_scales(data, "w", kScalesOfW);
   }
 
   [[nodiscard]] std::vector<Suggestion> suggestions() const {
@@ -169,12 +170,12 @@ class Operation {
     set(library_.set_operation, operation_, attributes.pointer, reinterpret_cast<uintptr_t>(scales));
   }
 
-  [[nodiscard]] std::optional<Converted> prepare_scales(const Workbench& bench, const std::string& input,
+  [[nodiscard]] std::optional<Converted> prepare_scales(const GemmExaminer& data, const std::string& input,
                                                         const ScaleAttributes& attributes) const {
     constexpr int kOuterVector = 3;
     const Scaling scaling = problem_.scaling(input);
     if (scaling == Scaling::none) return std::nullopt;
-    Converted scales = bench.convert(input + "_scale", tensors_.at(input + "_scale"));
+    Converted scales = data.convert(input + "_scale", tensors_.at(input + "_scale"));
     point_at(attributes, scales.memory.data());  // The heuristic looks at the pointer too.
     if (scaling != Scaling::tensor)
       set(library_.set_operation, operation_, attributes.mode,
@@ -236,14 +237,16 @@ std::optional<std::string> peer_version() {
 }
 
 std::optional<Contender> best_peer(Workbench& bench) {
-  const std::optional<GemmProblem> problem = peer_problem(bench.problem());
+  const auto* gemm = dynamic_cast<const GemmExaminer*>(&bench.examiner());
+  if (gemm == nullptr) return std::nullopt;
+  const std::optional<GemmProblem> problem = peer_problem(gemm->problem());
   const Library* library = find_library();
   if (library == nullptr || !problem) return std::nullopt;
-  const auto operation = std::make_shared<const Operation>(*library, bench, *problem);
+  const auto operation = std::make_shared<const Operation>(*library, bench.device(), *gemm, *problem);
   std::vector<Contender> algorithms;
   for (const Suggestion& suggestion : operation->suggestions()) {
-    Contender contender{[operation, suggestion](const runtime::GemmArguments& arguments, Handle stream) {
-                          operation->enqueue(suggestion, arguments, stream);
+    Contender contender{[operation, suggestion](const Arguments& arguments, Handle stream) {
+                          operation->enqueue(suggestion, std::get<runtime::GemmArguments>(arguments), stream);
                         },
                         kWorkspaceBytes};
     if (works(bench, contender)) algorithms.push_back(std::move(contender));

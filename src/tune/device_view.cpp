@@ -7,10 +7,21 @@ namespace {
 
 // The numbers of types and layouts are those of their enums.
 constexpr const char* kSource = R"(
+#define KERNEL extern "C" __global__ void __launch_bounds__(256)
 typedef long long i64;
 typedef unsigned long long u64;
 enum : unsigned char { F32, F16, BF16, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, I8, I32, MX_E4M3, MX_E5M2, MXFP4, E8M0 };
 enum : unsigned char { PLAIN, AITER, TILES };
+
+__device__ float infinity() { return __uint_as_float(0x7f800000); }
+
+// Matrices may overlap, so a value depends on its place alone.
+__device__ u64 noise(i64 offset, u64 seed) {
+  u64 x = (offset + (seed << 44)) * 0x9e3779b97f4a7c15ULL;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
+  return x ^ x >> 31;
+}
 
 __device__ unsigned encode(int type, float x) {  // For the floating-point types of 8 bits or more.
   unsigned short half;
@@ -39,14 +50,14 @@ __device__ double decode(int type, unsigned bits) {
 
 struct View {
   void* data;
-  i64 planes, outers, inners, plane_stride, outer_stride, inner_stride;
+  i64 planes, outers, inners, plane_stride, outer_stride, inner_stride, heads, head_stride;
   unsigned char type, layout;
   int scale_bias;
 
   __device__ int size() const { return type == F32 || type == I32 ? 4 : type == F16 || type == BF16 ? 2 : 1; }
   __device__ i64 count() const { return planes * outers * inners; }
   __device__ i64 at(i64 plane, unsigned outer, unsigned inner) const {
-    const i64 start = plane * plane_stride;
+    const i64 start = heads == 1 ? plane * plane_stride : plane / heads * plane_stride + plane % heads * head_stride;
     if (layout == PLAIN) return start + outer * outer_stride + inner * inner_stride;
     if (type == E8M0) {
       return start + outer / 32 * 32 * outer_stride + inner / 8 * 256LL + inner % 4 * 64 + outer % 16 * 4 +
@@ -105,12 +116,14 @@ struct Input {
 
 DeviceView DeviceView::of(const Matrix& matrix, void* data) {
   return {.data = data,
-          .planes = matrix.batch,
+          .planes = matrix.planes(),
           .outers = matrix.transposed ? matrix.columns : matrix.rows,
           .inners = matrix.transposed ? matrix.rows : matrix.columns,
           .plane_stride = matrix.batch_stride,
           .outer_stride = matrix.transposed ? 1 : matrix.leading,
           .inner_stride = matrix.transposed ? matrix.leading : 1,
+          .heads = matrix.heads,
+          .head_stride = matrix.head_stride,
           .type = matrix.type};
 }
 

@@ -17,6 +17,8 @@ struct DeviceView {
   int64_t plane_stride = 0;
   int64_t outer_stride = 0;
   int64_t inner_stride = 0;
+  int64_t heads = 1;  // Planes come in runs of so many, and `plane_stride` is between those.
+  int64_t head_stride = 0;
   DataType type = DataType::f32;
   Layout layout = Layout::plain;
   int32_t scale_bias = 0;  // What tiles add to their scale codes.
@@ -35,7 +37,8 @@ struct DeviceInput {
   ScaleBlock block{};
 };
 
-/// CUDA source that repeats the two structs as `View` and `Input`, with the means to read and write them.
+/// CUDA source that repeats the two structs as `View` and `Input`, with the means to read and write them, and
+/// the little else that all check kernels share.
 std::string device_view_source();
 
 }  // namespace kw::tune

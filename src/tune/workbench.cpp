@@ -4,14 +4,24 @@
 #include <numeric>
 #include <random>
 
-#include "recipe/gemm/cost.hpp"
+#include "recipe/dispatch.hpp"
+#include "tune/attention_examiner.hpp"
+#include "tune/gemm_examiner.hpp"
 
 namespace kw::tune {
 namespace {
 
-constexpr int64_t kRotatedBytes = 200 << 20;  // Four times the H100's L2.
-constexpr int64_t kGuardBytes = 512;          // Before and after each tensor.
-constexpr unsigned char kPoison = 0xff;
+std::unique_ptr<const Examiner> examiner_for(const Problem& problem, const TensorSets& sets,
+                                             const CheckKernels& kernels) {
+  if (const GemmProblem* gemm = problem.gemm()) return std::make_unique<GemmExaminer>(*gemm, sets, kernels);
+  return std::make_unique<AttentionExaminer>(*problem.attention(), sets, kernels);
+}
+
+// Up to four turns through the sets, if those take less than 2 ms.
+int64_t calls_in_a_graph(const Problem& problem, int64_t sets) {
+  const double floor = recipe::floor_microseconds(problem, {});
+  return sets * static_cast<int64_t>(std::clamp(2000 / (floor + 1) / static_cast<double>(sets), 1.0, 4.0));
+}
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -22,105 +32,34 @@ double median(std::vector<double> values) {
 
 Contender Contender::of(runtime::SolutionPointer solution, const device::Device& device) {
   const auto launcher = std::make_shared<const runtime::Launcher>(std::move(solution), &device);
-  return {
-      [launcher](const runtime::GemmArguments& arguments, device::Handle stream) { launcher->run(arguments, stream); },
-      launcher->workspace_bytes()};
+  return {[launcher](const Arguments& arguments, device::Handle stream) {
+            std::visit([&](const auto& given) { launcher->run(given, stream); }, arguments);
+          },
+          launcher->workspace_bytes()};
 }
 
-Workbench::Workbench(const device::Device& device, const GemmProblem& problem)
+Workbench::Workbench(const device::Device& device, const Problem& problem)
     : device_(device),
-      problem_(problem),
-      tensors_(problem.tensors()),
+      flops_(problem.flops()),
       scope_(device.context()),
-      kernels_(device, stream_) {
-  for (const auto& [name, matrix] : tensors_) {
-    // A pointer is as badly aligned as the problem allows it to be.
-    const bool skewed = matrix.alignment < kFullAlignment && name != "bias" && !name.ends_with("_scale");
-    offsets_[name] = set_bytes_ + kGuardBytes + (skewed ? matrix.alignment : 0);
-    set_bytes_ = round_up(checked_add(offsets_[name], matrix.bytes()) + kGuardBytes, kGuardBytes);
-  }
-  sets_ = set_bytes_ > 8 * kRotatedBytes ? 1 : std::clamp<int64_t>(ceil_div(kRotatedBytes, set_bytes_), 2, 64);
-  const double floor = recipe::CostModel(problem, {}).floor_microseconds();
-  calls_ = sets_ * static_cast<int64_t>(std::clamp(2000 / (floor + 1) / static_cast<double>(sets_), 1.0, 4.0));
-
-  data_ = device::Buffer(sets_ * set_bytes_);
-  stream_.fill(data_.data(), kPoison, data_.size());
-  uint64_t seed = 0;
-  for (int64_t set = 0; set < sets_; ++set) {
-    for (const auto& [name, matrix] : tensors_) {
-      if (name.ends_with("_scale")) {
-        kernels_.randomise_scales(view(set, name), ++seed);
-      } else if (name != "d") {
-        kernels_.randomise(view(set, name), ++seed);
-      }
-    }
-  }
-
-  const int64_t elements = problem.batch * problem.m * problem.n;
-  exact_ = device::Buffer(elements * int64_t{sizeof(double) + sizeof(float)});
-  auto* exact = reinterpret_cast<double*>(exact_.data());
-  reference_ = {.a = input(0, "a"),
-                .w = input(0, "w"),
-                .c = view(0, "c"),
-                .bias = view(0, "bias"),
-                .alpha = problem.alpha,
-                .beta = problem.beta,
-                .activation = static_cast<int64_t>(problem.activation),
-                .tolerance = Tolerance::of(problem),
-                .exact = exact,
-                .bound = reinterpret_cast<float*>(exact + elements)};
-  kernels_.compute_reference(reference_);
-}
-
-std::byte* Workbench::address(int64_t set, const std::string& name) const {
-  return offsets_.contains(name) ? data_.data() + set * set_bytes_ + offsets_.at(name) : nullptr;
-}
-
-DeviceView Workbench::view(int64_t set, const std::string& name) const {
-  return DeviceView::of(problem_, name, address(set, name));
-}
-
-DeviceInput Workbench::input(int64_t set, const std::string& name) const {
-  if (!tensors_.contains(name + "_scale")) return {view(set, name)};
-  return {view(set, name), view(set, name + "_scale"), problem_.scale_block(name)};
-}
-
-runtime::GemmArguments Workbench::arguments(int64_t set) const {
-  return {.a = address(set, "a"),
-          .w = address(set, "w"),
-          .c = address(set, "c"),
-          .bias = address(set, "bias"),
-          .d = address(set, "d"),
-          .workspace = workspace_.data(),
-          .alpha = problem_.alpha,
-          .beta = problem_.beta,
-          .a_scale = address(set, "a_scale"),
-          .w_scale = address(set, "w_scale")};
-}
-
-Converted Workbench::convert(const std::string& name, const Matrix& layout) const {
-  const int64_t each = round_up(layout.bytes() + kGuardBytes, kGuardBytes);
-  Converted converted{device::Buffer(sets_ * each)};
-  stream_.fill(converted.memory.data(), 0, converted.memory.size());
-  for (int64_t set = 0; set < sets_; ++set) {
-    std::byte* copy = converted.memory.data() + set * each;
-    kernels_.convert(input(set, name), DeviceView::of(layout, copy));
-    converted.copies[address(set, name)] = copy;
-  }
-  return converted;
-}
+      kernels_(device, stream_),
+      sets_(problem.tensors(), stream_),
+      examiner_(examiner_for(problem, sets_, kernels_)),
+      calls_(calls_in_a_graph(problem, sets_.count())) {}
 
 void Workbench::reserve_workspace(int64_t bytes) {
   if (bytes > workspace_.size()) workspace_ = device::Buffer(bytes);
 }
 
 Verdict Workbench::check(const Contender& contender) {
-  const std::span<std::byte> guarded(address(0, "d") - kGuardBytes, tensors_.at("d").bytes() + 2 * kGuardBytes);
   reserve_workspace(contender.workspace_bytes);
   stream_.fill(workspace_.data(), kPoison, contender.workspace_bytes);
-  stream_.fill(guarded.data(), kPoison, std::ssize(guarded));
-  contender.enqueue(arguments(0), stream_.handle());
-  return kernels_.judge(view(0, "d"), reference_, guarded);
+  for (const std::string& output : examiner_->outputs()) {
+    const std::span<std::byte> guarded = sets_.surroundings(output);
+    stream_.fill(guarded.data(), kPoison, std::ssize(guarded));
+  }
+  contender.enqueue(examiner_->arguments(0, workspace_.data()), stream_.handle());
+  return examiner_->judge();
 }
 
 std::vector<device::Graph> Workbench::capture(const std::vector<Contender>& contenders) {
@@ -129,7 +68,8 @@ std::vector<device::Graph> Workbench::capture(const std::vector<Contender>& cont
   graphs.reserve(contenders.size());
   for (const Contender& contender : contenders) {
     graphs.emplace_back(stream_, [&] {
-      for (int64_t call = 0; call < calls_; ++call) contender.enqueue(arguments(call % sets_), stream_.handle());
+      for (int64_t call = 0; call < calls_; ++call)
+        contender.enqueue(examiner_->arguments(call % sets_.count(), workspace_.data()), stream_.handle());
     });
   }
   return graphs;

@@ -1,0 +1,28 @@
+// Attention's data and reference on the GPU. Every sequence has its full length, and its pages lie scattered.
+#pragma once
+
+#include "problem/attention.hpp"
+#include "tune/examiner.hpp"
+
+namespace kw::tune {
+
+class AttentionExaminer final : public Examiner {
+ public:
+  AttentionExaminer(const AttentionProblem& problem, const TensorSets& sets, const CheckKernels& kernels);
+
+  [[nodiscard]] Arguments arguments(int64_t set, void* workspace) const override;
+  [[nodiscard]] std::vector<std::string> outputs() const override { return {"o", "lse"}; }
+  [[nodiscard]] Verdict judge() const override;
+
+ private:
+  [[nodiscard]] DeviceView view(int64_t set, const std::string& name) const;
+  void write_to_every_set(const std::string& name, const std::vector<int32_t>& words) const;
+
+  AttentionProblem problem_;
+  const TensorSets& sets_;
+  const CheckKernels& kernels_;
+  Expected o_;
+  Expected lse_;
+};
+
+}  // namespace kw::tune

@@ -1,0 +1,65 @@
+#include "tune/gemm_examiner.hpp"
+
+namespace kw::tune {
+
+GemmExaminer::GemmExaminer(const GemmProblem& problem, const TensorSets& sets, const CheckKernels& kernels)
+    : problem_(problem), sets_(sets), kernels_(kernels), d_(problem.batch * problem.m * problem.n) {
+  uint64_t seed = 0;
+  for (int64_t set = 0; set < sets.count(); ++set) {
+    for (const auto& [name, matrix] : sets.tensors()) {
+      if (name.ends_with("_scale")) {
+        kernels.randomise_scales(view(set, name), ++seed);
+      } else if (name != "d") {
+        kernels.randomise(view(set, name), ++seed);
+      }
+    }
+  }
+  kernels.compute_reference({.a = input(0, "a"),
+                             .w = input(0, "w"),
+                             .c = view(0, "c"),
+                             .bias = view(0, "bias"),
+                             .alpha = problem.alpha,
+                             .beta = problem.beta,
+                             .activation = static_cast<int64_t>(problem.activation),
+                             .tolerance = Tolerance::of(problem),
+                             .exact = d_.exact(),
+                             .bound = d_.bound()});
+}
+
+DeviceView GemmExaminer::view(int64_t set, const std::string& name) const {
+  return DeviceView::of(problem_, name, sets_.address(set, name));
+}
+
+DeviceInput GemmExaminer::input(int64_t set, const std::string& name) const {
+  if (!sets_.tensors().contains(name + "_scale")) return {view(set, name)};
+  return {view(set, name), view(set, name + "_scale"), problem_.scale_block(name)};
+}
+
+Arguments GemmExaminer::arguments(int64_t set, void* workspace) const {
+  return runtime::GemmArguments{.a = sets_.address(set, "a"),
+                                .w = sets_.address(set, "w"),
+                                .c = sets_.address(set, "c"),
+                                .bias = sets_.address(set, "bias"),
+                                .d = sets_.address(set, "d"),
+                                .workspace = workspace,
+                                .alpha = problem_.alpha,
+                                .beta = problem_.beta,
+                                .a_scale = sets_.address(set, "a_scale"),
+                                .w_scale = sets_.address(set, "w_scale")};
+}
+
+Verdict GemmExaminer::judge() const { return kernels_.judge(view(0, "d"), d_, sets_.surroundings("d")); }
+
+Converted GemmExaminer::convert(const std::string& name, const Matrix& layout) const {
+  const int64_t each = round_up(layout.bytes() + kGuardBytes, kGuardBytes);
+  Converted converted{device::Buffer(sets_.count() * each)};
+  kernels_.stream().fill(converted.memory.data(), 0, converted.memory.size());
+  for (int64_t set = 0; set < sets_.count(); ++set) {
+    std::byte* copy = converted.memory.data() + set * each;
+    kernels_.convert(input(set, name), DeviceView::of(layout, copy));
+    converted.copies[sets_.address(set, name)] = copy;
+  }
+  return converted;
+}
+
+}  // namespace kw::tune

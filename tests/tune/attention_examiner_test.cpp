@@ -1,0 +1,75 @@
+#include <gmock/gmock.h>
+
+#include "compile/nvrtc.hpp"
+#include "recipe/dispatch.hpp"
+#include "tune/attention_job.hpp"
+#include "tune/cublaslt.hpp"
+
+namespace kw::tune {
+namespace {
+
+Contender kernel_for(const std::string& line, const runtime::Platform& platform) {
+  const Problem problem = parse_problem(line);
+  const recipe::Config config = recipe::search(problem, platform.space({})).front().config;
+  return Contender::of(std::make_shared<const runtime::Solution>(problem, config, platform.target), *platform.device);
+}
+
+Contender with_scale_times(float factor, const Contender& right) {
+  return {[=](Arguments arguments, device::Handle stream) {
+            std::get<runtime::AttentionArguments>(arguments).scale *= factor;
+            right.enqueue(arguments, stream);
+          },
+          right.workspace_bytes};
+}
+
+TEST(AttentionExaminer, ItsKernelCompiles) {
+  const compile::Nvrtc* compiler = compile::Nvrtc::find();
+  if (compiler == nullptr) GTEST_SKIP() << "needs NVRTC";
+  EXPECT_FALSE(compiler->compile(AttentionJob::source(), "sm_90a").binary.empty());
+}
+
+TEST(AttentionExaminer, SamplesOnlyBigProblemsAndThenThousandsOfRows) {
+  const auto sampling = [](const char* keys) {
+    return AttentionJob::of(parse_attention(keys), [](const std::string&) { return nullptr; }).sampling;
+  };
+  EXPECT_EQ(sampling("heads_q=32 seq_q=1024 seq_kv=1024 head_dim=128"), 1);
+  EXPECT_EQ(sampling("batch=128 heads_q=32 seq_q=1 seq_kv=131072 head_dim=128"), 1);
+  EXPECT_EQ(sampling("heads_q=32 seq_q=16384 seq_kv=16384 head_dim=128"), 32 * 16384 / 4096);
+}
+
+TEST(AttentionExaminer, PassesTheRightKernelAndNotAWrongScale) {
+  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
+  for (const std::string keys : {
+           "seq_q=200 seq_kv=333 head_dim=128",
+           "seq_q=200 seq_kv=333 head_dim=64 dtype=f16 scale=1 causal=top_left lse=1",
+           "seq_q=90 seq_kv=70 head_dim=40 head_dim_v=300 causal=1 window=20 lse=1 trans_k=1 ldk=72 trans_o=1 ldo=93",
+           "seq_q=33 seq_kv=70 head_dim=64 score_scale=1 bias=1 bias_type=f32 ldbias=0 align_q=2",
+           "seq_q=1 seq_kv=1000 head_dim=128 kv_lens=1 page_size=16 pages=200 ldpage_table=70 split_kv=3 lse=1",
+           "seq_q=4096 seq_kv=4096 head_dim=128 causal=1 lse=1",  // It is sampled.
+       }) {
+    const std::string line = "attention batch=2 heads_q=4 heads_kv=2 " + keys;
+    Workbench bench(*platform.device, parse_problem(line));
+    const Contender right = kernel_for(line, platform);
+    const Verdict verdict = bench.check(right);
+    EXPECT_TRUE(verdict.right()) << keys << ": " << verdict.complaint();
+    EXPECT_LT(verdict.relative_error(), 0.01) << keys;
+    EXPECT_GT(bench.check(with_scale_times(1.1F, right)).wrong_elements, 100U) << keys;
+    EXPECT_FALSE(best_peer(bench).has_value());
+  }
+}
+
+TEST(AttentionExaminer, CountsWhatIsLeftOutAndWhatIsWrittenOutside) {
+  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
+  const std::string line = "attention seq_q=50 seq_kv=70 head_dim=64 ldv=72 ldo=72";
+  Workbench bench(*platform.device, parse_problem(line + " lse=1"));
+  EXPECT_EQ(bench.check(kernel_for(line, platform)).wrong_elements, 50U);  // The LSE.
+  // What it reads from V's gaps is poison too, but arithmetic gives another NaN.
+  const Verdict overrun = bench.check(kernel_for(line + " lse=1 head_dim_v=72", platform));
+  EXPECT_EQ(overrun.wrong_elements, 0U);
+  EXPECT_GT(overrun.stray_writes, 0U);
+}
+
+}  // namespace
+}  // namespace kw::tune
