@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 from typing import TYPE_CHECKING
 
-from kernwright._library import EMULATOR, Plan
+from kernwright import _launch
+from kernwright._library import Plan
 from kernwright._operand import Operand
 from kernwright._route import Call, Route, route
 from kernwright._tensors import device_of, overlap, packed_copy, view_of
@@ -19,18 +19,13 @@ if TYPE_CHECKING:
     from kernwright._aiter import AiterScale, AiterWeight
     from kernwright._packed import PackedWeight
 
-_KEPT_PLANS = 8192
 
-
-@functools.lru_cache(_KEPT_PLANS)
-def _prepare(
-    call: Call, device: int, target: str | None, config: str | None, _settings: tuple[str | None, ...]
-) -> tuple[Route, Plan]:
-    """The library reads the settings itself. They are an argument so that changing one prepares afresh."""
+@functools.lru_cache(_launch.KEPT_PLANS)
+def _prepare(call: Call, device: int, options: _launch.Options, _settings: _launch.Settings) -> tuple[Route, Plan]:
     if not re.fullmatch(r"\w+", call.activation):
         raise ValueError(f"activation is {call.activation!r}. Give relu, gelu, gelu_tanh, silu or None.")
     chosen = route(call)
-    return chosen, Plan(chosen.problem, device, target, config)
+    return chosen, Plan(chosen.problem, device, *options)
 
 
 def _clobbered(inputs: dict[str, Tensor], out: Tensor) -> list[str]:
@@ -57,6 +52,7 @@ def gemm(
     out: Tensor | None = None,
     out_dtype: dtype | None = None,
     fast_accum: bool = False,
+    max_workspace_bytes: int | None = None,
     target: str | None = None,
     config: str | None = None,
 ) -> Tensor:
@@ -69,13 +65,13 @@ def gemm(
     Inputs in fp8, int8 or fp4 stand for their codes times their scales, whose type and shape give their mode. float32:
     one element; [rows, 1]; or [M, ceil(K/128)] with [ceil(N/128), ceil(K/128)]. e8m0: [rows, K/32] or [rows, K/16].
     `fast_accum` leaves fp8 sums in the tensor cores, which is faster and loses accuracy as K grows.
+    `max_workspace_bytes` replaces the default limit on a split's workspace.
 
     Raises `Unsupported` if no kernel can serve the call, and `ValueError` if the arguments do not fit together.
     """
     import torch
 
-    if not isinstance(target, str | None) or not isinstance(config, str | None):
-        raise TypeError(f"target is {target!r} and config is {config!r}. Give a string or None for each.")
+    options = _launch.options_of(target, config, max_workspace_bytes)
     alpha, beta = float(alpha), float(beta)
     if abs(beta) <= 2**-150:  # The kernels take a float32, in which this is zero.
         beta, c = 0.0, None
@@ -85,8 +81,7 @@ def gemm(
     inputs = of_a.tensors("a", "a_scale") | of_w.tensors("w", "w_scale")
     inputs |= {name: tensor for name, tensor in (("c", c), ("bias", bias)) if tensor is not None}
     device = device_of(inputs if out is None else inputs | {"out": out})
-    if out is not None and out.requires_grad and torch.is_grad_enabled():
-        raise ValueError("out requires a gradient, which gemm cannot give. Detach it, or use torch.no_grad().")
+    _launch.require_writable("gemm", out)
     for name in _clobbered(inputs, out) if out is not None else ():
         inputs[name] = packed_copy(inputs[name])
 
@@ -102,21 +97,18 @@ def gemm(
         str(activation or "none"),
         bool(fast_accum),
     )
-    settings = (os.environ.get("KERNWRIGHT_TABLES"), os.environ.get("KERNWRIGHT_MAX_WORKSPACE_BYTES"))
-    chosen, plan = _prepare(call, device, target, config, settings)
+    chosen, plan = _prepare(call, device, options, _launch.settings())
 
     for name, shape in chosen.copies.items():
         if name != "d":
             inputs[name] = packed_copy(inputs[name], shape)
     result = a.new_empty(chosen.shape, dtype=out_dtype) if out is None or "d" in chosen.copies else out
-    workspace = a.new_empty(plan.workspace_bytes, dtype=torch.uint8) if plan.workspace_bytes else None
+    workspace = _launch.workspace_for(plan, a)
     plan.run(
-        [0 if t is None else t.data_ptr() for t in (*map(inputs.get, ("a", "w", "c", "bias")), result, workspace)],
+        _launch.addresses_of(*map(inputs.get, ("a", "w", "c", "bias")), result, workspace),
         alpha,
         beta,
-        0 if device == EMULATOR else torch.cuda.current_stream(device).cuda_stream,
-        [inputs[name].data_ptr() if name in inputs else 0 for name in ("a_scale", "w_scale")],
+        _launch.current_stream(device),
+        _launch.addresses_of(inputs.get("a_scale"), inputs.get("w_scale")),
     )
-    if out is result:  # Autograd must learn that whatever it saved of this tensor is gone.
-        torch.autograd.graph.increment_version(result)  # type: ignore[no-untyped-call, unused-ignore]
-    return result if out is None or out is result else out.copy_(result)
+    return _launch.delivered(result, out)

@@ -24,6 +24,7 @@ class _Options(ctypes.Structure):
         ("target", c_char_p),
         ("config", c_char_p),
         ("tables", c_char_p),
+        ("max_workspace_bytes", POINTER(c_size_t)),
     )
 
 
@@ -41,6 +42,24 @@ class _GemmArguments(ctypes.Structure):
         ("beta", POINTER(c_float)),
         ("a_scale", c_void_p),
         ("w_scale", c_void_p),
+    )
+
+
+class _AttentionArguments(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("q", c_void_p),
+        ("k", c_void_p),
+        ("v", c_void_p),
+        ("score_scale", c_void_p),
+        ("bias", c_void_p),
+        ("kv_lens", c_void_p),
+        ("page_table", c_void_p),
+        ("o", c_void_p),
+        ("lse", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("scale", POINTER(c_float)),
     )
 
 
@@ -64,6 +83,7 @@ def _library() -> ctypes.CDLL:
     library.kw_prepare.argtypes = (c_char_p, POINTER(_Options), POINTER(c_void_p))
     library.kw_workspace_bytes.argtypes = (c_void_p, POINTER(c_size_t))
     library.kw_run_gemm.argtypes = (c_void_p, POINTER(_GemmArguments), c_void_p)
+    library.kw_run_attention.argtypes = (c_void_p, POINTER(_AttentionArguments), c_void_p)
     library.kw_packed_bytes.argtypes = (c_char_p, c_char_p, POINTER(c_size_t))
     library.kw_pack_weight.argtypes = (c_char_p, c_char_p, c_void_p, c_void_p, c_void_p, c_size_t)
     library.kw_destroy.argtypes = (c_void_p,)
@@ -111,9 +131,13 @@ def pack(problem: str, target: str | None, w: int, w_scale: int, packed: int, si
 class Plan:
     """A prepared problem: its kernel is chosen, verified and loaded."""
 
-    def __init__(self, problem: str, device: int, target: str | None, config: str | None) -> None:
+    def __init__(
+        self, problem: str, device: int, target: str | None, config: str | None, max_workspace_bytes: int | None = None
+    ) -> None:
         library = _library()
         options = _Options(ctypes.sizeof(_Options), device, _encoded("target", target), _encoded("config", config))
+        if max_workspace_bytes is not None:
+            options.max_workspace_bytes = ctypes.pointer(c_size_t(max_workspace_bytes))
         self._handle = c_void_p()
         _check(library.kw_prepare(problem.encode(), byref(options), byref(self._handle)))
         weakref.finalize(self, library.kw_destroy, self._handle).atexit = False  # Other threads may still run it.
@@ -132,3 +156,13 @@ class Plan:
             *scales,
         )
         _check(_library().kw_run_gemm(self._handle, arguments, stream))
+
+    def run_attention(self, addresses: Sequence[int], scale: float | None, stream: int) -> None:
+        """The addresses are those of q, k, v, score_scale, bias, kv_lens, page_table, o, lse and the workspace."""
+        arguments = _AttentionArguments(
+            ctypes.sizeof(_AttentionArguments),
+            *addresses,
+            self.workspace_bytes,
+            None if scale is None else ctypes.pointer(c_float(scale)),
+        )
+        _check(_library().kw_run_attention(self._handle, arguments, stream))
