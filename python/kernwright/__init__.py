@@ -1,4 +1,4 @@
-"""Checked, fast GEMM kernels for PyTorch tensors. PyTorch is imported by the first call, not by this package."""
+"""Checked, fast GEMM and attention kernels for PyTorch tensors. The first call imports PyTorch, not this package."""
 
 from kernwright._aiter import (
     AiterScale,
@@ -9,6 +9,7 @@ from kernwright._aiter import (
     shuffle_scale,
     shuffle_weight,
 )
+from kernwright._attention import attention
 from kernwright._convert import convert_fp8
 from kernwright._gemm import gemm
 from kernwright._library import Unsupported, version
@@ -26,6 +27,7 @@ __all__ = [
     "aiter_block_scale",
     "aiter_scale",
     "aiter_weight",
+    "attention",
     "convert_fp8",
     "dequantise",
     "dequantize",
