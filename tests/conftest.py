@@ -1,11 +1,12 @@
 import pytest
 
-pytest.register_assert_rewrite("program", "tensors")
+pytest.register_assert_rewrite("attending", "program", "tensors")
 
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for name in ("KERNWRIGHT_TABLES", "KERNWRIGHT_MAX_WORKSPACE_BYTES", "KERNWRIGHT_NO_COMPILE"):
+    limits = ("KERNWRIGHT_MAX_WORKSPACE_BYTES", "ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES")
+    for name in ("KERNWRIGHT_TABLES", "KERNWRIGHT_NO_COMPILE", *limits):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -29,6 +29,19 @@ for kind in {kinds}:
             check_product(a, w, layout="packed", config="split_k=3")
 """
 
+ATTENTION = """
+from attending import check_attention, int32, normal, paged, qkv
+seq, dim = {sizes}
+q, k, v = qkv("cuda", batch=3, heads=(6, 2), seq=seq, dim=dim)
+check_attention(q, k, v, causal=True)
+check_attention(q, k, v, bias=normal(*seq, device="cuda"), window=50, split_kv=3)
+lengths = int32([-5, 77, 2**31 - 1], "cuda")
+check_attention(q, k, v, kv_lens=lengths)
+k, v, table = paged(k, v, 16)
+table[:, 1], table[:, 2] = -7, 2**31 - 1
+check_attention(q, k.nan_to_num(), v.nan_to_num(), kv_lens=lengths, page_table=table)
+"""
+
 # The same run must be able to fail: here the problem claims more rows than the output has.
 OVERRUN = """
 from kernwright._library import Plan
@@ -72,6 +85,11 @@ def test_kernels_pass_memcheck(gpu, configs):
 )
 def test_quantised_kernels_pass_memcheck(gpu, kinds):
     assert_clean(memcheck(QUANTISED.format(kinds=kinds)))
+
+
+@pytest.mark.parametrize("sizes", [((1, 333), 128), ((131, 333), 128), ((19, 101), 41)])
+def test_attention_passes_memcheck(gpu, sizes):
+    assert_clean(memcheck(ATTENTION.format(sizes=sizes)))
 
 
 def test_memcheck_sees_our_kernels(gpu):
