@@ -60,7 +60,7 @@ typedef struct kw_attention_arguments {
   void* lse;              /* Packed float [batch, heads_q, seq_q]. Written only if the problem has lse=1. */
   void* workspace;        /* As for a GEMM. */
   size_t workspace_bytes;
-  const float* scale; /* A host pointer. NULL: the problem's value. */
+  const float* scale; /* A host pointer. NULL: the problem's value. If that is from 2^-64 to 2^64, this must be. */
 } kw_attention_arguments;
 
 typedef struct kw_plan kw_plan;

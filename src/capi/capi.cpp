@@ -1,10 +1,10 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include "kernwright/kernwright.h"
-#include "problem/gemm_text.hpp"
 #include "problem/packing.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/selection.hpp"
@@ -66,30 +66,48 @@ std::optional<std::string> text(const char* given) {
 }
 
 kw_plan prepare(const char* line, const kw_options& options) {
-  const GemmProblem problem = parse_problem(line);
+  const Problem problem = parse_problem(line);
   const recipe::Pins pins = with_context("config", [&] { return recipe::Pins(text(options.config).value_or("")); });
+  std::optional<int64_t> limit;
+  if (options.max_workspace_bytes != nullptr)
+    limit = std::min<size_t>(*options.max_workspace_bytes, std::numeric_limits<int64_t>::max());
   const bool emulated = options.device == KW_DEVICE_EMULATOR;
-  const runtime::Platform platform = emulated ? runtime::Platform::emulated(text(options.target))
-                                              : runtime::Platform::on_device(options.device, text(options.target));
+  const runtime::Platform platform = emulated
+                                         ? runtime::Platform::emulated(text(options.target), limit)
+                                         : runtime::Platform::on_device(options.device, text(options.target), limit);
   const runtime::Selection chosen =
       runtime::select(problem, {platform, pins, runtime::load_tables(text(options.tables)), !emulated});
   return {{chosen.solution, platform.device}, chosen.solution->name(), chosen.source};
 }
 
-void run(const runtime::Launcher& launcher, const kw_gemm_arguments& given, void* stream) {
-  if (std::cmp_less(given.workspace_bytes, launcher.workspace_bytes())) {
-    bad_input("workspace_bytes is {}, but the plan needs {}. Ask kw_workspace_bytes.", given.workspace_bytes,
+void require_workspace(const runtime::Launcher& launcher, size_t given) {
+  if (std::cmp_less(given, launcher.workspace_bytes()))
+    bad_input("workspace_bytes is {}, but the plan needs {}. Ask kw_workspace_bytes.", given,
               launcher.workspace_bytes());
-  }
-  const GemmProblem& problem = launcher.solution().problem();
-  launcher.run({given.a, given.w, given.c, given.bias, given.d, given.workspace,
-                given.alpha != nullptr ? *given.alpha : problem.alpha,
-                given.beta != nullptr ? *given.beta : problem.beta, given.a_scale, given.w_scale},
+}
+
+void run(const runtime::Launcher& launcher, const kw_attention_arguments& given, void* stream) {
+  const AttentionProblem& problem = launcher.attention();
+  require_workspace(launcher, given.workspace_bytes);
+  launcher.run(runtime::AttentionArguments{given.q, given.k, given.v, given.score_scale, given.bias, given.kv_lens,
+                                           given.page_table, given.o, given.lse, given.workspace,
+                                           given.scale != nullptr ? *given.scale : problem.scale_or_default()},
+               stream);
+}
+
+void run(const runtime::Launcher& launcher, const kw_gemm_arguments& given, void* stream) {
+  const GemmProblem& problem = launcher.gemm();
+  require_workspace(launcher, given.workspace_bytes);
+  launcher.run(runtime::GemmArguments{given.a, given.w, given.c, given.bias, given.d, given.workspace,
+                                      given.alpha != nullptr ? *given.alpha : problem.alpha,
+                                      given.beta != nullptr ? *given.beta : problem.beta, given.a_scale, given.w_scale},
                stream);
 }
 
 GemmProblem problem_to_pack(const char* line, const char* target) {
-  const GemmProblem problem = parse_problem(&required(line, "problem"));
+  const Problem parsed = parse_problem(&required(line, "problem"));
+  if (parsed.gemm() == nullptr) bad_input("attention has no weights to pack. Give a gemm line.");
+  const GemmProblem problem = *parsed.gemm();
   const std::string objection = find_target(text(target).value_or("sm_90a")).objection_to(problem.w.type);
   if (!objection.empty()) fail(ErrorKind::unsupported, "{}", objection);
   return problem;
@@ -104,7 +122,8 @@ using kw::required;
 kw_status kw_prepare(const char* problem, const kw_options* options, kw_plan** plan) {
   return guarded([&] {
     required(plan, "plan") = nullptr;
-    const kw_options chosen = options == nullptr ? kw_options{} : kw::sized(options, "options");
+    const kw_options chosen =
+        options == nullptr ? kw_options{} : kw::sized(options, "options", offsetof(kw_options, max_workspace_bytes));
     *plan = new kw_plan(kw::prepare(&required(problem, "problem"), chosen));
   });
 }
@@ -118,6 +137,10 @@ kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, v
     kw::run(required(plan, "plan").launcher, kw::sized(arguments, "arguments", offsetof(kw_gemm_arguments, a_scale)),
             stream);
   });
+}
+
+kw_status kw_run_attention(const kw_plan* plan, const kw_attention_arguments* arguments, void* stream) {
+  return guarded([&] { kw::run(required(plan, "plan").launcher, kw::sized(arguments, "arguments"), stream); });
 }
 
 kw_status kw_packed_bytes(const char* problem, const char* target, size_t* bytes) {

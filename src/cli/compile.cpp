@@ -6,7 +6,7 @@
 #include "cli/job.hpp"
 #include "compile/nvrtc.hpp"
 #include "print/cuda.hpp"
-#include "problem/gemm_text.hpp"
+#include "recipe/gemm/names.hpp"
 #include "runtime/loaded_plan.hpp"
 #include "runtime/verdict.hpp"
 
@@ -15,10 +15,15 @@ namespace {
 
 constexpr int kPlanFormat = 1;
 
+std::string folder_head(const GemmProblem& of) { return fmt::format("gemm_{}x{}x{}", of.m, of.n, of.k); }
+std::string folder_head(const AttentionProblem& of) {
+  return fmt::format("attention_{}x{}x{}", of.seq_q, of.seq_kv, of.head_dim);
+}
+
 std::string stem_of(const runtime::Solution& solution, size_t launch) {
   const std::string& role = solution.plan().launches[launch].role;
   return recipe::file_stem(
-      role == "product" ? readable_name(solution.problem(), solution.config(), recipe::NameOf::kernel) : role,
+      role == "product" ? recipe::readable_name(solution.problem(), solution.config(), recipe::NameOf::kernel) : role,
       solution.kernel_keys()[launch]);
 }
 
@@ -103,12 +108,13 @@ void write_sources(const runtime::Solution& solution, const std::string& folder)
 int compile(const Options& options) {
   Job job(options);
   job.for_each([&](const import::ListedProblem& listed) {
-    const GemmProblem& problem = listed.problem;
+    const Problem& problem = listed.problem;
     const runtime::SolutionPointer solution = job.select(problem, compile::Nvrtc::find() != nullptr).solution;
     require_verified(*solution);
     const std::string folder = job.lone() ? options.output
-                                          : fmt::format("{}/gemm_{}x{}x{}_{}", options.output, problem.m, problem.n,
-                                                        problem.k, sha256(listed.text).substr(0, 8));
+                                          : fmt::format("{}/{}_{}", options.output,
+                                                        problem.visit([](const auto& of) { return folder_head(of); }),
+                                                        sha256(listed.text).substr(0, 8));
     write_sources(*solution, folder);
     const auto kernels =
         with_context("only the source and the plan are in " + folder, [&] { return solution->compile(); });

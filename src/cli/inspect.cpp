@@ -2,7 +2,6 @@
 #include "base/parallel.hpp"
 #include "cli/job.hpp"
 #include "compile/cache.hpp"
-#include "problem/gemm_text.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::cli {
@@ -65,7 +64,7 @@ int problems(const Options& options) {
     for (const ProblemField& field : fields_of(listed.problem)) {
       std::visit([&](const auto& value) { row.set(field.key, value); }, field.value);
     }
-    row.set("batch", listed.problem.batch).set("bias", listed.problem.bias ? 1 : 0);
+    listed.problem.visit([&](const auto& of) { row.set("batch", of.batch).set("bias", of.bias ? 1 : 0); });
     job.print(row, listed.count > 1 ? fmt::format("{}  # {} times", listed.text, listed.count) : listed.text);
   });
   return job.status();

@@ -36,7 +36,7 @@ Job::Job(const Options& options)
     warn(fmt::format("{} holds no problems.", join(options.problems, ", ")));
 }
 
-runtime::Selection Job::select(const GemmProblem& problem, bool audited) const {
+runtime::Selection Job::select(const Problem& problem, bool audited) const {
   return runtime::select(problem, {platform_, pins_, runtime::load_tables(options_.tables), audited});
 }
 
@@ -70,10 +70,10 @@ JsonObject json_of(const ir::Rejection& rejection) {
       .set("message", rejection.message);
 }
 
-JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::Config& config) {
-  return row.set("name", readable_name(problem, config))
-      .set("kernel_name", readable_name(problem, config, recipe::NameOf::kernel))
-      .set("full_name", readable_name(problem, config, recipe::NameOf::everything));
+JsonObject& set_names(JsonObject& row, const Problem& problem, const recipe::Config& config) {
+  return row.set("name", recipe::readable_name(problem, config))
+      .set("kernel_name", recipe::readable_name(problem, config, recipe::NameOf::kernel))
+      .set("full_name", recipe::readable_name(problem, config, recipe::NameOf::everything));
 }
 
 void Ratios::add(const std::string& problem, double ratio) { ratios_.emplace_back(ratio, problem); }

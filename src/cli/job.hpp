@@ -24,7 +24,7 @@ class Job {
   [[nodiscard]] bool lone() const { return list_.problems.size() + list_.refusals.size() == 1; }
 
   /// The kernel that a program would get for the problem.
-  [[nodiscard]] runtime::Selection select(const GemmProblem& problem, bool audited) const;
+  [[nodiscard]] runtime::Selection select(const Problem& problem, bool audited) const;
 
   /// Runs `body` for each problem. Unless it is the only one, a problem's error is a warning and the rest go on.
   void for_each(const std::function<void(const import::ListedProblem&)>& body);
@@ -49,7 +49,7 @@ class Job {
 JsonObject json_of(const ir::Rejection& rejection);
 
 /// Adds `name`, which is the solution's, `kernel_name` and `full_name`.
-JsonObject& set_names(JsonObject& row, const GemmProblem& problem, const recipe::Config& config);
+JsonObject& set_names(JsonObject& row, const Problem& problem, const recipe::Config& config);
 
 /// Speed ratios, the peer's time over ours, summed up.
 class Ratios {

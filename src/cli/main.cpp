@@ -103,7 +103,7 @@ class CommandLine {
     return command;
   }
 
-  CLI::App app_{"Kernwright generates, verifies, tunes and runs GPU GEMM kernels.", "kernwright"};
+  CLI::App app_{"Kernwright generates, verifies, tunes and runs GPU GEMM and attention kernels.", "kernwright"};
   Options options_;
   std::map<std::string, Command> commands_;
 };

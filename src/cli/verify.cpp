@@ -3,9 +3,8 @@
 
 #include "base/parallel.hpp"
 #include "cli/job.hpp"
-#include "problem/gemm_text.hpp"
+#include "recipe/attention/draw.hpp"
 #include "recipe/gemm/draw.hpp"
-#include "recipe/gemm/names.hpp"
 #include "runtime/verdict.hpp"
 #include "verify/mutants.hpp"
 
@@ -32,7 +31,7 @@ std::vector<JsonObject> json_of(const std::optional<Finding>& finding) {
 
 // One config on one problem.
 struct Trial {
-  GemmProblem problem;
+  Problem problem;
   Candidate candidate;
   runtime::Scrutiny scrutiny;
   runtime::Verdict verdict;
@@ -57,7 +56,7 @@ struct Trial {
     const auto& rejection = candidate.screening.rejection;
     JsonObject row;
     row.set("problem", to_text(problem))
-        .set("name", readable_name(problem, candidate.config))
+        .set("name", recipe::readable_name(problem, candidate.config))
         .set("config", to_text(candidate.config))
         .set("verdict", outcome())
         .set("findings", json_of(verdict.finding))
@@ -69,7 +68,8 @@ struct Trial {
     std::string detail;
     if (const auto& rejection = candidate.screening.rejection) detail = ": " + rejection->message;
     if (verdict.finding) detail = fmt::format(": {}: {}", verdict.finding->kind, verdict.finding->message);
-    return fmt::format("{:<7} {}  {}{}", outcome(), to_text(problem), readable_name(problem, candidate.config), detail);
+    return fmt::format("{:<7} {}  {}{}", outcome(), to_text(problem), recipe::readable_name(problem, candidate.config),
+                       detail);
   }
 };
 
@@ -88,7 +88,7 @@ class Tally {
 };
 
 // Without --all, the one that would be chosen; or the first rejected one, if none would.
-std::vector<Candidate> subjects(const Job& job, const GemmProblem& problem, bool all) {
+std::vector<Candidate> subjects(const Job& job, const Problem& problem, bool all) {
   const recipe::SearchSpace space = job.platform().space(job.pins());
   if (all) return recipe::search(problem, space);
   try {
@@ -139,6 +139,12 @@ void mutate(Job& job, const Trial& trial) {
   job.note_failure();
 }
 
+std::pair<Problem, recipe::Config> draw(const Options& options, uint64_t number) {
+  const auto of = [](const auto& drawn) { return std::pair<Problem, recipe::Config>(drawn.problem, drawn.config); };
+  return options.operation == "attention" ? of(recipe::draw_attention(options.seed, number))
+                                          : of(recipe::draw(options.seed, number));
+}
+
 }  // namespace
 
 int verify(const Options& options) {
@@ -173,21 +179,20 @@ int verify(const Options& options) {
 
 int sweep(const Options& options) {
   constexpr int kTogether = 64;
-  if (options.operation == "attention") fail(ErrorKind::unsupported, "there are no kernels for attention. Sweep gemm.");
   const Job job(options);
   const recipe::SearchSpace space = job.platform().space(job.pins());
   if (space.target.instructions.empty())
     fail(ErrorKind::unsupported, "there are no kernels for {}. Use the target sm_90a.", space.target.name);
   Tally tally;
   for (int first = 0; first < options.samples; first += kTogether) {
-    std::vector<Trial> trials(std::min(kTogether, options.samples - first));
-    parallel_for(trials.size(), [&](size_t i) {
-      const auto [problem, config] = recipe::draw(options.seed, first + i);
-      trials[i] = {problem,
-                   recipe::assess(problem, space.pins.applied_to(config), space),
-                   {.cached = !options.no_cache, .full = runtime::small_enough_to_run(problem)}};
-      trials[i].run(space.target);
-    });
+    std::vector<Trial> trials;
+    for (int number = first; number < first + std::min(kTogether, options.samples - first); ++number) {
+      const auto [problem, config] = draw(options, number);
+      trials.push_back({problem,
+                        recipe::assess(problem, space.pins.applied_to(config), space),
+                        {.cached = !options.no_cache, .full = runtime::small_enough_to_run(problem)}});
+    }
+    parallel_for(trials.size(), [&](size_t i) { trials[i].run(space.target); });
     for (const Trial& trial : trials) {
       tally.add(trial);
       const bool failed = trial.outcome() == "FAIL";

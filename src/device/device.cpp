@@ -95,7 +95,7 @@ void Function::launch(int64_t blocks, void* argument, Handle stream, bool overla
 
 void encode_tensor_map(void* map, const TensorMapShape& shape) {
   constexpr int kPromote128Bytes = 2;
-  constexpr std::array<uint32_t, 3> kEveryElement = {1, 1, 1};
+  constexpr std::array<uint32_t, 4> kEveryElement = {1, 1, 1, 1};
   // The driver's codes: unsigned types of 1, 2 and 4 bytes are 0, 1 and 2; swizzles of 32, 64 and 128 are 1, 2 and 3.
   const int type = std::countr_zero(static_cast<unsigned>(shape.element_bytes));
   const int swizzle = shape.swizzle_bytes == 0 ? 0 : std::countr_zero(static_cast<unsigned>(shape.swizzle_bytes)) - 4;

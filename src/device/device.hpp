@@ -53,9 +53,9 @@ struct TensorMapShape {
   void* address;
   int element_bytes;
   int rank;
-  std::array<uint64_t, 3> extents;  // Innermost first.
-  std::array<uint64_t, 2> stride_bytes;
-  std::array<uint32_t, 3> box;
+  std::array<uint64_t, 4> extents;  // Innermost first.
+  std::array<uint64_t, 3> stride_bytes;
+  std::array<uint32_t, 4> box;
   int swizzle_bytes;
 };
 

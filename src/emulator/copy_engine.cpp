@@ -21,16 +21,19 @@ class Box {
         rows_(step.machine.launch.box_rows[step.op.map]),
         row_bytes_(map_.box_columns * size_),
         column_(step.uniform(first_coordinate)),
-        row_(step.uniform(first_coordinate + 1)),
-        plane_(map_.rank == 3 ? step.uniform(first_coordinate + 2) : 0) {
+        row_(step.uniform(first_coordinate + 1)) {
+    const int64_t head = map_.rank == 4 ? step.uniform(first_coordinate + 2) : 0;
+    const int64_t entry = map_.rank >= 3 ? step.uniform(first_coordinate + map_.rank - 1) : 0;
+    plane_ = entry * tensor_.heads + head;
     if (column_ * size_ % kChunk != 0) {
       fault("misaligned", "a box of {} starts at column {}, which is not a multiple of 16 bytes", tensor_.name,
             column_);
     }
     // The engine would fill or clip these too, but no kernel means to ask for them.
-    if (column_ < 0 || row_ < 0 || plane_ < 0 || plane_ >= tensor_.batch) {
+    if (column_ < 0 || row_ < (map_.may_start_early ? -rows_ : 0) || head < 0 || head >= tensor_.heads || entry < 0 ||
+        entry >= tensor_.batch) {
       fault("out_of_bounds", "a box starts at column {}, row {}, matrix {} of {}, which has {} matrices", column_, row_,
-            plane_, tensor_.name, tensor_.batch);
+            plane_, tensor_.name, tensor_.planes());
     }
   }
 
@@ -42,7 +45,7 @@ class Box {
     if (!step_.machine.numeric && step_.machine.hazards == nullptr) return;
     const Place start = step_.shared_place(block, 0);
     for (int64_t row = 0; row < rows_; ++row) {
-      const int64_t present = row_ + row < tensor_.rows ? (tensor_.columns - column_) * size_ : 0;
+      const int64_t present = row_ + row >= 0 && row_ + row < tensor_.rows ? (tensor_.columns - column_) * size_ : 0;
       const Place global = present > 0 ? step_.global_place(map_.tensor, plane_, row_ + row, column_) : Place{};
       for (int64_t byte = 0; byte < row_bytes_; byte += kChunk) {
         const int64_t valid = std::clamp<int64_t>(present - byte, 0, kChunk);
@@ -77,7 +80,8 @@ std::string_view broken_rule(const ir::TensorMap& map, const ir::BoundTensor& te
   const int64_t row_bytes = map.box_columns * size;
   if (tensor.empty()) return "the tensor is empty";
   if (tensor.alignment < kChunk) return "the pointer is not known to be aligned to 16 bytes";
-  if (!legal_stride(tensor.leading) || (map.rank == 3 && !legal_stride(tensor.batch_stride))) {
+  if (!legal_stride(tensor.leading) || (map.rank >= 3 && !legal_stride(tensor.batch_stride)) ||
+      (map.rank == 4 && !legal_stride(tensor.head_stride))) {
     return "a stride is not a multiple of 16 bytes below 2^40";
   }
   if (box_rows < 1 || box_rows > 256 || map.box_columns < 1 || map.box_columns > 256)

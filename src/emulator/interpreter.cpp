@@ -33,8 +33,12 @@ void write_register(const Step& step) {
 }
 
 void exchange(const Step& step) {
-  for (int lane = 0; lane < step.warp.lanes; ++lane)
-    step.out()[lane] = step.in(0)[lane ^ static_cast<int>(step.op.immediate)];
+  for (int lane = 0; lane < step.warp.lanes; ++lane) step.out()[lane] = step.in(0)[partner_of(step, lane)];
+}
+
+void any_lane(const Step& step) {
+  step.out()[0] = 0;
+  for (int lane = 0; lane < step.warp.lanes; ++lane) step.out()[0] |= step.in(0)[lane];
 }
 
 // In a cluster, a shared address carries the block's rank in its top bits.
@@ -127,6 +131,7 @@ bool execute(const Step& step) {
 
     case Opcode::exchange: exchange(step); break;
     case Opcode::first_lane: step.out()[0] = step.in(0)[0]; break;
+    case Opcode::any_lane: any_lane(step); break;
 
     case Opcode::declare_array: declare_array(step); break;
     case Opcode::read_register: read_register(step); break;

@@ -195,6 +195,13 @@ void each_lane_of(LaneMask lanes, const Visit& visit) {
   for (; lanes != 0; lanes &= lanes - 1) visit(std::countr_zero(lanes));
 }
 
+/// The lane that an `exchange` reads.
+inline int partner_of(const Step& step, int lane) {
+  const int64_t other = lane ^ step.in(1)[lane];
+  if (other < 0 || other >= step.warp.lanes) fault("out_of_bounds", "there is no lane {} to exchange with", other);
+  return static_cast<int>(other);
+}
+
 /// Where the 128-, 64- or 32-byte swizzle puts a shared address.
 inline int64_t swizzled(int64_t address, int64_t width) {
   return width == 0 ? address : address ^ (address >> 7 & (width / 16 - 1)) << 4;

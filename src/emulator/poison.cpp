@@ -63,9 +63,11 @@ void follow_poison(const Step& step) {
   if (is_arithmetic(op.code)) {
     step.poison(op.results[0]) = spread(step);
   } else if (op.code == Opcode::exchange) {
+    require_defined(step, op.operands[1], true);
     const Poison& given = step.poison(op.operands[0]);
     LaneMask lanes = 0;
-    each_lane_of(given.lanes(), [&](int lane) { lanes |= LaneMask{1} << (lane ^ op.immediate); });
+    for (int lane = 0; given.lanes() != 0 && lane < step.warp.lanes; ++lane)
+      lanes |= (given.lanes() >> partner_of(step, lane) & 1) << lane;
     step.poison(op.results[0]) = {{lanes, lanes}, given.origin};
   } else if (op.code == Opcode::read_register) {
     step.poison(op.results[0]) = step.register_poison(op.immediate);

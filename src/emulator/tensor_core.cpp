@@ -222,20 +222,21 @@ struct Register {
 
 void wgmma_from_registers(const Step& step) {
   const ir::Op& op = step.op;
-  const Descriptor b_descriptor(step.uniform(0), false);
+  const Descriptor b_descriptor(step.uniform(0), op.transposed_b);
+  const bool keep = step.uniform(1) != 0;
   b_descriptor.check(step, 0, op.instruction->n);
   if (step.machine.hazards != nullptr) {
     Probe probe(step, Probe::reads, race::Track::multiplies, step.enabled());
     BadRows a;
     for (int r = 0; r < 4; ++r) Register::of_a(r).probe(step.register_poison(op.fragments, op.immediate + r), a);
-    poison_sums(step, a, b_descriptor.probe(step, probe, 0, op.instruction->n), true, 0);
+    poison_sums(step, a, b_descriptor.probe(step, probe, 0, op.instruction->n), keep, 0);
   }
   if (!step.machine.numeric) return;
   Bytes<kRows> a;
   Bytes<kMostColumns> b;
   for (int r = 0; r < 4; ++r) Register::of_a(r).read(step.registers(op.fragments, op.immediate + r), a);
   b_descriptor.read(step.block(), 0, op.instruction->n, b);
-  multiply(step, a, b, true, 0);
+  multiply(step, a, b, keep, 0);
 }
 
 }  // namespace

@@ -79,8 +79,9 @@ Value Builder::parameter(const std::string& name, const Expr& value, Type type, 
 
 Global Builder::global(const Tensor& tensor) { return {find_or_append(kernel_.tensors, tensor)}; }
 
-Map Builder::map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes) {
-  return {append(kernel_.maps, {global(tensor).index, rank, box_columns, box_rows, swizzle_bytes})};
+Map Builder::map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes,
+                 bool may_start_early) {
+  return {append(kernel_.maps, {global(tensor).index, rank, box_columns, box_rows, swizzle_bytes, may_start_early})};
 }
 
 Shared Builder::shared(const std::string& name, int64_t bytes, int alignment) {
@@ -120,9 +121,13 @@ Value Builder::address_of(Shared buffer, Here at) {
   return recorder_.pure({.code = Opcode::shared_address, .buffer = buffer.index, .place = at}, Type::i32);
 }
 
-Value Builder::exchange(const Operand& value, int mask) {
-  return recorder_.effect(with({.code = Opcode::exchange, .immediate = mask}, value),
-                          recorder_.type_of(value_of(value)), 1)[0];
+Value Builder::exchange(const Operand& value, const Operand& mask) {
+  const Op op = with({.code = Opcode::exchange}, value, {value_of(mask)});
+  return recorder_.effect(op, recorder_.type_of(value_of(value)), 1)[0];
+}
+
+Value Builder::any_lane(const Operand& condition) {
+  return recorder_.effect(with({.code = Opcode::any_lane}, condition), Type::predicate, 1)[0];
 }
 
 Value Builder::first_lane(const Operand& value) {
@@ -153,6 +158,11 @@ void Builder::one_lane(const Body& body, Here at) {
 Values Builder::load(Global from, const Operand& offset, int bytes, Type type, Value when) {
   const Op op{.code = Opcode::load_global, .immediate = bytes, .tensor = from.index};
   return recorder_.effect(with(op, offset, {}, when), type, ceil_div(bytes, 4));
+}
+
+Values Builder::stream(Global from, const Operand& offset, Value when) {
+  const Op op{.code = Opcode::load_global, .immediate = 16, .tensor = from.index, .streams = true};
+  return recorder_.effect(with(op, offset, {}, when), Type::i32, 4);
 }
 
 void Builder::store(Global to, const Operand& offset, int bytes, const Values& words, Value when) {
@@ -258,13 +268,14 @@ void Builder::wgmma(const MatrixInstruction& instruction, Registers sums, const 
 }
 
 void Builder::wgmma(const MatrixInstruction& instruction, Registers sums, Registers fragments, int first,
-                    const Operand& b_descriptor) {
+                    const Operand& b_descriptor, Value accumulate, bool transposed_b) {
   const Op op{.code = Opcode::wgmma_from_registers,
               .immediate = first,
               .array = sums.array(),
               .fragments = fragments.array(),
-              .instruction = &instruction};
-  recorder_.effect(with(op, b_descriptor));
+              .instruction = &instruction,
+              .transposed_b = transposed_b};
+  recorder_.effect(with(op, b_descriptor, {accumulate.exists() ? accumulate : truth(true)}));
 }
 
 void Builder::settle(Registers registers, Here at) {

@@ -67,7 +67,8 @@ class Builder {
   Value parameter(const std::string& name, const Expr& value, Type type = Type::i32, Here at = Here::current());
   Value scalar(const std::string& name, Here at = Here::current()) { return parameter(name, 0, Type::f32, at); }
   Global global(const Tensor& tensor);
-  Map map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes);
+  Map map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes,
+          bool may_start_early = false);
   Shared shared(const std::string& name, int64_t bytes, int alignment);
   Shared shared_at(const std::string& name, int64_t offset, int64_t bytes);  // May overlay other buffers.
   Barriers barriers(const std::string& name, int count);
@@ -86,8 +87,11 @@ class Builder {
   Value address_of(Shared buffer, Here at = Here::current());
 
   // ---- Between lanes.
-  Value exchange(const Operand& value, int mask);  // With the lane whose number differs in the bits of `mask`.
-  Value first_lane(const Operand& value);          // Its value, which branches and loops may then depend on.
+  Value exchange(const Operand& value, const Operand& mask);  // Of the lane whose number differs in these bits.
+
+  // Branches and loops may depend on these two.
+  Value first_lane(const Operand& value);
+  Value any_lane(const Operand& condition);
 
   // ---- Structure. Conditions and bounds must be the same in every lane.
   void when(const Operand& condition, const Body& then, const Body& otherwise = nullptr);
@@ -98,6 +102,7 @@ class Builder {
 
   // ---- Memory, lane by lane. One or two bytes travel in the low end of a word; only loads take one.
   Values load(Global from, const Operand& offset, int bytes, Type type, Value when = {});
+  Values stream(Global from, const Operand& offset, Value when);  // 16 bytes that no block of this unit needs again.
   void store(Global to, const Operand& offset, int bytes, const Values& words, Value when = {});
   Values load(Shared from, const Operand& offset, int bytes, Type type, Value when = {});
   void store(Shared to, const Operand& offset, int bytes, const Values& words, Value when = {});
@@ -163,9 +168,9 @@ class Builder {
   void wgmma(const MatrixInstruction& instruction, Registers sums, const Operand& a_descriptor, Value b_descriptor,
              Value accumulate, int64_t transposes, Value wanted_rows = {});
 
-  /// Adds to `sums`. A is the fragment from `first` on in `fragments`, which are locked like the sums until a wait.
+  /// A is the fragment from `first` on in `fragments`, which are locked like the sums until a wait.
   void wgmma(const MatrixInstruction& instruction, Registers sums, Registers fragments, int first,
-             const Operand& b_descriptor);
+             const Operand& b_descriptor, Value accumulate = {}, bool transposed_b = false);
   void wgmma_fence(Here at = Here::current()) { plain(Opcode::wgmma_fence, at); }
   void wgmma_commit(Here at = Here::current()) { plain(Opcode::wgmma_commit, at); }
   void wgmma_wait(int pending, Here at = Here::current()) { plain(Opcode::wgmma_wait, at, pending); }

@@ -50,6 +50,8 @@ struct Op {
   int map = kNone;
   DataType format = DataType::f32;
   const MatrixInstruction* instruction = nullptr;
+  bool transposed_b = false;  // Of a wgmma from registers, whose immediate is taken.
+  bool streams = false;       // A hint on a load: keep it out of L1, and fetch its whole line.
 
   int partner = kNone;  // For an opener, the `else` or `end` that follows it; for an `end`, its opener.
   Here place;
@@ -94,17 +96,19 @@ struct Tensor {
   Expr batch_stride;
   std::string may_be;                    // The name of an output that the caller may pass as this input too.
   std::optional<Expr> workspace_offset;  // Set if the plan owns the tensor; otherwise the caller gives it, by name.
-  Expr heads = 1;  // Matrices in each entry of the batch. The copy engine and the workspace have just one.
+  Expr heads = 1;                        // Matrices in each entry of the batch. The workspace has just one.
   Expr head_stride;
 };
 
-/// Boxes of a tensor for the copy engine. Coordinates are (column, row), and the matrix of the batch at rank 3.
+/// Boxes of a tensor for the copy engine. Coordinates are (column, row), then the head at rank 4, and last the entry of
+/// the batch from rank 3 on.
 struct TensorMap {
   int tensor;
   int rank;
   int box_columns;
   Expr box_rows;
-  int swizzle_bytes;  // 0, 32, 64 or 128.
+  int swizzle_bytes;             // 0, 32, 64 or 128.
+  bool may_start_early = false;  // Before the first row, by no more than the box.
 };
 
 struct Kernel {

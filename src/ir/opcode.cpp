@@ -39,8 +39,9 @@ Signature signature_of(Opcode code) {
     case Opcode::scale_pair: return {"scale_pair", "ii"};
     case Opcode::pack: return {"pack", "ff"};
     case Opcode::unpack: return {"unpack", "i"};
-    case Opcode::exchange: return {"exchange", "w", Issue::whole_warp};
+    case Opcode::exchange: return {"exchange", "wi", Issue::whole_warp};
     case Opcode::first_lane: return {"first_lane", "i", Issue::whole_warp};
+    case Opcode::any_lane: return {"any_lane", "p", Issue::whole_warp};
     case Opcode::declare_array: return {"declare_array", ""};
     case Opcode::read_register: return {"read_register", ""};
     case Opcode::write_register: return {"write_register", "T"};
@@ -86,7 +87,7 @@ Signature signature_of(Opcode code) {
     case Opcode::start_next_kernel: return {"start_next_kernel", "", Issue::any_lanes, Role::hint};
     case Opcode::mma: return {"mma", "i+", Issue::whole_warp};
     case Opcode::wgmma: return {"wgmma", "llpi", Issue::whole_warp};
-    case Opcode::wgmma_from_registers: return {"wgmma_from_registers", "l", Issue::whole_warp};
+    case Opcode::wgmma_from_registers: return {"wgmma_from_registers", "lp", Issue::whole_warp};
     case Opcode::wgmma_fence: return {"wgmma_fence", "", Issue::whole_warp, Role::synchronises};
     case Opcode::wgmma_commit: return {"wgmma_commit", "", Issue::whole_warp, Role::synchronises};
     case Opcode::wgmma_wait: return {"wgmma_wait", "", Issue::whole_warp, Role::synchronises};

@@ -48,6 +48,7 @@ enum class Opcode : uint8_t {
   // Between lanes.
   exchange,
   first_lane,
+  any_lane,
 
   // Register arrays.
   declare_array,

@@ -101,7 +101,8 @@ std::byte* Arguments::address_of(const BoundTensor& tensor) const {
     bad_input("the pointer to {} ({}) is not a multiple of {} bytes. Align it{}.", name, base, tensor.alignment,
               tensor.workspace_offset || tensor.alignment <= bytes_of(tensor.type) || tensor.name.size() > 1
                   ? ""
-                  : ", or for a plain tensor state its alignment in the problem (align_a, align_w, align_d)");
+                  : ", or for a plain tensor state its alignment in the problem (with a key such as align_" +
+                        tensor.name + ")");
   }
   return address + tensor.workspace_offset.value_or(0);
 }

@@ -82,7 +82,7 @@ std::vector<Value> Recorder::effect(Op op, Type result_type, int result_count) {
   std::vector<Value> results;
   results.reserve(result_count);
   for (int i = 0; i < result_count; ++i)
-    results.push_back(define_result(op, result_type, op.code == Opcode::first_lane));
+    results.push_back(define_result(op, result_type, op.code == Opcode::first_lane || op.code == Opcode::any_lane));
   scopes_.back().ops.push_back(std::move(op));
   return results;
 }

@@ -123,6 +123,7 @@ class Validator {
       require(op_->immediate == 0 || is_16_bit(instruction.a_type), "can transpose only 16-bit operands");
       return;
     }
+    require(!op_->transposed_b || is_16_bit(instruction.b_type), "can transpose only 16-bit operands");
     const RegisterArray& fragments = kernel_.arrays[op_->fragments];
     require(visible(array_scopes_[op_->fragments]), "uses registers outside the scope that declared them");
     require(fragments.type == Type::i32 && !fragments.uniform && op_->immediate >= 0 &&
@@ -153,9 +154,6 @@ class Validator {
       case Opcode::tensor_load: check_coordinates(3); break;
       case Opcode::tensor_prefetch: check_coordinates(0); break;
       case Opcode::tensor_store: check_coordinates(1); break;
-      case Opcode::exchange:
-        require(op_->immediate > 0 && op_->immediate < kernel_.warp_size, "names no other lane");
-        break;
       case Opcode::pack:
       case Opcode::unpack: require(is_16_bit(op_->format), "needs a 16-bit format"); break;
       case Opcode::shrink_registers:

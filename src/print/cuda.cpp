@@ -259,8 +259,8 @@ class Printer {
     std::vector<std::string> words(op_->instruction->words(op_->instruction->a));
     for (int i = 0; i < std::ssize(words); ++i)
       words[i] = ptx_.input("r", fmt::format("{}[{}]", array(op_->fragments), op_->immediate + i));
-    emit(op_->instruction->spelling,
-         {sums(0), "{" + join(words, ", ") + "}", in(0), ptx_.predicate("true") + wgmma_flags("0")});
+    emit(op_->instruction->spelling, {sums(0), "{" + join(words, ", ") + "}", in(0),
+                                      ptx_.predicate(x(1)) + wgmma_flags(op_->transposed_b ? "1" : "0")});
   }
 
   void print_pin() {
@@ -323,8 +323,9 @@ class Printer {
       case Opcode::pack: return call(fmt::format("pack_{}", name_of(op.format)));
       case Opcode::unpack: return call(fmt::format("unpack_{}", name_of(op.format)));
 
-      case Opcode::exchange: return define(fmt::format("__shfl_xor_sync(~0u, {}, {})", x(0), op.immediate));
+      case Opcode::exchange: return define(fmt::format("__shfl_xor_sync(~0u, {}, {})", x(0), x(1)));
       case Opcode::first_lane: return define(fmt::format("__shfl_sync(~0u, {}, 0)", x(0)));
+      case Opcode::any_lane: return define(fmt::format("__any_sync(~0u, {})", x(0)));
 
       case Opcode::declare_array: return print_declaration();
       case Opcode::read_register: return define(element(op.immediate));
@@ -338,7 +339,9 @@ class Printer {
       case Opcode::one_lane_begin: return open("if (elect()) {");
       case Opcode::end: return print_end();
 
-      case Opcode::load_global: return emit("ld.global." + width(), {results(), global_at(0)});
+      case Opcode::load_global:
+        return emit((op.streams ? "ld.global.L1::no_allocate.L2::128B." : "ld.global.") + width(),
+                    {results(), global_at(0)});
       case Opcode::store_global: return emit("st.global." + width(), {global_at(0), inputs(1)});
       case Opcode::load_shared: return emit("ld.shared." + width(), {results(), shared_at(0)});
       case Opcode::store_shared: return emit("st.shared." + width(), {shared_at(0), inputs(1)});

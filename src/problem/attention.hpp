@@ -45,6 +45,10 @@ struct AttentionProblem {
   [[nodiscard]] bool paged() const { return page_size > 0; }
   [[nodiscard]] int64_t pages_of_a_sequence() const { return paged() ? ceil_div(seq_kv, page_size) : 0; }
   [[nodiscard]] float scale_or_default() const;
+
+  /// Whether the scale is positive, and neither tiny nor huge. A plan for such a problem runs only with such scales.
+  [[nodiscard]] static bool is_ordinary(float scale) { return scale >= 0x1p-64F && scale <= 0x1p64F; }
+
   [[nodiscard]] bool empty() const { return batch == 0 || heads_q == 0 || seq_q == 0; }
 
   /// The keys that a query sees, in a sequence of `length` keys: from `first` up to `end`, which is not before it.

@@ -1,5 +1,6 @@
 #include "recipe/dispatch.hpp"
 
+#include "recipe/attention/cost.hpp"
 #include "recipe/attention/search.hpp"
 #include "recipe/gemm/cost.hpp"
 #include "recipe/gemm/names.hpp"

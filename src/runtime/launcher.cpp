@@ -4,15 +4,28 @@
 
 namespace kw::runtime {
 
+using Pointer = ir::Arguments::Pointer;
+using Scalar = ir::Arguments::Scalar;
+
 Launcher::Launcher(SolutionPointer solution, const device::Device* device)
     : solution_(std::move(solution)), bound_(solution_->bind()) {
   require_verified(*solution_);
   if (device != nullptr) loaded_.emplace(bound_, *device);
 }
 
+const GemmProblem& Launcher::gemm() const {
+  const GemmProblem* problem = solution_->problem().gemm();
+  if (problem == nullptr) bad_input("the plan is for attention, not for a GEMM. Use kw_run_attention.");
+  return *problem;
+}
+
+const AttentionProblem& Launcher::attention() const {
+  const AttentionProblem* problem = solution_->problem().attention();
+  if (problem == nullptr) bad_input("the plan is for a GEMM, not for attention. Use kw_run_gemm.");
+  return *problem;
+}
+
 void Launcher::run(const GemmArguments& arguments, device::Handle stream) const {
-  using Pointer = ir::Arguments::Pointer;
-  using Scalar = ir::Arguments::Scalar;
   const std::array pointers = {Pointer{"a", arguments.a},
                                Pointer{"w", arguments.w},
                                Pointer{"c", arguments.c},
@@ -21,18 +34,42 @@ void Launcher::run(const GemmArguments& arguments, device::Handle stream) const 
                                Pointer{"a_scale", arguments.a_scale},
                                Pointer{"w_scale", arguments.w_scale}};
   const std::array scalars = {Scalar{"alpha", arguments.alpha}, Scalar{"beta", arguments.beta}};
-  const ir::Arguments named{pointers, scalars, arguments.workspace};
-  if ((arguments.beta != 0) != solution_->problem().reads_c()) {
+  if ((arguments.beta != 0) != gemm().reads_c()) {
     bad_input(
         "beta is {}, but the plan was prepared with beta={}. Whether C is read is part of a plan: prepare another.",
-        arguments.beta, solution_->problem().beta);
+        arguments.beta, gemm().beta);
   }
-  if (arguments.alpha != 1 && solution_->problem().d.type == DataType::i32)
+  if (arguments.alpha != 1 && gemm().d.type == DataType::i32)
     fail(ErrorKind::unsupported, "alpha is {}, but out=i32 gives the exact sums. Leave it at 1, or use out=f32.",
          arguments.alpha);
+  launch({pointers, scalars, arguments.workspace}, stream);
+}
+
+void Launcher::run(const AttentionArguments& arguments, device::Handle stream) const {
+  const std::array pointers = {Pointer{"q", arguments.q},
+                               Pointer{"k", arguments.k},
+                               Pointer{"v", arguments.v},
+                               Pointer{"score_scale", arguments.score_scale},
+                               Pointer{"bias", arguments.bias},
+                               Pointer{"kv_lens", arguments.kv_lens},
+                               Pointer{"page_table", arguments.page_table},
+                               Pointer{"o", arguments.o},
+                               Pointer{"lse", arguments.lse}};
+  const std::array scalars = {Scalar{"scale", arguments.scale}};
+  if (const float prepared = attention().scale_or_default();
+      AttentionProblem::is_ordinary(prepared) && !AttentionProblem::is_ordinary(arguments.scale)) {
+    bad_input(
+        "scale is {}, but a plan that was prepared with scale={} takes only scales from 2^-64 to 2^64. Prepare "
+        "another with this one.",
+        arguments.scale, prepared);
+  }
+  launch({pointers, scalars, arguments.workspace}, stream);
+}
+
+void Launcher::launch(const ir::Arguments& named, device::Handle stream) const {
   // Refuse a bad pointer before anything has been enqueued.
-  for (const ir::BoundLaunch& launch : bound_.launches) {
-    for (const ir::BoundTensor& tensor : launch.tensors) static_cast<void>(named.address_of(tensor));
+  for (const ir::BoundLaunch& each : bound_.launches) {
+    for (const ir::BoundTensor& tensor : each.tensors) static_cast<void>(named.address_of(tensor));
   }
 
   if (loaded_) {

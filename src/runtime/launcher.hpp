@@ -19,6 +19,20 @@ struct GemmArguments {
   const void* w_scale = nullptr;
 };
 
+struct AttentionArguments {
+  const void* q = nullptr;
+  const void* k = nullptr;
+  const void* v = nullptr;
+  const void* score_scale = nullptr;
+  const void* bias = nullptr;
+  const void* kv_lens = nullptr;
+  const void* page_table = nullptr;
+  void* o = nullptr;
+  void* lse = nullptr;
+  void* workspace = nullptr;
+  float scale = 1;
+};
+
 class Launcher {
  public:
   /// Verifies the solution. Then compiles and loads its kernels, unless `device` is null: `run` then emulates them on
@@ -30,8 +44,15 @@ class Launcher {
 
   /// On a GPU this only enqueues: it does not allocate, compile or wait, and any thread may call it.
   void run(const GemmArguments& arguments, device::Handle stream) const;
+  void run(const AttentionArguments& arguments, device::Handle stream) const;
+
+  /// An input error if the plan is for the other operation.
+  [[nodiscard]] const GemmProblem& gemm() const;
+  [[nodiscard]] const AttentionProblem& attention() const;
 
  private:
+  void launch(const ir::Arguments& named, device::Handle stream) const;
+
   SolutionPointer solution_;
   ir::BoundPlan bound_;
   std::optional<LoadedPlan> loaded_;

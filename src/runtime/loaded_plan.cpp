@@ -18,12 +18,15 @@ device::TensorMapShape tensor_map_shape(const ir::BoundLaunch& launch, size_t in
   const ir::BoundTensor& tensor = launch.tensors[map.tensor];
   const auto wide = [](int64_t value) { return static_cast<uint64_t>(value); };
   const int size = bytes_of(tensor.type);
+  const bool heads = map.rank == 4;
   return {.address = address,
           .element_bytes = size,
           .rank = map.rank,
-          .extents = {wide(tensor.columns), wide(tensor.rows), wide(tensor.batch)},
-          .stride_bytes = {wide(tensor.leading * size), wide(tensor.batch_stride * size)},
-          .box = {static_cast<uint32_t>(map.box_columns), static_cast<uint32_t>(launch.box_rows[index]), 1},
+          .extents = {wide(tensor.columns), wide(tensor.rows), wide(heads ? tensor.heads : tensor.batch),
+                      wide(tensor.batch)},
+          .stride_bytes = {wide(tensor.leading * size), wide((heads ? tensor.head_stride : tensor.batch_stride) * size),
+                           wide(tensor.batch_stride * size)},
+          .box = {static_cast<uint32_t>(map.box_columns), static_cast<uint32_t>(launch.box_rows[index]), 1, 1},
           .swizzle_bytes = map.swizzle_bytes};
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/device.hpp"
-#include "recipe/gemm/search.hpp"
+#include "recipe/dispatch.hpp"
 
 namespace kw::runtime {
 
@@ -15,10 +15,11 @@ struct Platform {
   static Platform detect(const std::optional<std::string>& target);
 
   /// Never touches a driver.
-  static Platform emulated(const std::optional<std::string>& target);
+  static Platform emulated(const std::optional<std::string>& target, std::optional<int64_t> max_workspace_bytes = {});
 
   /// An error unless that GPU exists and is of the target's architecture.
-  static Platform on_device(int ordinal, const std::optional<std::string>& target);
+  static Platform on_device(int ordinal, const std::optional<std::string>& target,
+                            std::optional<int64_t> max_workspace_bytes = {});
 
   /// As table rows name it.
   [[nodiscard]] std::string device_name() const { return device != nullptr ? device->name : "none"; }
@@ -27,6 +28,6 @@ struct Platform {
 };
 
 /// The table's limits, overridden by those of `device` if it is given.
-Platform make_platform(Target target, const device::Device* device);
+Platform make_platform(Target target, const device::Device* device, std::optional<int64_t> max_workspace_bytes = {});
 
 }  // namespace kw::runtime

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "problem/gemm_text.hpp"
+#include "recipe/gemm/arithmetic.hpp"
 
 namespace kw::runtime {
 namespace {
@@ -14,18 +14,32 @@ struct Match {
   size_t table;
 };
 
+auto sizes_of(const GemmProblem& of) {
+  const recipe::Arithmetic arithmetic(of, recipe::Family::skinny);  // Rows for unlike arithmetic say nothing.
+  return std::tuple(of.m, of.n, of.k, of.batch, of.a.transposed, of.w.transposed, bytes_of(arithmetic.a),
+                    arithmetic.decodes_w, arithmetic.period, arithmetic.scaling, arithmetic.stretch);
+}
+
+// A row for a problem with a bias or pages may name a slower family than this one could have.
+auto sizes_of(const AttentionProblem& of) {
+  return std::tuple(of.batch, of.heads_q, of.heads_kv, of.seq_q, of.seq_kv, of.head_dim, of.head_dim_v,
+                    of.causal == Causal::none, of.window, of.bias || of.score_scale, of.paged(), of.k.transposed,
+                    of.v.transposed);
+}
+
+bool same_sizes(const Problem& left, const Problem& right) {
+  if (left.gemm() != nullptr && right.gemm() != nullptr) return sizes_of(*left.gemm()) == sizes_of(*right.gemm());
+  return left.attention() != nullptr && right.attention() != nullptr &&
+         sizes_of(*left.attention()) == sizes_of(*right.attention());
+}
+
 // In order of preference: the very problem; measured; on this model of GPU; the earlier table; rank; time.
-std::vector<Match> matches(const GemmProblem& problem, const SelectionRequest& request) {
-  const auto sizes = [](const GemmProblem& of) {
-    const recipe::Arithmetic arithmetic(of, recipe::Family::skinny);  // Rows for unlike arithmetic say nothing.
-    return std::tuple(of.m, of.n, of.k, of.batch, of.a.transposed, of.w.transposed, bytes_of(arithmetic.a),
-                      arithmetic.decodes_w, arithmetic.period, arithmetic.scaling, arithmetic.stretch);
-  };
+std::vector<Match> matches(const Problem& problem, const SelectionRequest& request) {
   const std::string key = lookup_key(problem);
   std::vector<Match> found;
   for (size_t table = 0; table < request.tables.size(); ++table) {
     for (const TableRow& row : *request.tables[table]) {
-      if (!row.problem || sizes(*row.problem) != sizes(problem) || row.target != request.platform.target.name) continue;
+      if (!row.problem || !same_sizes(*row.problem, problem) || row.target != request.platform.target.name) continue;
       if (request.pins.admit(row.config)) found.push_back({&row, row.lookup_key == key, table});
     }
   }
@@ -61,14 +75,14 @@ std::optional<ir::Rejection> compiler_objection(const Solution& solution) try {
 
 }  // namespace
 
-void refuse(const GemmProblem& problem, const recipe::Config& config, const ir::Rejection& rejection) {
+void refuse(const Problem& problem, const recipe::Config& config, const ir::Rejection& rejection) {
   if (rejection.code == "target")
     fail(ErrorKind::unsupported, "no kernel for {}: {}", to_text(problem), rejection.message);
   fail(ErrorKind::unsupported, "no kernel for {}: with {}, {}", to_text(problem), config_tags(config),
        rejection.message);
 }
 
-Selection select(const GemmProblem& problem, const SelectionRequest& request) {
+Selection select(const Problem& problem, const SelectionRequest& request) {
   const recipe::SearchSpace space = request.platform.space(request.pins);
   std::optional<ir::Rejection> objection;
   const auto attempt = [&](const recipe::Candidate& candidate) -> SolutionPointer {

@@ -21,8 +21,8 @@ struct SelectionRequest {
 };
 
 /// An `unsupported` error, with the first rejection's message, if nothing can serve the problem.
-Selection select(const GemmProblem& problem, const SelectionRequest& request);
+Selection select(const Problem& problem, const SelectionRequest& request);
 
-[[noreturn]] void refuse(const GemmProblem& problem, const recipe::Config& config, const ir::Rejection& rejection);
+[[noreturn]] void refuse(const Problem& problem, const recipe::Config& config, const ir::Rejection& rejection);
 
 }  // namespace kw::runtime

@@ -6,7 +6,7 @@
 
 namespace kw::runtime {
 
-Solution::Solution(const GemmProblem& problem, const recipe::Config& config, const Target& target)
+Solution::Solution(const Problem& problem, const recipe::Config& config, const Target& target)
     : problem_(problem), config_(config), target_(target), plan_(recipe::make_plan(problem, config, target)) {
   for (const ir::Launch& launch : plan_.launches) {
     sources_.push_back(print::cuda_source(launch.kernel));

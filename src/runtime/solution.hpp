@@ -2,7 +2,6 @@
 #pragma once
 
 #include "compile/audit.hpp"
-#include "recipe/gemm/names.hpp"
 #include "runtime/platform.hpp"
 
 namespace kw::runtime {
@@ -15,13 +14,13 @@ struct CompiledKernel {
 class Solution {
  public:
   /// The config must have been accepted by the search or by `assess`.
-  Solution(const GemmProblem& problem, const recipe::Config& config, const Target& target);
+  Solution(const Problem& problem, const recipe::Config& config, const Target& target);
 
-  [[nodiscard]] const GemmProblem& problem() const { return problem_; }
+  [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const recipe::Config& config() const { return config_; }
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const ir::Plan& plan() const { return plan_; }
-  [[nodiscard]] std::string name() const { return readable_name(problem_, config_); }
+  [[nodiscard]] std::string name() const { return recipe::readable_name(problem_, config_); }
   [[nodiscard]] ir::Sizes sizes() const { return recipe::sizes_for(problem_, config_, target_); }
 
   /// It points into this object's plan.
@@ -43,7 +42,7 @@ class Solution {
   [[nodiscard]] std::optional<ir::Rejection> audit() const;
 
  private:
-  GemmProblem problem_;
+  Problem problem_;
   recipe::Config config_;
   Target target_;
   ir::Plan plan_;

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/files.hpp"
-#include "problem/gemm_text.hpp"
 
 namespace kw::runtime {
 namespace {
@@ -43,13 +42,23 @@ recipe::Config whole_config(const std::string& text) {
 
 std::string slot_of(const TableRow& row) { return fmt::format("{}\n{}\n{}", row.lookup_key, row.target, row.device); }
 
-}  // namespace
-
-std::string lookup_key(GemmProblem problem) {
+std::string key_of(GemmProblem problem) {
   problem.alpha = 1;
   problem.beta = problem.reads_c() ? 1 : 0;
   for (Storage* scales : {&problem.a_scale, &problem.w_scale}) *scales = {.shuffle = scales->shuffle};
   return to_text(problem);
+}
+
+std::string key_of(AttentionProblem problem) {
+  problem.scale = AttentionProblem::is_ordinary(problem.scale_or_default()) ? std::nullopt : std::optional(0.0F);
+  problem.pages = problem.paged() ? 1 : 0;
+  return to_text(problem);
+}
+
+}  // namespace
+
+std::string lookup_key(const Problem& problem) {
+  return problem.visit([](const auto& operation) { return key_of(operation); });
 }
 
 TableRow TableRow::from_json(JsonObject json, std::string place) {

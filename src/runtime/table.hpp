@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/json.hpp"
-#include "problem/gemm.hpp"
+#include "problem/problem.hpp"
 #include "recipe/common/config.hpp"
 
 namespace kw::runtime {
@@ -13,9 +13,9 @@ namespace kw::runtime {
 constexpr int kTableFormat = 1;
 
 struct TableRow {
-  JsonObject json;                     // All of it, keys that this version does not know included.
-  std::string place;                   // "table.jsonl:12"
-  std::optional<GemmProblem> problem;  // Absent if it is of a kind that this version has no kernels for.
+  JsonObject json;                 // All of it, keys that this version does not know included.
+  std::string place;               // "table.jsonl:12"
+  std::optional<Problem> problem;  // Absent if it is of a kind that this version has no kernels for.
   std::string lookup_key;
   std::string target;
   std::string device;
@@ -30,8 +30,8 @@ struct TableRow {
 
 using Table = std::vector<TableRow>;
 
-/// The problem's text without the values of alpha and beta, which do not change the choice of a kernel.
-std::string lookup_key(GemmProblem problem);
+/// The problem's text without what does not change the choice of a kernel, such as the values of alpha and beta.
+std::string lookup_key(const Problem& problem);
 
 /// Reads a table, or gives the one read before if the file has not changed. Never writes.
 std::shared_ptr<const Table> load_table(const std::string& path);

@@ -5,7 +5,7 @@
 #include "base/hash.hpp"
 #include "base/parallel.hpp"
 #include "compile/cache.hpp"
-#include "problem/gemm_text.hpp"
+#include "recipe/gemm/arithmetic.hpp"
 
 namespace kw::runtime {
 namespace {
@@ -23,11 +23,20 @@ constexpr int64_t kMostElements = int64_t{1} << 23;
 
 verify::Tiling tiling_of(const Solution& solution) {
   const recipe::Config& config = solution.config();
-  const int depth = config.tile.k / recipe::Arithmetic(solution.problem(), config.family).stretch;
+  const GemmProblem* gemm = solution.problem().gemm();
+  const int depth = config.tile.k / (gemm != nullptr ? recipe::Arithmetic(*gemm, config.family).stretch : 1);
   const bool defers = config.schedule == recipe::Schedule::defer;  // It stores one slab of 16 x 64 a warp in each step.
   const int slabs = defers ? config.tile.m / 16 / config.waves.m * ceil_div(config.tile.n, 64) : 0;
-  return {config.tile.m,    config.tile.n,    depth, config.stages, config.split_k, config.uses_partials(),
-          config.cluster.m, config.cluster.n, slabs};
+  return {config.tile.m,
+          config.tile.n,
+          depth,
+          config.stages,
+          config.split_k,
+          config.uses_partials(),
+          config.cluster.m,
+          config.cluster.n,
+          slabs,
+          config.family == recipe::Family::specialised};
 }
 
 Witness as_it_is(const Solution& solution) { return {solution.problem(), solution.sizes()}; }
@@ -68,19 +77,24 @@ std::optional<Finding> run_witnesses_once(const Solution& solution, const std::v
 
 }  // namespace
 
-bool small_enough_to_run(const GemmProblem& problem) {
+bool small_enough_to_run(const Problem& problem) {
   for (const auto& [name, matrix] : problem.tensors()) {
     if (matrix.span() > kMostElements) return false;
   }
-  return problem.flops() <= kMostFlops && problem.batch <= 1024;
+  if (const AttentionProblem* attention = problem.attention())  // Each score costs as much as hundreds of products.
+    return attention->batch * attention->heads_q * (attention->seq_q + 15) * (attention->seq_kv + 64) <=
+               kMostElements &&
+           attention->batch * attention->heads_q * attention->split_kv <= 4096;
+  return problem.flops() <= kMostFlops && problem.gemm()->batch <= 1024;
 }
 
 Verdict verdict_on(const Solution& solution, Scrutiny scrutiny) {
   if (scrutiny.full && !small_enough_to_run(solution.problem())) {
     fail(ErrorKind::unsupported,
-         "{} is too large to emulate in full: the limits are 2^33 flops, 2^23 elements in a tensor and a batch of "
-         "1024. Leave --full out.",
-         to_text(solution.problem()));
+         "{} is too large to emulate in full: the limits are 2^23 elements in a tensor, and {}. Leave --full out.",
+         to_text(solution.problem()),
+         solution.problem().gemm() != nullptr ? "2^33 flops and a batch of 1024"
+                                              : "about 2^23 scores and 4096 parts of all heads");
   }
   const ir::Plan& plan = solution.plan();
   const verify::Tiling tiling = tiling_of(solution);

@@ -28,6 +28,6 @@ void require_verified(const Solution& solution);
 /// The same checks, never cached, on a plan that stands in for the solution's.
 std::optional<verify::Finding> finding_in(const ir::Plan& mutant, const Solution& solution);
 
-bool small_enough_to_run(const GemmProblem& problem);
+bool small_enough_to_run(const Problem& problem);
 
 }  // namespace kw::runtime

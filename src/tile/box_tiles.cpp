@@ -26,8 +26,10 @@ BoxTiles::BoxTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape)
       batched_(operand.batched),
       slice_rows_((transposed_ ? panel_depth_ : shape.outer) / shape.sharers),
       // Filling rows that lie past the edge is slow, so an operand smaller than its tile gets a smaller box.
-      box_rows_(transposed_ || shape.sharers > 1 ? ir::Expr(slice_rows_) : min(operand.outer(), slice_rows_)),
-      map_(b.map(operand.tensor, batched_ ? 3 : 2, panel_depth_, box_rows_, kRowBytes)) {
+      box_rows_(transposed_ || shape.sharers > 1 || shape.zero_filled ? ir::Expr(slice_rows_)
+                                                                      : min(operand.outer(), slice_rows_)),
+      map_(b.map(operand.tensor, operand.has_heads ? 4 : (batched_ ? 3 : 2), panel_depth_, box_rows_, kRowBytes,
+                 shape.zero_filled)) {
   const int overrun = panel_bytes(std::max(shape.outer, shape.outer_read)) - panel_bytes(shape.outer);
   buffer_ = b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * tile_bytes() + overrun, kSwizzleAlignment);
 }
@@ -35,7 +37,7 @@ BoxTiles::BoxTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape)
 int BoxTiles::panel_bytes(int outer) const { return (transposed_ ? round_up(outer, kSquare) : outer) * kRowBytes; }
 
 ir::Expr BoxTiles::stage_bytes() const {
-  if (transposed_ || shape_.sharers > 1) return tile_bytes();
+  if (transposed_ || shape_.sharers > 1 || shape_.zero_filled) return tile_bytes();
   return box_rows_ * (int64_t{shape_.depth} / panel_depth_ * kRowBytes);
 }
 
@@ -50,6 +52,7 @@ std::vector<BoxTiles::Box> BoxTiles::boxes(const TileCorner& corner, const Share
     }
   }
   for (Box& box : all) {
+    if (corner.head.exists()) box.corner.push_back(corner.head);
     if (batched_) box.corner.push_back(corner.plane);
   }
   return all;

@@ -14,8 +14,9 @@ class BoxTiles {
     int outer;
     int depth;  // A multiple of `panel_depth`.
     int stages;
-    int sharers = 1;     // Blocks that need the same tile. Each fetches one slice of it for all.
-    int outer_read = 0;  // Rows that wgmma reads, if more than `outer`. Their sums must never be stored.
+    int sharers = 1;           // Blocks that need the same tile. Each fetches one slice of it for all.
+    int outer_read = 0;        // Rows that wgmma reads, if more than `outer`. Their sums must never be stored.
+    bool zero_filled = false;  // Every row outside the tensor is 0, and a tile may start before the first.
   };
 
   /// This block's part in a shared load.

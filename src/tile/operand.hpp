@@ -11,6 +11,7 @@ struct MatrixOperand {
   bool batched = false;     // Otherwise every matrix of the batch uses the same data.
   int row_alignment = 0;    // Bytes, up to 16, that the start of every stored row is aligned to.
   int whole_bytes = 0;      // The same, and the length of a row is a multiple of it too.
+  bool has_heads = false;
 
   [[nodiscard]] const ir::Expr& outer() const { return transposed ? tensor.columns : tensor.rows; }
 };
@@ -44,6 +45,7 @@ struct TileCorner {
   ir::Value plane;
   ir::Value outer;
   ir::Value depth;
+  ir::Value head;  // Only if the operand has heads.
 };
 
 }  // namespace kw::tile

@@ -5,14 +5,14 @@ namespace kw::tile {
 using ir::Operand;
 using ir::Value;
 
-Ring::Ring(ir::Builder& b, int stages, int readers, int sharers, bool copier)
+Ring::Ring(ir::Builder& b, int stages, int readers, int sharers, bool copier, const std::string& prefix)
     : b_(b),
       stages_(stages),
       readers_(readers),
       sharers_(sharers),
       copier_(copier),
-      full_(b.barriers("full", stages)),
-      empty_(b.barriers("empty", stages)) {}
+      full_(b.barriers(prefix + "full", stages)),
+      empty_(b.barriers(prefix + "empty", stages)) {}
 
 void Ring::initialise() const {
   for (int stage = 0; stage < stages_; ++stage) {

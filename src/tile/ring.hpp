@@ -9,7 +9,7 @@ class Ring {
  public:
   /// `readers` warps of each of `sharers` blocks of the cluster, this one included, read what one stage's loads bring.
   /// With a `copier`, one more warp adds to each stage, by lanes.
-  Ring(ir::Builder& b, int stages, int readers, int sharers = 1, bool copier = false);
+  Ring(ir::Builder& b, int stages, int readers, int sharers = 1, bool copier = false, const std::string& prefix = "");
 
   /// For one lane, before anyone else touches the ring.
   void initialise() const;

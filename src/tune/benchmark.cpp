@@ -1,13 +1,12 @@
 #include "tune/benchmark.hpp"
 
-#include "recipe/gemm/cost.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::tune {
 
 Measurement benchmark(const runtime::SolutionPointer& solution, const device::Device& device, double sustain_seconds) {
-  const GemmProblem& problem = solution->problem();
-  Measurement result{.floor_us = recipe::CostModel(problem, solution->target()).floor_microseconds()};
+  const Problem& problem = solution->problem();
+  Measurement result{.floor_us = recipe::floor_microseconds(problem)};
   if (problem.empty()) return result;
 
   recipe::Config alone = solution->config();

@@ -5,7 +5,6 @@
 
 #include "base/parallel.hpp"
 #include "compile/nvrtc.hpp"
-#include "problem/gemm_text.hpp"
 #include "runtime/verdict.hpp"
 #include "tune/cublaslt.hpp"
 
@@ -25,7 +24,7 @@ struct Built {
   std::optional<std::string> failure;
 };
 
-Built build(const GemmProblem& problem, const Candidate& candidate, const Target& target) try {
+Built build(const Problem& problem, const Candidate& candidate, const Target& target) try {
   const auto solution = std::make_shared<const runtime::Solution>(problem, candidate.config, target);
   if (const auto finding = verdict_on(*solution).finding)
     return {.failure = fmt::format("{}: {}", finding->kind, finding->message)};
@@ -37,7 +36,7 @@ Built build(const GemmProblem& problem, const Candidate& candidate, const Target
   return {.failure = error.what()};
 }
 
-std::vector<Built> build_all(const GemmProblem& problem, std::span<const Candidate> candidates, const Target& target) {
+std::vector<Built> build_all(const Problem& problem, std::span<const Candidate> candidates, const Target& target) {
   std::vector<Built> built(candidates.size());
   parallel_for(built.size(), [&](size_t i) { built[i] = build(problem, candidates[i], target); });
   return built;
@@ -54,7 +53,7 @@ size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform
 
 class Tuner {
  public:
-  Tuner(const GemmProblem& problem, const Platform& platform, const TuneOptions& options)
+  Tuner(const Problem& problem, const Platform& platform, const TuneOptions& options)
       : problem_(problem),
         platform_(platform),
         options_(options),
@@ -123,7 +122,8 @@ class Tuner {
       const auto& [solution, rejection, failure] = built[i];
       if (rejection) note(*rejection);
       if (failure)
-        outcome_.failures.push_back(fmt::format("{}: {}", readable_name(problem_, candidates[i].config), *failure));
+        outcome_.failures.push_back(
+            fmt::format("{}: {}", recipe::readable_name(problem_, candidates[i].config), *failure));
       Entrant entrant{solution, candidates[i].estimated_us, candidates[i].estimated_us};
       if (solution && (!bench_ || passes_on_card(entrant))) entrants_.push_back(std::move(entrant));
     }
@@ -197,7 +197,7 @@ class Tuner {
         .set("compute_units", platform_.target.compute_units)
         .set("rank", outcome_.rows.size() + 1)
         .set("name", solution.name())
-        .set("kernel_name", readable_name(problem_, solution.config(), recipe::NameOf::kernel))
+        .set("kernel_name", recipe::readable_name(problem_, solution.config(), recipe::NameOf::kernel))
         .set("key", solution.key())
         .set("config", to_text(solution.config()))
         .set("us", entrant.us)
@@ -209,7 +209,7 @@ class Tuner {
     return runtime::TableRow::from_json(row, {});
   }
 
-  const GemmProblem& problem_;
+  const Problem& problem_;
   const Platform& platform_;
   const TuneOptions& options_;
   recipe::SearchSpace space_;
@@ -223,12 +223,12 @@ class Tuner {
 
 }  // namespace
 
-void prepare_ahead(const GemmProblem& problem, const Platform& platform, const TuneOptions& options) {
+void prepare_ahead(const Problem& problem, const Platform& platform, const TuneOptions& options) {
   const std::vector<Candidate> ranked = recipe::search(problem, platform.space(options.pins));
   build_all(problem, std::span(ranked).first(first_heat(ranked, platform, options)), platform.target);
 }
 
-Outcome tune(const GemmProblem& problem, const Platform& platform, const TuneOptions& options) {
+Outcome tune(const Problem& problem, const Platform& platform, const TuneOptions& options) {
   return Tuner(problem, platform, options).run();
 }
 

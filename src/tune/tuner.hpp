@@ -29,8 +29,8 @@ struct Outcome {
 };
 
 /// Emulates and compiles what `tune` will first ask for. Threads may do this ahead while the GPU is busy.
-void prepare_ahead(const GemmProblem& problem, const runtime::Platform& platform, const TuneOptions& options);
+void prepare_ahead(const Problem& problem, const runtime::Platform& platform, const TuneOptions& options);
 
-Outcome tune(const GemmProblem& problem, const runtime::Platform& platform, const TuneOptions& options);
+Outcome tune(const Problem& problem, const runtime::Platform& platform, const TuneOptions& options);
 
 }  // namespace kw::tune

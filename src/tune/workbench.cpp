@@ -19,7 +19,7 @@ std::unique_ptr<const Examiner> examiner_for(const Problem& problem, const Tenso
 
 // Up to four turns through the sets, if those take less than 2 ms.
 int64_t calls_in_a_graph(const Problem& problem, int64_t sets) {
-  const double floor = recipe::floor_microseconds(problem, {});
+  const double floor = recipe::floor_microseconds(problem);
   return sets * static_cast<int64_t>(std::clamp(2000 / (floor + 1) / static_cast<double>(sets), 1.0, 4.0));
 }
 

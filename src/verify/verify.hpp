@@ -1,4 +1,4 @@
-// Checks a GEMM plan on the emulator. docs/verifier.md says what a pass proves.
+// Checks a plan on the emulator. docs/verifier.md says what a pass proves.
 #pragma once
 
 #include "emulator/emulator.hpp"

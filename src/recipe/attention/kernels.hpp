@@ -6,11 +6,19 @@
 
 namespace kw::recipe {
 
-void check_staged(const AttentionTask& task, ShapeRules& rules);
+struct AttentionRecipe {
+  void (*check)(const AttentionTask&, ShapeRules&);
+  ir::Kernel (*declare)(const AttentionTask&);  // The declarations alone, which is enough for `check_limits`.
+  ir::Launch (*launch)(const AttentionTask&);
+};
 
-/// The kernel's declarations alone, which is enough for `check_limits`.
-ir::Kernel declare_staged(const AttentionTask& task);
-ir::Launch staged_launch(const AttentionTask& task);
+extern const AttentionRecipe kSpecialisedAttention;
+extern const AttentionRecipe kSkinnyAttention;
+extern const AttentionRecipe kStagedAttention;
+
+/// Why the family cannot serve the problem with any config. Empty if it can.
+std::string_view objection_of_specialised(const AttentionProblem& problem, const Target& target);
+std::string_view objection_of_skinny(const AttentionProblem& problem, const Target& target);
 
 /// Combines the parts of a split, in order, into O and the LSE.
 ir::Launch combine_launch(const AttentionTask& task);

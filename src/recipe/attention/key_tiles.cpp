@@ -3,7 +3,6 @@
 namespace kw::recipe {
 namespace {
 
-using ir::Expr;
 using ir::Type;
 using ir::Value;
 
@@ -34,13 +33,8 @@ KeyTiles::KeyTiles(ir::Builder& b, const AttentionTask& task, Role role, int ins
       tiles_(stages_of(b, task, tensor_, role == Role::values, width_)) {}
 
 Value KeyTiles::source_of(const BlockShare& share, Value key, Value dimension, Value key_exists) const {
-  if (!task_.page_table)
-    return tensor_.start_of(b_, share.sequence, share.head_kv) + tensor_.offset(b_, key, dimension);
-  const auto [entry, within] = tile::Divisor(b_, "page_size", Expr::symbol("page_size")).divide(key);
-  const Value row = widen(share.sequence) * b_.parameter("page_table_leading", task_.page_table->leading, Type::i64);
-  const Value given = b_.load(b_.global(*task_.page_table), row + widen(entry), 4, Type::i32, key_exists)[0];
-  const Value page = min(max(given, 0), b_.parameter("last_page", Expr::symbol("pages") - 1));
-  return tensor_.start_of(b_, page, share.head_kv) + tensor_.offset(b_, within, dimension);
+  const BlockShare::Place place = share.place_of(key, share.fetch_page(key, key_exists));
+  return tensor_.start_of(b_, place.entry, share.head_kv) + tensor_.offset(b_, place.row, dimension);
 }
 
 KeyTiles::Piece KeyTiles::locate(Value number, bool may_overhang, const BlockShare& share, Value first_key) const {
@@ -57,7 +51,7 @@ KeyTiles::Piece KeyTiles::locate(Value number, bool may_overhang, const BlockSha
     return along && vector_ > 1 ? min(max(end - position, 0), vector_)
                                 : select(with_slack(position < end, slack), vector_, 0);
   };
-  piece.elements = room(key, share.end_key, tensor_.transposed, {});
+  piece.elements = room(key, share.seen.end, tensor_.transposed, {});
   if (dimension_ % width_ != 0) {
     const bool cut = !tensor_.transposed && dimension_ % vector_ != 0;
     const Value of_head = room(dimension, dimension_, cut, {.unit = tensor_.transposed ? 1 : vector_});

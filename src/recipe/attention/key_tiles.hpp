@@ -1,7 +1,7 @@
 // K or V in each stage of a ring that all lanes fill: a tile of keys by a stretch of the head's dimension.
 #pragma once
 
-#include "recipe/attention/task.hpp"
+#include "recipe/attention/block_share.hpp"
 
 namespace kw::recipe {
 

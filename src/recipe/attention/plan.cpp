@@ -30,6 +30,7 @@ class Wiring {
     if (problem.kv_lens) task_.kv_lens = head_tensor("kv_lens", 1, 1, 1, batch).tensor;
     if (problem.paged())
       task_.page_table = head_tensor("page_table", 1, 1, batch, ceil_divide(keys, stored_keys)).tensor;
+    assume_of_sizes();
     if (config.split_k == 1) return;
     const auto partial = [&](const char* name, int64_t columns) {
       return plan_.allocate({.name = name,
@@ -48,6 +49,28 @@ class Wiring {
  private:
   void assume_zero(const Expr& value, std::string what) {
     plan_.preconditions.push_back({"alignment", value, 0, std::move(what), "Make a plan for this problem."});
+  }
+
+  void assume_of_sizes() {
+    const Config& config = task_.config;
+    std::vector<ir::Precondition>& all = plan_.preconditions;
+    // The numbers of blocks and of heads over the whole batch are 32-bit.
+    const Expr tiles = Expr::symbol("batch") * Expr::symbol("heads_kv") * ceil_divide(packed_rows(), config.tile.m);
+    all.push_back({"grid", tiles * task_.chunks() * Expr::symbol(ir::kParts), kMaxExtent, "the number of blocks",
+                   "Use fewer splits, or run the batch in parts."});
+    if (config.family == Family::skinny && task_.problem.paged()) {
+      all.push_back({"shape", Expr::symbol("page_size") % kKeysInARun, 0,
+                     fmt::format("page_size modulo {}", kKeysInARun), "Use family=staged."});
+    }
+    if (config.family != Family::specialised) return;
+    all.push_back(
+        {"shape", 1 - Expr::symbol("seq_kv"), 0, "the number of keys missing for a tensor map", "Use family=staged."});
+    // Or a whole tile of keys could not be loaded without some that no query sees.
+    if (task_.problem.window) {
+      const Expr needed = min(config.tile.n - 1, Expr::symbol("seq_kv") - 1);
+      all.push_back({"shape", needed, Expr::symbol("window"), "the window that the tile's keys need",
+                     "Use fewer keys in a tile, or family=staged."});
+    }
   }
 
   void assume_equal(const char* name, int64_t value) {
@@ -86,12 +109,19 @@ class Wiring {
   ir::Plan plan_;
 };
 
-// The numbers of blocks and of heads over the whole batch are 32-bit.
-ir::Precondition block_count_limit(const AttentionTask& task) {
-  const Expr rows = floor_divide(Expr::symbol("heads_q"), Expr::symbol("heads_kv")) * Expr::symbol("seq_q");
-  const Expr tiles = Expr::symbol("batch") * Expr::symbol("heads_kv") * ceil_divide(rows, task.config.tile.m);
-  return {"grid", tiles * task.chunks() * Expr::symbol(ir::kParts), kMaxExtent, "the number of blocks",
-          "Use fewer splits, or run the batch in parts."};
+const AttentionRecipe& recipe_of(Family family) {
+  if (family == Family::staged) return kStagedAttention;
+  return family == Family::skinny ? kSkinnyAttention : kSpecialisedAttention;
+}
+
+// Keys that attention has no use for, with the config's family.
+std::string_view idle_key(Config config) {
+  if (config.family == Family::specialised) config.ahead = 0;
+  if (config.family != Family::specialised && config.group_m != 1) return "group_m";
+  if (config.k_groups != 1) return "k_groups";
+  if (config.cluster.count() != 1) return "cluster";
+  if (config.schedule != Schedule::plain) return "schedule";
+  return config.prefetch != 0 ? "prefetch" : foreign_key(config);
 }
 
 }  // namespace
@@ -103,18 +133,18 @@ Screening screen(const AttentionProblem& problem, const Config& config, const Ta
                           fmt::format("there are no attention kernels for {}. Use the target sm_90a.", target.name)}};
   const Wiring wiring(problem, config, target);
   ShapeRules rules;
-  rules.require(config.family == Family::staged, "attention has only the staged family.");
-  const std::string_view unused = config.group_m != 1 ? "group_m" : foreign_key(config);
-  rules.require(unused.empty(), fmt::format("attention has no use for {}. Leave it out.", unused));
+  const std::string_view unused = idle_key(config);
+  rules.require(unused.empty(),
+                fmt::format("{} attention has no use for {}. Leave it out.", name_of(config.family), unused));
+  rules.require(config.cluster_parts() == 1, "attention splits its keys only with reduce=workspace.");
   rules.require(
       problem.split_kv == 0 || problem.split_kv == config.split_k,
       fmt::format("split_k is {}, but the problem has split_kv={}. Leave one out.", config.split_k, problem.split_kv));
-  check_staged(wiring.task(), rules);
+  recipe_of(config.family).check(wiring.task(), rules);
   if (rules.first_broken()) return {rules.first_broken()};
 
   ir::Plan outline = wiring.bare_plan();
-  outline.preconditions.push_back(block_count_limit(wiring.task()));
-  outline.launches.push_back({.kernel = declare_staged(wiring.task())});
+  outline.launches.push_back({.kernel = recipe_of(config.family).declare(wiring.task())});
   const ir::Sizes sizes = with_run_time_arguments(problem.sizes(), config, target);
   Screening screening{check_limits(outline, sizes, target, workspace), outline.shared_bytes(),
                       outline.workspace_bytes.evaluate(sizes)};
@@ -126,8 +156,7 @@ Screening screen(const AttentionProblem& problem, const Config& config, const Ta
 ir::Plan make_plan(const AttentionProblem& problem, const Config& config, const Target& target) {
   const Wiring wiring(problem, config, target);
   ir::Plan plan = wiring.bare_plan();
-  plan.preconditions.push_back(block_count_limit(wiring.task()));
-  plan.launches.push_back(staged_launch(wiring.task()));
+  plan.launches.push_back(recipe_of(config.family).launch(wiring.task()));
   if (wiring.task().partials) plan.launches.push_back(combine_launch(wiring.task()));
   return plan;
 }

@@ -11,7 +11,4 @@ Candidate assess(const AttentionProblem& problem, const Config& config, const Se
 std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace& space);
 std::vector<Candidate> neighbours(const AttentionProblem& problem, const Config& config, const SearchSpace& space);
 
-/// The time that memory or the tensor cores need at their data-sheet rates, whichever is longer.
-double floor_microseconds(const AttentionProblem& problem);
-
 }  // namespace kw::recipe

@@ -21,4 +21,11 @@ ir::Value normaliser(ir::Value sum);
 /// Minus infinity for a row that saw nothing.
 ir::Value log_sum_exp(ir::Value top, ir::Value sum, float lift);
 
+/// Combines the values of the four neighbouring lanes that share a row of a matrix instruction's sums.
+ir::Value over_row(ir::Builder& b, ir::Value mine, ir::Value (*combine)(const ir::Operand&, const ir::Operand&));
+
+/// Merges the results over several sets of keys, in order. Each is its highest score, its sum of weights, and then any
+/// number of weighted sums; so is the result.
+ir::Values blend(const std::vector<ir::Values>& parts);
+
 }  // namespace kw::recipe

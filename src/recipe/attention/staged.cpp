@@ -1,9 +1,8 @@
 // Staged attention. Every warp helps to copy tiles of K and V into a ring of stages, and keeps 16 or more rows of Q,
 // their scores and their sums in registers. It takes any strides, masks and head sizes.
-#include <limits>
-
 #include "recipe/attention/kernels.hpp"
 #include "recipe/attention/key_tiles.hpp"
+#include "recipe/attention/row_store.hpp"
 #include "recipe/attention/softmax.hpp"
 #include "tile/fragment.hpp"
 
@@ -80,13 +79,6 @@ class Staged {
     }
   }
 
-  // Four neighbouring lanes share a row.
-  Value over_row(Value mine, Value (*combine)(const ir::Operand&, const ir::Operand&)) {
-    for (int mask = 1; mask < instruction_.sum.lane.front().extent; mask *= 2)
-      mine = combine(mine, b_.exchange(mine, mask));
-    return mine;
-  }
-
   void copy(Value step) {
     const ir::Slack slack{.if_raised = asynchronous() ? nullptr : "a tile past the last step is never read"};
     b_.when(with_slack(step < share_.steps, slack), [&] {
@@ -145,33 +137,15 @@ class Staged {
     }
   }
 
-  Value load_term(const HeadTensor& terms, const BlockShare::Row& row, Value key, Value seen) {
-    const DataType type = terms.tensor.type;
-    const Value offset = terms.start_of(b_, share_.sequence, row.head) + terms.offset(b_, row.query, key);
-    const Value word = b_.load(b_.global(terms.tensor), offset, bytes_of(type),
-                               type == DataType::f32 ? Type::f32 : Type::i32, seen)[0];
-    return type == DataType::f32 ? word : unpack(type, word);
-  }
-
-  // A hidden key is masked by choice and not by arithmetic, since its product may be anything.
-  Value score_of(const BlockShare::Row& row, Value lane_key, int across, Value product) {
-    Value seen = row.keys.end - lane_key > across;
-    if (row.keys.first.exists()) seen = seen & (row.keys.first - lane_key <= across);
-    Value score = product * b_.scalar("scale");
-    if (task_.score_scale) score = score * load_term(*task_.score_scale, row, lane_key + across, seen);
-    if (task_.bias) score = score + load_term(*task_.bias, row, lane_key + across, seen);
-    return select(seen, score, -std::numeric_limits<float>::infinity());
-  }
-
   // Turns one row's products into weights, and shrinks what it has summed to match them.
   void weigh_row(int row, Value first_key, const Registers& scores) {
     Value top = tops_.get(row);
     each_of_row(row % 2, config_.tile.n, [&](int index, int across) {
-      const Value score = score_of(rows_[row], first_key + lane_.column, across, scores.get(index));
+      const Value score = share_.score_of(rows_[row], first_key + lane_.column, across, scores.get(index));
       scores.set(index, score);
       top = max(top, score);
     });
-    top = over_row(top, ir::max);
+    top = over_row(b_, top, ir::max);
     const Value shrink = weight_of(tops_.get(row), top);
     Value total = weights_.get(row) * shrink;
     each_of_row(row % 2, config_.tile.n, [&](int index, int /*across*/) {
@@ -202,40 +176,16 @@ class Staged {
 
   void store_row(int number) {
     const BlockShare::Row& row = rows_[number];
-    const Value total = over_row(weights_.get(number), ir::operator+);
-    const Value first_column = share_.first_column + lane_.column;
-    const Value leads = row.exists & equal(first_column, 0);
-    const Value of_all =
-        (widen(share_.sequence) * b_.parameter("heads_q", ir::Expr::symbol("heads_q"), Type::i64) + widen(row.head)) *
-            widen(b_.parameter("seq_q", ir::Expr::symbol("seq_q"))) +
-        widen(row.query);
-    if (task_.partials) return store_partial_row(*task_.partials, number, of_all, total, leads);
-
-    if (task_.lse) b_.store(b_.global(*task_.lse), of_all, 4, {log_sum_exp(tops_.get(number), total, lift())}, leads);
-    const int64_t dimension = task_.problem.head_dim_v;
-    const int unit = task_.o.has_pairs(dimension) ? 2 : 1;
-    const Registers& sums = sums_[number / 2];
-    const Value factor = normaliser(total);
-    const Value start = task_.o.start_of(b_, share_.sequence, row.head);
-    each_of_row(number % 2, config_.tile.k, [&](int index, int across) {
-      if (index % unit != 0) return;
-      const Value word = pack(task_.problem.type(), sums.get(index) * factor, sums.get(index + unit - 1) * factor);
-      b_.store(b_.global(task_.o.tensor), start + task_.o.offset(b_, row.query, first_column + across), 2 * unit,
-               {word}, within(row.exists, first_column, across, dimension, config_.tile.k, unit));
-    });
-  }
-
-  void store_partial_row(const Partials& partials, int number, Value of_all, Value total, Value leads) {
-    const int64_t columns = round_up(task_.problem.head_dim_v, 2);
-    const Value row = widen(share_.part) * b_.parameter("all_rows", partials.sums.rows, Type::i64) + of_all;
+    const Value total = over_row(b_, weights_.get(number), ir::operator+);
+    const RowStore store(b_, task_, {share_.sequence, row.head, row.query, share_.part}, tops_.get(number), total);
     const Value first_column = share_.first_column + lane_.column;
     const Registers& sums = sums_[number / 2];
-    b_.store(b_.global(partials.weights), row * 2, 8, {tops_.get(number), total}, leads);
+    store.store_weights(row.exists & equal(first_column, 0));
     each_of_row(number % 2, config_.tile.k, [&](int index, int across) {
       if (index % 2 != 0) return;
-      b_.store(b_.global(partials.sums), row * columns + widen(first_column + across), 8,
-               {sums.get(index), sums.get(index + 1)},
-               within(rows_[number].exists, first_column, across, columns, config_.tile.k, 2));
+      store.store_pair(
+          first_column + across, sums.get(index), sums.get(index + 1),
+          within(row.exists, first_column, across, round_up(task_.problem.head_dim_v, 2), config_.tile.k, 2));
     });
   }
 
@@ -256,9 +206,7 @@ class Staged {
   std::vector<Registers> sums_;
 };
 
-}  // namespace
-
-void check_staged(const AttentionTask& task, ShapeRules& rules) {
+void check(const AttentionTask& task, ShapeRules& rules) {
   const Config& config = task.config;
   const MatrixInstruction* instruction = instruction_of(task);
   if (instruction == nullptr) {
@@ -274,12 +222,13 @@ void check_staged(const AttentionTask& task, ShapeRules& rules) {
                 round_up(static_cast<int>(task.problem.head_dim_v), instruction->n));
   rules.at_least("the number of stages", config.stages, 2);
   rules.at_most("the number of stages", config.stages, 8);
-  rules.require(config.cluster_parts() == 1, "attention splits its keys only with reduce=workspace.");
   rules.require(config.copy != tile::CopyMethod::async || task.target.can.async_copy,
                 "this target has no asynchronous copy. Use copy=registers.");
 }
 
-ir::Kernel declare_staged(const AttentionTask& task) { return Staged(task).declared(); }
-ir::Launch staged_launch(const AttentionTask& task) { return Staged(task).build(); }
+}  // namespace
+
+constexpr AttentionRecipe kStagedAttention = {check, [](const AttentionTask& task) { return Staged(task).declared(); },
+                                              [](const AttentionTask& task) { return Staged(task).build(); }};
 
 }  // namespace kw::recipe

@@ -27,6 +27,14 @@ struct Partials {
   ir::Tensor weights;  // Each row's highest score, and the sum of its weights relative to that.
 };
 
+/// The skinny family's unit of keys, which never straddles two pages.
+constexpr int kKeysInARun = 16;
+
+inline ir::Expr group_size() { return floor_divide(ir::Expr::symbol("heads_q"), ir::Expr::symbol("heads_kv")); }
+
+/// Of one head of K and V: its queries, each with all the heads of its group.
+inline ir::Expr packed_rows() { return group_size() * ir::Expr::symbol("seq_q"); }
+
 /// The head sizes are constants of the kernel; all else is a run-time size.
 struct AttentionTask {
   const Target& target;
@@ -45,51 +53,6 @@ struct AttentionTask {
 
   /// Of V's columns, each of which takes blocks of its own.
   [[nodiscard]] int chunks() const { return static_cast<int>(ceil_div(problem.head_dim_v, config.tile.k)); }
-};
-
-/// The keys from `first` up to `end`. With no window there is no `first`.
-struct KeyRange {
-  ir::Value first;
-  ir::Value end;
-};
-
-/// One block's share: a tile of rows, one part of the keys that they see, and one chunk of V's columns. The rows of a
-/// KV head are its queries, each with all the heads of its group, so that they share every tile of K and V.
-class BlockShare {
- public:
-  BlockShare(ir::Builder& b, const AttentionTask& task);
-
-  [[nodiscard]] const TileOrder& order() const { return order_; }
-
-  /// Reads the sequence's length, so the previous kernel must have ended.
-  void find_keys();
-
-  struct Row {
-    ir::Value exists;
-    ir::Value query;
-    ir::Value head;
-    KeyRange keys;  // That it sees.
-  };
-  [[nodiscard]] Row row(ir::Value within_tile) const;
-
-  ir::Value sequence;
-  ir::Value head_kv;
-  ir::Value part;
-  ir::Value first_column;
-  ir::Value first_key;
-  ir::Value end_key;  // No query of the tile sees a key outside these.
-  ir::Value steps;
-
- private:
-  [[nodiscard]] ir::Value rows() const;
-  [[nodiscard]] KeyRange seen_by(ir::Value query) const;
-
-  ir::Builder& b_;
-  const AttentionTask& task_;
-  TileOrder order_;
-  tile::Divisor group_;
-  ir::Value first_row_;
-  ir::Value length_;
 };
 
 }  // namespace kw::recipe

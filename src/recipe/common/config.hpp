@@ -59,6 +59,7 @@ struct Config {
   Reduce reduce = Reduce::cluster;
   tile::CopyMethod copy = tile::CopyMethod::async;
   std::string mma;  // The staged family's matrix instruction.
+  int ahead = 0;    // Specialised attention: the weights that a lane works out while the product with V still runs.
 
   // These three are run-time arguments: they do not change the kernel.
   int group_m = 1;   // Rows of tiles that are walked together, or kAllRows.

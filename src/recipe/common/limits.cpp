@@ -39,10 +39,11 @@ std::optional<Rejection> check_limits(const ir::Plan& plan, const ir::Sizes& siz
     if (auto rejection = check_limits(launch.kernel, target)) return rejection;
   }
   if (const int64_t needed = plan.workspace_bytes.evaluate(sizes); needed > workspace.bytes) {
-    return Rejection{"workspace", needed, workspace.bytes,
-                     fmt::format("the plan needs {} of workspace; the limit is {}, from {}. Use fewer splits, run "
-                                 "the problem in parts, or raise KERNWRIGHT_MAX_WORKSPACE_BYTES.",
-                                 describe_bytes(needed), describe_bytes(workspace.bytes), workspace.source)};
+    return Rejection{
+        "workspace", needed, workspace.bytes,
+        fmt::format("the plan needs {} of workspace; the limit is {}, from {}. Use fewer splits, run "
+                    "the problem in parts, or raise {}.",
+                    describe_bytes(needed), describe_bytes(workspace.bytes), workspace.source, workspace.raised_by)};
   }
   return ir::unmet_precondition(plan, sizes);
 }

@@ -9,6 +9,7 @@ namespace kw::recipe {
 struct WorkspaceLimit {
   int64_t bytes = 0;
   std::string source;
+  std::string raised_by = "KERNWRIGHT_MAX_WORKSPACE_BYTES";
 };
 
 /// Needs only the kernel's declarations.

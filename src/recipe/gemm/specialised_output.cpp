@@ -40,8 +40,10 @@ int64_t SpecialisedOutput::place_slots(int64_t offset, int64_t room) {
   const int warps = task_.config.waves.count();
   const int64_t slots = std::clamp<int64_t>(room / warps / SlabStore::kSlotBytes, 1, std::ssize(slabs()));
   slab_store_.emplace(
-      b_, task_, warps, static_cast<int>(slots), offset,
-      task_.config.cluster_parts() > 1 ? std::optional(static_cast<int>(slabs().size())) : std::nullopt);
+      b_, task_,
+      SlabStore::Slots{
+          warps, static_cast<int>(slots), offset,
+          task_.config.cluster_parts() > 1 ? std::optional(static_cast<int>(slabs().size())) : std::nullopt});
   return offset + b_.declared().buffers.back().bytes;
 }
 

@@ -1,6 +1,6 @@
-#include "verify/witness.hpp"
-
 #include <algorithm>
+
+#include "verify/operations.hpp"
 
 namespace kw::verify {
 namespace {
@@ -79,14 +79,7 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
   for (const auto& [name, tight] : small.tensors()) {
     if (storages.contains(name)) imitate(*storages.at(name), tensors.at(name), tight, name == "d");
   }
-  ir::Sizes sizes = small.sizes();
-  sizes.insert({{ir::kComputeUnits, shape.compute_units},
-                {ir::kBandRows, 2},
-                {ir::kPrefetchSteps, 2},
-                {ir::kOverlaps, 1},
-                {ir::kStartNextEarly, 1},
-                {ir::kParts, shape.parts}});
-  return {small, sizes, shape.cancelling_depth};
+  return {small, on_small_machine(small.sizes(), shape.compute_units, shape.parts), shape.cancelling_depth};
 }
 
 // A plan may assume that rows are whole vectors, if the real problem's are. These are the least multiples it takes.
@@ -105,7 +98,7 @@ Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& r
 
 }  // namespace
 
-std::vector<Witness> witnesses(const GemmProblem& real, const ir::Plan& plan, const Tiling& tiling) {
+std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan, const Tiling& tiling) {
   const std::vector<Shape> shapes = shapes_of(real, tiling);
   const Shape multiples = multiples_of(real, plan, shapes[1]);
   std::vector<Witness> found;

@@ -1,4 +1,4 @@
-#include "verify/witness_data.hpp"
+#include "verify/gemm_data.hpp"
 
 #include <array>
 #include <cmath>
@@ -74,17 +74,17 @@ class Filler {
 
 }  // namespace
 
-WitnessData make_data(const Witness& witness) {
-  WitnessData data{.problem = witness.problem};
+WitnessData make_data(const GemmProblem& witness, int cancelling_depth) {
+  WitnessData data{.problem = witness};
   GemmProblem& problem = data.problem;
   if (problem.packed_mxfp4()) {
     const std::optional<int64_t> stride = problem.w.batch_stride == 0 ? std::optional<int64_t>(0) : std::nullopt;
     problem.w = {.type = DataType::mxfp4, .batch_stride = stride};
     problem.w_scale = {.batch_stride = stride};
   }
-  Filler filler(problem, witness.cancelling_depth);
+  Filler filler(problem, cancelling_depth);
   for (const auto& [name, matrix] : problem.tensors()) data.tensors[name] = filler.fill(name, matrix);
-  if (witness.problem.packed_mxfp4()) {
+  if (witness.packed_mxfp4()) {
     data.packed.resize(packed_weight(problem).bytes());
     pack_weight(problem, data.tensors.at("w").data(), data.tensors.at("w_scale").data(), data.packed);
   }

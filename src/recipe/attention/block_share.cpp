@@ -1,0 +1,88 @@
+#include "recipe/attention/block_share.hpp"
+
+#include <limits>
+
+namespace kw::recipe {
+namespace {
+
+using ir::Expr;
+using ir::Type;
+using ir::Value;
+
+Expr parts(const AttentionTask& task) { return task.partials ? Expr::symbol(ir::kParts) : 1; }
+
+}  // namespace
+
+BlockShare::BlockShare(ir::Builder& b, const AttentionTask& task)
+    : b_(b),
+      task_(task),
+      order_(b, {ceil_divide(packed_rows(), task.config.tile.m), parts(task) * task.chunks(),
+                 Expr::symbol("batch") * Expr::symbol("heads_kv")}),
+      group_(b, "group", group_size()) {
+  const TileOrder::Tile tile = order_.locate(b.block());
+  const auto [quotient, remainder] = tile::Divisor(b, "heads_kv", Expr::symbol("heads_kv")).divide(tile.plane);
+  sequence = quotient;
+  head_kv = remainder;
+  if (task.partials) part = tile.column / task.chunks();
+  first_column = tile.column % task.chunks() * task.config.tile.k;
+  // Under a causal mask the last rows take longest, so they start first.
+  first_row_ = (b.parameter("last_row_tile", ceil_divide(packed_rows(), task.config.tile.m) - 1) - tile.row) *
+               task.config.tile.m;
+}
+
+void BlockShare::find_keys(int alignment) {
+  const int step = task_.config.tile.n;
+  const Value last_row = min(first_row_ + (task_.config.tile.m - 1), rows() - 1);
+  seen = sight_.emplace(b_, task_, sequence)
+             .of_queries(group_.divide(first_row_).quotient, group_.divide(last_row).quotient);
+  first_key = seen.first & -alignment;
+  const ir::Slack idle{.if_raised = "a step with no keys changes nothing", .if_lowered = "no step comes of it either"};
+  const Value keys = seen.end - first_key;
+  steps = ((task_.problem.causal != Causal::none ? with_slack(max(keys, 0), idle) : keys) + (step - 1)) / step;
+  if (!task_.partials) return;
+
+  const auto [each, longer_parts] = tile::Divisor(b_, "parts", parts(task_)).divide(steps);
+  first_key = first_key + (part * each + min(part, longer_parts)) * step;
+  steps = each + select(part < longer_parts, 1, 0);
+}
+
+BlockShare::Row BlockShare::row(Value within_tile) const {
+  if (!sight_) internal_error("a row is asked for before the keys are found");
+  const Value number = first_row_ + within_tile;
+  const auto [query, within_group] = group_.divide(number);
+  const Value exists = number < rows();
+  Row row{exists, query, head_kv * group_.value() + within_group, sight_->of_query(query)};
+  row.keys.end = select(row.exists, row.keys.end, 0);
+  return row;
+}
+
+Value BlockShare::load_term(const HeadTensor& terms, const Row& row, Value key, Value when) const {
+  const DataType type = terms.tensor.type;
+  const Value offset = terms.start_of(b_, sequence, row.head) + terms.offset(b_, row.query, key);
+  const Value word =
+      b_.load(b_.global(terms.tensor), offset, bytes_of(type), type == DataType::f32 ? Type::f32 : Type::i32, when)[0];
+  return type == DataType::f32 ? word : unpack(type, word);
+}
+
+// A hidden key is masked by choice and not by arithmetic, since its product may be anything.
+Value BlockShare::score_of(const Row& row, Value lane_key, int across, Value product) const {
+  Value visible = row.keys.end - lane_key > across;
+  if (row.keys.first.exists()) visible = visible & (row.keys.first - lane_key <= across);
+  Value score = product * b_.scalar("scale");
+  if (task_.score_scale) score = score * load_term(*task_.score_scale, row, lane_key + across, visible);
+  if (task_.bias) score = score + load_term(*task_.bias, row, lane_key + across, visible);
+  return select(visible, score, -std::numeric_limits<float>::infinity());
+}
+
+Value BlockShare::fetch_page(Value key, Value when) const {
+  if (!task_.page_table) return {};
+  const Value row = widen(sequence) * b_.parameter("page_table_leading", task_.page_table->leading, Type::i64);
+  return b_.load(b_.global(*task_.page_table), row + widen(page_size().divide(key).quotient), 4, Type::i32, when)[0];
+}
+
+BlockShare::Place BlockShare::place_of(Value key, Value page) const {
+  if (!task_.page_table) return {sequence, key};
+  return {min(max(page, 0), b_.parameter("last_page", Expr::symbol("pages") - 1)), page_size().divide(key).remainder};
+}
+
+}  // namespace kw::recipe

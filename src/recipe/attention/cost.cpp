@@ -1,0 +1,147 @@
+#include "recipe/attention/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "recipe/attention/unit_order.hpp"
+
+namespace kw::recipe {
+namespace {
+
+constexpr double kClocksInAMicrosecond = 1500;  // Under load.
+constexpr double kBytesInAMicrosecond = 3.15e6;
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+double bytes_of_a_head(const AttentionProblem& problem) {
+  return 2 * real(keys_read(problem)) * real(problem.head_dim + problem.head_dim_v);
+}
+
+double bytes_of_keys(const AttentionProblem& problem) {
+  return real(problem.batch) * real(problem.heads_kv) * bytes_of_a_head(problem);
+}
+
+// Of the keys that a tile of rows reads, on average.
+double keys_of_a_tile(const AttentionProblem& problem, const Config& config) {
+  const double scores = problem.flops() / 2 / real(problem.head_dim + problem.head_dim_v);
+  const double seen = scores / real(problem.batch) / real(problem.heads_q * problem.seq_q);
+  return std::min(real(keys_read(problem)), seen + config.tile.m / real(problem.group()) / 2);
+}
+
+// The steps of the busiest block, if a tile costs `extra` more. Some bands keep handing a block the longest tiles, so
+// this follows `UnitOrder` through them. The pattern repeats, so the first tiles stand for all.
+double steps_of_the_busiest(const AttentionProblem& problem, const Config& config, double extra, int64_t blocks) {
+  constexpr int64_t kMostTiles = 1 << 14;
+  constexpr int64_t kQueries = UnitOrder::kQueries;
+  const int64_t units = config.tile.m / kQueries;
+  const int64_t heads = problem.batch * problem.heads_kv;
+  const int64_t columns = ceil_div(problem.group() * ceil_div(problem.seq_q, kQueries), units);
+  const int64_t band = config.group_m == kAllRows ? heads : std::min<int64_t>(config.group_m, heads);
+  const double all = real(heads) * real(columns);
+  if (band * columns > kMostTiles)
+    return all / real(blocks) * (keys_of_a_tile(problem, config) / config.tile.n + extra);
+
+  std::vector<double> loads(blocks);
+  int64_t taken = 0;
+  for (int64_t first = 0; first < heads && taken < kMostTiles; first += band) {
+    const bool backwards = ceil_div(heads - first, band) % 2 == 1;
+    for (int64_t turn = 0; turn < columns; ++turn) {
+      const int64_t unit = (backwards ? columns - 1 - turn : turn) * units;
+      const int64_t last = std::min((unit + units - 1) / problem.group() * kQueries + kQueries, problem.seq_q) - 1;
+      const int64_t keys = problem.visible(last, problem.seq_kv).end -
+                           problem.visible(unit / problem.group() * kQueries, problem.seq_kv).first;
+      const double steps = real(std::max<int64_t>(ceil_div(keys, config.tile.n), 1)) + extra;
+      for (int64_t head = first; head < std::min(first + band, heads); ++head, ++taken)
+        loads[taken / blocks % 2 == 0 ? taken % blocks : blocks - 1 - taken % blocks] += steps;
+    }
+  }
+  return std::ranges::max(loads) * all / real(taken);
+}
+
+// A step is bound by the tensor cores, by the exponentials of all warpgroups, or by one warpgroup's own chain.
+double specialised(const AttentionProblem& problem, const Config& config, const Target& target) {
+  constexpr double kBytesThatStayInL2 = 20e6;
+  const double groups = config.waves.m / 4.0;
+  const double multiplying = config.tile.n * real(round_up(problem.head_dim, 16) + problem.head_dim_v) / 32;
+  const double weighing = config.tile.n * 5.7;
+  const double chain = multiplying + weighing + 600 - 8 * std::min(config.ahead, config.tile.n / 4);
+  const double step =
+      std::max({groups * multiplying * 1.04, groups * weighing, chain}) * (1 + 0.004 * (4 - config.stages));
+  const double compute =
+      steps_of_the_busiest(problem, config, 1300 / step, target.compute_units) * step / kClocksInAMicrosecond;
+  const bool spills_l2 = config.group_m != 1 &&
+                         (config.group_m == kAllRows ? bytes_of_keys(problem)
+                                                     : config.group_m * bytes_of_a_head(problem)) > kBytesThatStayInL2;
+  return 3 + std::max(compute * (spills_l2 ? 1.05 : 1), bytes_of_keys(problem) / kBytesInAMicrosecond);
+}
+
+// Memory delivers in proportion to the bytes that are on their way, until it is full.
+double skinny(const AttentionProblem& problem, const Config& config, const Target& target) {
+  constexpr double kLatency = 2.4;
+  const double width = real(round_up(problem.head_dim, 64) + round_up(problem.head_dim_v, 64));
+  const double blocks = blocks_of_a_part(problem, config) * config.split_k;
+  const double registers = std::min(255.0, width * config.tile.n / config.waves.n / 64 + width / 4 + 50);
+  const double slots = target.compute_units * std::max(std::floor(2048 / registers / config.waves.n), 1.0);
+  const double steps = std::ceil(std::ceil(keys_of_a_tile(problem, config) / config.tile.n) / config.split_k);
+  const double step_bytes = 2 * width * config.tile.n;
+  const double rate = kBytesInAMicrosecond * (problem.group() * problem.seq_q > config.tile.m ? 1.6 : 1);  // From L2.
+  const auto wave = [&](double count) {
+    if (count == 0) return 0.0;
+    const double of_a_unit = std::ceil(count / target.compute_units) * step_bytes / 40e3;
+    return 1 + steps * std::max({count * step_bytes / rate, kLatency, of_a_unit}) + count / slots;
+  };
+  return std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots));
+}
+
+double staged(const AttentionProblem& problem, const Config& config, int64_t shared_bytes, const Target& target) {
+  const auto [rows, keys, columns] = config.tile;
+  const int warps = config.waves.m;
+  const double width = real(round_up(problem.head_dim, 16) + columns);
+  const double blocks = blocks_of_a_part(problem, config) * config.split_k;
+  const double steps = std::ceil(keys_of_a_tile(problem, config) / keys / config.split_k);
+  const double of_a_warp =
+      real(rows) / warps * keys * (width / 300 + 0.3) + keys * width * (1.0 / 32 + 1.0 / 16 / warps);
+  const int registers =
+      std::min(255, rows / warps / 16 * static_cast<int>(width / 4 + keys / 2.0 + columns / 4.0) + 60);
+  const double resident =
+      std::clamp(real(std::min<int64_t>(target.shared_bytes / (shared_bytes + 1024), 65536 / (32 * warps * registers))),
+                 1.0, 16.0);
+  const double on_a_unit = std::ceil(blocks / target.compute_units);
+  const double together = std::min(resident, on_a_unit);
+  const double latency = 1200.0 / (config.stages - 1);
+  const double step =
+      std::max({of_a_warp * 1.5 + 150, latency, together * warps * std::max(of_a_warp / 4, keys * width / 64)});
+  const double compute = on_a_unit / together * (steps * step + 2500) / kClocksInAMicrosecond;
+  return 1 + std::hypot(compute, bytes_of_keys(problem) / kBytesInAMicrosecond);
+}
+
+}  // namespace
+
+int64_t keys_read(const AttentionProblem& problem) {
+  if (problem.empty()) return 0;
+  return problem.visible(problem.seq_q - 1, problem.seq_kv).end - problem.visible(0, problem.seq_kv).first;
+}
+
+double blocks_of_a_part(const AttentionProblem& problem, const Config& config) {
+  return real(problem.batch) * real(problem.heads_kv) * real(ceil_div(problem.group() * problem.seq_q, config.tile.m)) *
+         real(ceil_div(problem.head_dim_v, config.tile.k));
+}
+
+double floor_microseconds(const AttentionProblem& problem) {
+  const double rows = real(problem.batch) * real(problem.heads_q * problem.seq_q);
+  const double bytes = bytes_of_keys(problem) + 2 * rows * real(problem.head_dim + problem.head_dim_v);
+  return std::max(bytes / kPeakBytesPerMicrosecond, problem.flops() / kPeakFlopsPerMicrosecond);
+}
+
+double estimated_microseconds(const AttentionProblem& problem, const Config& config, int64_t shared_bytes,
+                              const Target& target) {
+  if (problem.empty() || shared_bytes == 0) return 0;
+  if (config.family == Family::specialised) return specialised(problem, config, target);
+  const double partial_bytes =
+      8 * real(problem.batch) * real(problem.heads_q * problem.seq_q) * real(problem.head_dim_v) * config.split_k;
+  const double combining = config.split_k > 1 ? 1.2 + 0.04 * config.split_k + partial_bytes / kBytesInAMicrosecond : 0;
+  return combining + (config.family == Family::skinny ? skinny(problem, config, target)
+                                                      : staged(problem, config, shared_bytes, target));
+}
+
+}  // namespace kw::recipe

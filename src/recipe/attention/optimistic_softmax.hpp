@@ -1,0 +1,72 @@
+// A softmax that takes no maximum after a tile's first step. Weights need not be relative to the highest score: any
+// reference will do while nothing overflows. So a warp keeps its old one, and sees from the sums whether that was safe.
+// If it was not, it redoes the step, and takes the maximum for the rest of its tile. At most one step of a tile is
+// thus done twice.
+//
+// A weight is 2^(product x rate + shift) in one fused operation, and the shift is rounded once for the whole row. For
+// scores so large that this rounding could overflow, the highest is first subtracted from every product.
+#pragma once
+
+#include "recipe/attention/task.hpp"
+
+namespace kw::recipe {
+
+class OptimisticSoftmax {
+ public:
+  /// Declares the registers.
+  OptimisticSoftmax(ir::Builder& b, const AttentionTask& task);
+
+  /// The products of Q and K, as a wgmma's sums. A lane has elements of two rows, 8 apart.
+  [[nodiscard]] const ir::Registers& products() const { return products_; }
+
+  /// The weights, as a wgmma's first operand.
+  [[nodiscard]] const ir::Registers& weights() const { return weights_; }
+
+  /// Hides the keys of one of the lane's rows that lie outside a range, counted from the tile's first. Either end may
+  /// be missing, or lie outside the tile.
+  void mask(int half, ir::Value first, ir::Value end) const;
+
+  /// A tile's first step, in two parts. Only the second touches `weights`.
+  void begin_tile() const;
+  void pack_weights() const;
+
+  /// Any other step. `free` must make `weights` and `sums` safe to touch; it is called as late as it can be.
+  void step(const ir::Registers& sums, const ir::Builder::Body& free) const;
+
+  struct Row {
+    ir::Value top;    // The product that is the reference.
+    ir::Value total;  // The lane's share of the weights.
+  };
+  [[nodiscard]] Row row(int half) const { return {tops_.get(half), totals_.get(half)}; }
+
+  struct Result {
+    ir::Value factor;  // That turns the row's sums into its output.
+    ir::Value lse;
+  };
+  [[nodiscard]] Result conclude(const Row& row) const;
+
+ private:
+  struct Reference {
+    ir::Value huge;
+    ir::Value subtracted;  // From every product. 0 unless they are huge.
+    ir::Value shift;
+  };
+  [[nodiscard]] Reference reference_of(ir::Value top) const;
+  [[nodiscard]] ir::Values plain_shifts() const;
+  [[nodiscard]] ir::Value weight(int index, const ir::Values& shifts) const;
+  void weigh_carefully(const ir::Registers* shrink) const;
+  [[nodiscard]] ir::Value try_without_maximum(const ir::Registers& ahead, const ir::Registers& added) const;
+
+  ir::Builder& b_;
+  DataType type_;
+  int count_;  // Of products in a lane.
+  int ahead_;
+  ir::Value rate_;
+  ir::Registers products_;
+  ir::Registers weights_;
+  ir::Registers tops_;
+  ir::Registers totals_;
+  ir::Registers wary_;  // Why the next step must take the maximum, as bits. 0 if it need not.
+};
+
+}  // namespace kw::recipe

@@ -1,0 +1,31 @@
+#include "recipe/attention/sight.hpp"
+
+namespace kw::recipe {
+
+using ir::Expr;
+using ir::Value;
+
+Sight::Sight(ir::Builder& b, const AttentionTask& task, Value sequence)
+    : b_(b), problem_(task.problem), length_(b.parameter("seq_kv", Expr::symbol("seq_kv"))) {
+  if (!task.kv_lens) return;
+  const Value given = b.first_lane(b.load(b.global(*task.kv_lens), widen(sequence), 4, ir::Type::i32)[0]);
+  length_ = min(with_slack(max(given, 0), {.if_lowered = "a length below 0 has no keys either"}), length_);
+}
+
+Value Sight::position_of(Value query) const {
+  return problem_.causal == Causal::top_left ? query : query + length_ - b_.parameter("seq_q", Expr::symbol("seq_q"));
+}
+
+KeyRange Sight::of_query(Value query) const {
+  const Value position = position_of(query);
+  KeyRange range{.end = problem_.causal == Causal::none ? length_ : position + 1};
+  if (problem_.causal == Causal::top_left) range.end = min(range.end, length_);
+  if (problem_.window) range.first = position - b_.parameter("window", Expr::symbol("window"));
+  return range;
+}
+
+KeyRange Sight::of_queries(Value first, Value last) const {
+  return {problem_.window ? max(of_query(first).first, 0) : b_.integer(0), of_query(last).end};
+}
+
+}  // namespace kw::recipe

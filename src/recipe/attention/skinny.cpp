@@ -1,0 +1,312 @@
+// Skinny attention, for up to eight rows at a time. K and V go straight from global memory into the fragments of a
+// matrix instruction, whole 128-byte lines at once. Each warp takes its own keys of every step, and never waits for
+// another until they blend their results at the end.
+//
+// Lane (g, q) is place q of group g, where there are eight groups of four.
+//  - Scores. Eight lanes read a line of one key, which thereby becomes two columns of the second operand: one for each
+//    half of the line. Rows g and g + 8 of the first hold the matching halves of query row g. A lane's first and last
+//    sum then add up to the product of row g with key q of those four.
+//  - Sums. These are worked out transposed, with V as the first operand, so that no row of them is padding. The weights
+//    already lie as the second operand wants them. A lane ends with eight columns of each line, for rows 2q and 2q + 1.
+#include "recipe/attention/block_share.hpp"
+#include "recipe/attention/kernels.hpp"
+#include "recipe/attention/row_store.hpp"
+#include "recipe/attention/softmax.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Registers;
+using ir::Type;
+using ir::Value;
+using ir::Values;
+
+constexpr int kRows = 8;
+constexpr int kLine = 64;   // Elements.
+constexpr int kVector = 8;  // That a lane loads at once, as four words.
+
+const MatrixInstruction* instruction_of(const AttentionProblem& problem, const Target& target) {
+  return target.instruction(MatrixScope::warp, problem.type(), problem.type(), "m16n8k16");
+}
+
+class Skinny {
+ public:
+  explicit Skinny(const AttentionTask& task)
+      : task_(task),
+        config_(task.config),
+        instruction_(*instruction_of(task.problem, task.target)),
+        warps_(config_.waves.n),
+        keys_(config_.tile.n / warps_),
+        k_{task.k, static_cast<int>(task.problem.head_dim), keys_},
+        v_{task.v, static_cast<int>(task.problem.head_dim_v), keys_},
+        pitch_(4 * (v_.lines() * kLine + 4)),
+        b_(task.target.warp_size, warps_),
+        share_(b_, task),
+        group_(b_.lane() / 4),
+        place_(b_.lane() % 4),
+        warp_sums_(b_.shared("warp_sums", int64_t{warps_} * kRows * pitch_, 16)),
+        warp_weights_(b_.shared("warp_weights", int64_t{warps_} * kRows * 8, 8)) {
+    b_.note_registers((k_.lines() + v_.lines()) * keys_ + 8 * k_.lines() + 16 * v_.lines());
+  }
+
+  [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
+
+  ir::Launch build() {
+    join_kernel_chain(b_, task_.target);
+    share_.find_keys(task_.page_table ? kKeysInARun : 1);
+    row_ = share_.row(group_);
+    const int step = config_.tile.n;
+    const Value first = share_.first_key + b_.warp() * keys_;
+    end_ = share_.seen.end;
+    if (task_.partials) end_ = min(end_, share_.first_key + share_.steps * step);
+    k_.words = b_.registers("keys", Type::i32, keys_ * k_.lines());
+    v_.words = b_.registers("values", Type::i32, keys_ * v_.lines());
+    if (task_.page_table) pages_ = b_.registers("pages", Type::i32, keys_ / kKeysInARun);
+
+    fetch_pages(first);
+    const std::vector<Values> queries = load_queries();
+    load_keys(first, places_from(first));
+    load_values(first, places_from(first));
+    fetch_pages(first + step);
+    weights_ = b_.registers("weights", Type::f32, 2);
+    weights_.set(kTop, kNoScore);
+    weights_.set(kTotal, 0.0F);
+    sums_ = b_.registers("sums", Type::f32, 16 * v_.lines());
+    sums_.fill(0.0F);
+
+    b_.loop(first, end_, step, [&](Value key) {
+      b_.note_loop_slack({.if_raised = task_.partials ? nullptr : "a step with no keys changes nothing"});
+      const std::vector<BlockShare::Place> next = places_from(key + step);
+      const Values products = multiply_keys(queries);
+      load_keys(key + step, next);
+      fetch_pages(key + 2 * step);
+      multiply_values(weigh(key, products));
+      load_values(key + step, next);
+    });
+    publish();
+    b_.sync_block();
+    for (int row = 0; row < kRows; row += warps_) store_row(b_.warp() + row);
+    return make_launch(b_, task_.target, share_.order());
+  }
+
+ private:
+  static constexpr int kTop = 0;    // Of row g.
+  static constexpr int kTotal = 1;  // This lane's share of its weights.
+
+  // K or V: for each four keys and each line, a lane holds one vector.
+  struct Stream {
+    const HeadTensor& tensor;
+    int dimension;
+    int keys;
+    Registers words;
+
+    [[nodiscard]] int lines() const { return ceil_div(dimension, kLine); }
+    [[nodiscard]] int index(int four, int line, int word) const { return (four * lines() + line) * 4 + word; }
+    [[nodiscard]] Value word(int four, int line, int number) const { return words.get(index(four, line, number)); }
+  };
+
+  [[nodiscard]] static Value within_head(Value wanted, Value column, int line, int dimension) {
+    return (line + 1) * kLine <= dimension ? wanted : wanted & with_slack(column < dimension, {.unit = kVector});
+  }
+
+  // A page's number is fetched a step before its keys are.
+  void fetch_pages(Value first) {
+    for (int run = 0; run < pages_.size(); ++run) {
+      const Value key = first + run * kKeysInARun;
+      pages_.set(run, share_.fetch_page(key, key < end_));
+    }
+  }
+
+  [[nodiscard]] std::vector<BlockShare::Place> places_from(Value first) const {
+    std::vector<BlockShare::Place> places(keys_ / kKeysInARun);
+    for (int run = 0; run < std::ssize(places); ++run)
+      places[run] = share_.place_of(first + run * kKeysInARun, task_.page_table ? pages_.get(run) : Value());
+    return places;
+  }
+
+  // A key that no row sees is not read, and becomes zeros.
+  void load(const Stream& stream, Value first, const std::vector<BlockShare::Place>& places, Value lane_key,
+            Value vector) {
+    for (int four = 0; four < keys_ / 4; ++four) {
+      const auto& [entry, row] = places[4 * four / kKeysInARun];
+      Value wanted = end_ - first - lane_key > 4 * four;
+      if (task_.problem.window && task_.page_table)
+        wanted = wanted & (share_.seen.first - first - lane_key <= 4 * four);
+      const Value start = stream.tensor.start_of(b_, entry, share_.head_kv) +
+                          stream.tensor.offset(b_, row + lane_key, vector * kVector) +
+                          stream.tensor.offset(b_, b_.integer(4 * four % kKeysInARun), b_.integer(0));
+      for (int line = 0; line < stream.lines(); ++line) {
+        const Values loaded = b_.stream(b_.global(stream.tensor.tensor), start + line * kLine,
+                                        within_head(wanted, vector * kVector + line * kLine, line, stream.dimension));
+        for (int word = 0; word < 4; ++word) stream.words.set(stream.index(four, line, word), loaded[word]);
+      }
+    }
+  }
+
+  void load_keys(Value first, const std::vector<BlockShare::Place>& places) {
+    load(k_, first, places, group_ / 2, b_.lane() % 8);
+  }
+  void load_values(Value first, const std::vector<BlockShare::Place>& places) {
+    load(v_, first, places, place_, group_);
+  }
+
+  // A vector for each half of each line.
+  std::vector<Values> load_queries() {
+    std::vector<Values> halves;
+    for (int half = 0; half < 2 * k_.lines(); ++half) {
+      const Value column = place_ * kVector + half * (kLine / 2);
+      const Value offset = task_.q.start_of(b_, share_.sequence, row_.head) + task_.q.offset(b_, row_.query, column);
+      halves.push_back(b_.load(b_.global(task_.q.tensor), offset, 16, Type::i32,
+                               within_head(row_.exists, column, half / 2, k_.dimension)));
+    }
+    return halves;
+  }
+
+  // Row g with key q of each four.
+  Values multiply_keys(const std::vector<Values>& queries) {
+    const Registers halves = b_.registers("halves", Type::f32, keys_);
+    halves.fill(0.0F);
+    for (int pair = 0; pair < 2 * k_.lines(); ++pair) {
+      const int line = pair / 2;
+      const int word = pair % 2 * 2;
+      const Values& front = queries[size_t{2} * line];
+      const Values& back = queries[size_t{2} * line + 1];
+      for (int four = 0; four < keys_ / 4; ++four) {
+        b_.mma(instruction_, halves, 4 * four, {front[word], back[word], front[word + 1], back[word + 1]},
+               {k_.word(four, line, word), k_.word(four, line, word + 1)});
+      }
+    }
+    Values products;
+    for (int first = 0; first < keys_; first += 4) products.push_back(halves.get(first) + halves.get(first + 3));
+    return products;
+  }
+
+  // Gives the weights, in pairs, and shrinks the sums to match them.
+  Values weigh(Value key, Values scores) {
+    Value top = weights_.get(kTop);
+    for (int four = 0; four < std::ssize(scores); ++four) {
+      scores[four] = share_.score_of(row_, key + place_, 4 * four, scores[four]);
+      top = max(top, scores[four]);
+    }
+    top = over_row(b_, top, ir::max);
+    const Value shrink = weight_of(weights_.get(kTop), top);
+    Value total = weights_.get(kTotal) * shrink;
+    Values pairs;
+    for (size_t four = 0; four < scores.size(); four += 2) {
+      const Value low = weight_of(scores[four], top, lift_for(task_.problem.type()));
+      const Value high = weight_of(scores[four + 1], top, lift_for(task_.problem.type()));
+      total = total + (low + high);
+      pairs.push_back(pack(task_.problem.type(), low, high));
+    }
+    weights_.set(kTop, top);
+    weights_.set(kTotal, total);
+    for (const int odd : {0, 1}) {
+      const Value of_row = b_.exchange(shrink, b_.lane() ^ (place_ * 2 + odd) * 4);
+      for (int index = odd; index < sums_.size(); index += 2) sums_.set(index, sums_.get(index) * of_row);
+    }
+    return pairs;
+  }
+
+  // The two columns in a word of V become rows g and g + 8 of the first operand.
+  void multiply_values(const Values& pairs) {
+    constexpr int kLow = 0xffff;
+    for (int run = 0; run < keys_ / kKeysInARun; ++run) {
+      for (int word = 0; word < 4 * v_.lines(); ++word) {
+        Values fragment;
+        for (const int four : {4 * run, 4 * run + 2}) {
+          const Value first = v_.word(four, word / 4, word % 4);
+          const Value second = v_.word(four + 1, word / 4, word % 4);
+          fragment.insert(fragment.end(), {(first & kLow) | second << 16, first >> 16 | (second & ~kLow)});
+        }
+        b_.mma(instruction_, sums_, 4 * word, fragment, {pairs[size_t{2} * run], pairs[size_t{2} * run + 1]});
+      }
+    }
+  }
+
+  void publish() {
+    const Value total = over_row(b_, weights_.get(kTotal), ir::operator+);
+    b_.store(warp_weights_, (b_.warp() * kRows + group_) * 8, 8, {weights_.get(kTop), total}, equal(place_, 0));
+    for (const int odd : {0, 1}) {
+      const Value start = (b_.warp() * kRows + place_ * 2 + odd) * pitch_ + group_ * (4 * kVector);
+      for (int word = 0; word < 4 * v_.lines(); word += 2) {
+        const int index = 4 * word + odd;
+        b_.store(warp_sums_, start + 4 * (word / 4 * kLine + word % 4 * 2), 16,
+                 {sums_.get(index), sums_.get(index + 2), sums_.get(index + 4), sums_.get(index + 6)});
+      }
+    }
+  }
+
+  // A lane takes a pair of columns of each line.
+  void store_row(Value number) {
+    const BlockShare::Row row = share_.row(number);
+    b_.when(row.exists, [&] {
+      std::vector<Values> of_warps;
+      for (int warp = 0; warp < warps_; ++warp) {
+        const Value slot = number + warp * kRows;
+        Values& part = of_warps.emplace_back(b_.load(warp_weights_, slot * 8, 8, Type::f32));
+        for (int line = 0; line < v_.lines(); ++line)
+          std::ranges::copy(b_.load(warp_sums_, slot * pitch_ + b_.lane() * 8 + 4 * line * kLine, 8, Type::f32),
+                            std::back_inserter(part));
+      }
+      const Values all = blend(of_warps);
+      const RowStore store(b_, task_, {share_.sequence, row.head, row.query, share_.part}, all[0], all[1]);
+      store.store_weights(equal(b_.lane(), 0));
+      for (int line = 0; line < v_.lines(); ++line) {
+        const Value column = b_.lane() * 2 + line * kLine;
+        store.store_pair(column, all[2 + 2 * line], all[3 + 2 * line],
+                         within_head(b_.truth(true), column, line, v_.dimension));
+      }
+    });
+  }
+
+  const AttentionTask& task_;
+  const Config& config_;
+  const MatrixInstruction& instruction_;
+  int warps_;
+  int keys_;  // Of a warp, in each step.
+  Stream k_;
+  Stream v_;
+  int pitch_;  // Of a row of sums in shared memory, in bytes.
+  ir::Builder b_;
+  BlockShare share_;
+  Value group_;
+  Value place_;
+  ir::Shared warp_sums_;
+  ir::Shared warp_weights_;
+  BlockShare::Row row_;
+  Value end_;  // Of this part's keys.
+  Registers pages_;
+  Registers weights_;
+  Registers sums_;
+};
+
+void check(const AttentionTask& task, ShapeRules& rules) {
+  const Config& config = task.config;
+  const std::string_view objection = objection_of_skinny(task.problem, task.target);
+  rules.require(objection.empty(), fmt::format("skinny attention needs {}. Use family=staged.", objection));
+  rules.require(config.tile.m == kRows && config.tile.k == task.problem.head_dim_v,
+                fmt::format("skinny attention takes {0} rows and all of V's columns. Use tile={0}x{1}x{2}.", kRows,
+                            config.tile.n, task.problem.head_dim_v));
+  rules.at_most("the waves along the rows", config.waves.m, 1);
+  rules.require(kRows % config.waves.n == 0,
+                fmt::format("there are {} waves along the keys. Use 1, 2, 4 or 8.", config.waves.n));
+  rules.multiple("the tile's keys", config.tile.n, config.waves.n * kKeysInARun);
+  rules.require(config.stages == Config{}.stages, "skinny attention has no stages. Leave them out.");
+}
+
+}  // namespace
+
+std::string_view objection_of_skinny(const AttentionProblem& problem, const Target& target) {
+  if (instruction_of(problem, target) == nullptr) return "the matrix instruction m16n8k16";
+  const std::map<std::string, Matrix> tensors = problem.tensors();
+  for (const char* name : {"q", "k", "v"}) {
+    if (tensors.at(name).transposed || whole_bytes(tensors.at(name)) < kFullAlignment)
+      return "the rows of Q, K and V to be whole, aligned runs of 16 bytes";
+  }
+  return {};
+}
+
+constexpr AttentionRecipe kSkinnyAttention = {check, [](const AttentionTask& task) { return Skinny(task).declared(); },
+                                              [](const AttentionTask& task) { return Skinny(task).build(); }};
+
+}  // namespace kw::recipe

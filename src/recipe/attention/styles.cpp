@@ -1,0 +1,92 @@
+#include "recipe/attention/styles.hpp"
+
+#include <algorithm>
+
+#include "recipe/attention/kernels.hpp"
+
+namespace kw::recipe {
+namespace {
+
+// Each waves and tile go together, so pinning either settles both.
+bool suits(const Config& style, const Pins& pins) {
+  return (!pins.has("waves") || pins.values().waves == style.waves) &&
+         (!pins.has("tile") || pins.values().tile.m == style.tile.m);
+}
+
+std::vector<Config> specialised(const AttentionProblem& problem, const Pins& pins) {
+  const auto columns = static_cast<int>(problem.head_dim_v);
+  std::vector<Config> styles;
+  for (const int groups : {2, 3, 1}) {
+    for (const int keys : {128, 64}) {
+      for (const int stages : {2, 3, 4}) {
+        const Config style{.family = Family::specialised,
+                           .tile = {64 * groups, keys, columns},
+                           .waves = {4 * groups, 1},
+                           .stages = stages};
+        if (!suits(style, pins)) continue;
+        styles.push_back(style);
+        if (groups < 3 && columns <= 192) styles.emplace_back(style).ahead = keys / 4;
+      }
+    }
+  }
+  if (styles.empty()) styles.push_back({.family = Family::specialised, .tile = {128, 64, columns}, .waves = {8, 1}});
+  return styles;
+}
+
+std::vector<Config> skinny(const AttentionProblem& problem) {
+  std::vector<Config> styles;
+  for (const int warps : {8, 4, 2, 1}) {
+    for (const int runs : {1, 2}) {
+      if (runs > 1 && problem.head_dim + problem.head_dim_v > 256) continue;
+      styles.push_back({.family = Family::skinny,
+                        .tile = {8, warps * runs * kKeysInARun, static_cast<int>(problem.head_dim_v)},
+                        .waves = {1, warps}});
+    }
+  }
+  return styles;
+}
+
+std::vector<Config> staged(const AttentionProblem& problem, const Target& target) {
+  const MatrixInstruction* instruction = target.instruction(MatrixScope::warp, problem.type(), problem.type(), "");
+  std::vector<Config> styles;
+  for (const auto& [rows, warps] :
+       {std::pair(128, 4), std::pair(128, 8), std::pair(64, 4), std::pair(32, 2), std::pair(16, 1)}) {
+    for (const int keys : {64, 32, 16}) {
+      for (const int chunks : {1, 2, 4, 8}) {
+        const auto columns = static_cast<int>(round_up(ceil_div(problem.head_dim_v, chunks), 8));
+        if (chunks > 1 && (columns < 64 || problem.head_dim + problem.head_dim_v <= 256)) continue;
+        for (const int stages : {2, 3}) {
+          styles.push_back({.tile = {rows, keys, columns},
+                            .waves = {warps, 1},
+                            .stages = stages,
+                            .copy = target.can.async_copy ? tile::CopyMethod::async : tile::CopyMethod::registers,
+                            .mma = instruction == nullptr ? "" : instruction->name});
+        }
+      }
+    }
+  }
+  return styles;
+}
+
+}  // namespace
+
+std::vector<Config> styles_of(const AttentionProblem& problem, const SearchSpace& space) {
+  constexpr int kMostSkinnyRows = 32;
+  const Pins& pins = space.pins;
+  const auto wanted = [&](Family family, bool serves) {
+    return pins.has("family") ? pins.values().family == family : serves;
+  };
+  const bool splits = problem.split_kv > 1 || pins.values().split_k > 1;
+  const bool few_rows = problem.group() * problem.seq_q <= kMostSkinnyRows;
+  std::vector<Config> styles;
+  const auto add = [&](const std::vector<Config>& more) {
+    for (const Config& style : more) styles.push_back(pins.applied_to(style));
+  };
+  if (wanted(Family::staged, true)) add(staged(problem, space.target));
+  if (wanted(Family::specialised, !splits && objection_of_specialised(problem, space.target).empty()))
+    add(specialised(problem, pins));
+  if (wanted(Family::skinny, few_rows && objection_of_skinny(problem, space.target).empty())) add(skinny(problem));
+  return styles;
+}
+
+}  // namespace kw::recipe

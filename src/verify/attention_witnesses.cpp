@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <numeric>
+
+#include "verify/operations.hpp"
+
+namespace kw::verify {
+namespace {
+
+struct Shape {
+  int heads_kv = 1;
+  int group = 1;
+  int queries;
+  int keys;
+  std::vector<int32_t> lengths;  // One for each sequence, if the problem has kv_lens. Otherwise they only count them.
+  int window;
+  int page_size;
+  int parts;
+  int compute_units = 1;
+  Scores scores = Scores::level;
+};
+
+std::vector<Shape> shapes_of(const Tiling& tile) {
+  const int parts = tile.split_at_run_time ? 2 : 1;
+  const int m = tile.m;
+  const int n = tile.n;
+  const int wrapping = (2 * tile.stages + 1) * n * parts;
+  const int square = 2 * m + 3;
+  std::vector<Shape> shapes = {
+      {1, 1, 1, 1, {1}, 0, 1, parts},                              // All parts of a split but one are empty.
+      {1, 1, m + 1, n + 1, {n + 1}, n - 1, n + 1, parts},          // Just outside a tile, both ways.
+      {1, 2, m / 2, m / 2 + n * parts, {m / 2 + n}, n, 5, parts},  // Whole tiles.
+      {2, 1, 5, n + 3, {-3, 0, 2}, 1, 2, parts, 2},                // Rows and sequences that see nothing.
+      {1, 3, 3, wrapping - 3, {wrapping + 4}, wrapping - 9, 7, parts, 1, Scores::steep},  // The ring wraps twice.
+      {1, 1, 18, 3 * n + 16, {3 * n + 16, 2 * n + 14}, 2 * n - 1, 3, parts},  // A window and a length hide keys.
+      {1, 2, 2, 3 * n, {3 * n - 1}, 3 * n, 9, parts, 1, Scores::huge},
+      // The diagonal crosses several tiles, and a block takes some of each length.
+      {tile.persistent ? 3 : 1, 1, square, square + 1, {square + 1}, n + 1, 19, parts, 2},
+      {1, 1, n + 2, 2, {2}, 3, 1, parts},  // More queries than keys.
+  };
+  if (tile.split_at_run_time)
+    shapes.push_back({1, 7, 1, 18 * n, {18 * n}, 18 * n, 48, 17});  // More parts than are blended at once.
+  return shapes;
+}
+
+// Strides with a gap after every row, head and sequence, which are aligned no better than the real ones.
+void imitate(Storage& storage, const Matrix& real, const Matrix& tight) {
+  const int64_t remainder = row_alignment(real) / bytes_of(real.type) % 8;
+  const auto like = [&](int64_t least) { return round_up(least + 1, 8) + remainder; };
+  const int64_t leading = like(tight.columns);
+  if (storage.leading != 0) storage.leading = leading;
+  storage.head_stride = real.heads > 1 && real.head_stride == 0 ? 0 : like(tight.rows * leading);
+  storage.batch_stride = real.batch > 1 && real.batch_stride == 0 ? 0 : like(tight.heads * like(tight.rows * leading));
+}
+
+Witness witness_of(const AttentionProblem& real, const Shape& shape, const Tiling& tiling) {
+  AttentionProblem small = real;
+  small.batch = std::ssize(shape.lengths);
+  small.heads_kv = shape.heads_kv;
+  small.heads_q = int64_t{shape.heads_kv} * shape.group;
+  small.seq_q = shape.queries;
+  small.seq_kv = shape.keys;
+  small.scale.reset();
+  small.split_kv = 0;
+  if (real.window) small.window = shape.window;
+  if (real.paged()) {
+    small.page_size = shape.page_size;
+    small.pages = small.batch * small.pages_of_a_sequence();
+    small.page_table_leading = small.pages_of_a_sequence() + 1;
+  }
+  std::map<std::string, Storage*> storages = {{"q", &small.q}, {"k", &small.k}, {"v", &small.v}, {"o", &small.o}};
+  if (small.bias) storages["bias"] = &*small.bias;
+  if (small.score_scale) storages["score_scale"] = &*small.score_scale;
+  for (const auto& [name, storage] : storages) {
+    if (storage->leading != 0) storage->leading.reset();
+  }
+  const std::map<std::string, Matrix> tensors = real.tensors();
+  for (const auto& [name, tight] : small.tensors()) {
+    if (storages.contains(name)) imitate(*storages.at(name), tensors.at(name), tight);
+  }
+  return {.problem = small,
+          .sizes = on_small_machine(small.sizes(), shape.compute_units, shape.parts),
+          .scores = shape.scores,
+          .terrace = tiling.n,
+          .lengths = shape.lengths};
+}
+
+}  // namespace
+
+std::vector<Witness> witnesses_of(const AttentionProblem& real, const ir::Plan& plan, const Tiling& tiling) {
+  std::vector<Witness> found;
+  for (Shape shape : shapes_of(tiling)) {
+    const auto refused = [&] {
+      return ir::unmet_precondition(plan, witness_of(real, shape, tiling).sizes).has_value();
+    };
+    // A plan may assume whole runs of keys in a page, or a window that covers a tile.
+    if (real.paged() && refused()) shape.page_size = round_up(shape.page_size, 16);
+    if (refused()) shape.window += tiling.n - 1;
+    if (!refused()) found.push_back(witness_of(real, shape, tiling));
+  }
+  return found;
+}
+
+emulator::Controls controls_of(const Witness& witness) {
+  const AttentionProblem* problem = witness.problem.attention();
+  emulator::Controls controls;
+  if (problem != nullptr && problem->kv_lens) {
+    controls["kv_lens"] = [&witness, problem](int64_t sequence) {
+      if (!witness.lengths.empty()) return witness.lengths.at(sequence);
+      return static_cast<int32_t>(problem->seq_kv - (problem->batch - 1 - sequence) * 37 % (problem->seq_kv + 1));
+    };
+  }
+  if (problem != nullptr && problem->paged()) {
+    controls["page_table"] = [problem](int64_t offset) {
+      const int64_t entries = problem->pages_of_a_sequence();
+      const int64_t leading = problem->page_table_leading.value_or(entries);
+      const int64_t number = leading == 0 ? offset : offset / leading * entries + offset % leading;
+      const int64_t page = problem->pages - 1 - number % problem->pages;
+      return static_cast<int32_t>(page == 0 ? -3 : (page == problem->pages - 1 ? page + 5 : page));
+    };
+  }
+  return controls;
+}
+
+}  // namespace kw::verify

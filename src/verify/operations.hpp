@@ -1,0 +1,18 @@
+// What the verifier does differently for each operation.
+#pragma once
+
+#include "verify/verify.hpp"
+
+namespace kw::verify {
+
+std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan, const Tiling& tiling);
+std::vector<Witness> witnesses_of(const AttentionProblem& real, const ir::Plan& plan, const Tiling& tiling);
+
+/// `problem` is the witness's.
+std::optional<Finding> run_values(const ir::Plan& plan, const Witness& witness, GemmProblem problem);
+std::optional<Finding> run_values(const ir::Plan& plan, const Witness& witness, AttentionProblem problem);
+
+/// The lengths and the page table, if the witness has them. Some of each are out of range.
+emulator::Controls controls_of(const Witness& witness);
+
+}  // namespace kw::verify
