@@ -30,7 +30,7 @@ class Box {
             column_);
     }
     // The engine would fill or clip these too, but no kernel means to ask for them.
-    if (column_ < 0 || row_ < (map_.may_start_early ? -rows_ : 0) || head < 0 || head >= tensor_.heads || entry < 0 ||
+    if (column_ < 0 || row_ < -map_.rows_before || head < 0 || head >= tensor_.heads || entry < 0 ||
         entry >= tensor_.batch) {
       fault("out_of_bounds", "a box starts at column {}, row {}, matrix {} of {}, which has {} matrices", column_, row_,
             plane_, tensor_.name, tensor_.planes());

@@ -80,8 +80,8 @@ Value Builder::parameter(const std::string& name, const Expr& value, Type type, 
 Global Builder::global(const Tensor& tensor) { return {find_or_append(kernel_.tensors, tensor)}; }
 
 Map Builder::map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes,
-                 bool may_start_early) {
-  return {append(kernel_.maps, {global(tensor).index, rank, box_columns, box_rows, swizzle_bytes, may_start_early})};
+                 int rows_before) {
+  return {append(kernel_.maps, {global(tensor).index, rank, box_columns, box_rows, swizzle_bytes, rows_before})};
 }
 
 Shared Builder::shared(const std::string& name, int64_t bytes, int alignment) {

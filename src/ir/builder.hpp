@@ -68,7 +68,7 @@ class Builder {
   Value scalar(const std::string& name, Here at = Here::current()) { return parameter(name, 0, Type::f32, at); }
   Global global(const Tensor& tensor);
   Map map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes,
-          bool may_start_early = false);
+          int rows_before = 0);
   Shared shared(const std::string& name, int64_t bytes, int alignment);
   Shared shared_at(const std::string& name, int64_t offset, int64_t bytes);  // May overlay other buffers.
   Barriers barriers(const std::string& name, int count);

@@ -107,8 +107,8 @@ struct TensorMap {
   int rank;
   int box_columns;
   Expr box_rows;
-  int swizzle_bytes;             // 0, 32, 64 or 128.
-  bool may_start_early = false;  // Before the first row, by no more than the box.
+  int swizzle_bytes;    // 0, 32, 64 or 128.
+  int rows_before = 0;  // How far before the first row a box may start.
 };
 
 struct Kernel {

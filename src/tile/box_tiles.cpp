@@ -29,7 +29,7 @@ BoxTiles::BoxTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape)
       box_rows_(transposed_ || shape.sharers > 1 || shape.zero_filled ? ir::Expr(slice_rows_)
                                                                       : min(operand.outer(), slice_rows_)),
       map_(b.map(operand.tensor, operand.has_heads ? 4 : (batched_ ? 3 : 2), panel_depth_, box_rows_, kRowBytes,
-                 shape.zero_filled)) {
+                 shape.zero_filled ? (transposed_ ? shape.depth : shape.outer) : 0)) {
   const int overrun = panel_bytes(std::max(shape.outer, shape.outer_read)) - panel_bytes(shape.outer);
   buffer_ = b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * tile_bytes() + overrun, kSwizzleAlignment);
 }
