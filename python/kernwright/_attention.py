@@ -167,6 +167,7 @@ def attention(
             _launch.optional_count("window", window, 0),
             _launch.optional_count("split_kv", split_kv, 1),
             bool(return_lse),
+            None if scale is None or 2.0**-64 <= scale <= 2.0**64 else scale,
         )
     )
     chosen, plan = _prepare(call, device, options, _launch.settings())

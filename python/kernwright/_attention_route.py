@@ -26,6 +26,7 @@ class Call(NamedTuple):
     window: int | None
     split_kv: int | None
     lse: bool
+    unusual_scale: float | None  # One plan serves all scales from 2^-64 to 2^64. Any other is part of the problem.
 
 
 class Route(NamedTuple):
@@ -157,6 +158,8 @@ def route(call: Call) -> Route:
     keys = [f"dtype={type_name('q', call.q.dtype)} causal={call.causal} lse={call.lse:d}"]
     if call.window is not None:
         keys.append(f"window={min(call.window, _WIDEST_WINDOW)}")
+    if call.unusual_scale is not None:
+        keys.append(f"scale={call.unusual_scale!r}")
     if call.split_kv:
         keys.append(f"split_kv={call.split_kv}")
     if call.kv_lens:

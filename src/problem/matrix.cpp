@@ -33,6 +33,7 @@ void validate_tensor(const std::string& name, const Matrix& matrix) {
     bad_input("ld{}={} is too large. Give at most {}.", name, matrix.leading * unit, kMostLeading * unit);
   }
   if (matrix.batch_stride < 0) bad_input("stride_{}={} is negative. Give 0 or more.", name, matrix.batch_stride);
+  if (matrix.head_stride < 0) bad_input("head_stride_{}={} is negative. Give 0 or more.", name, matrix.head_stride);
   const int element = bytes_of(matrix.type);
   if (matrix.alignment < element || !std::has_single_bit(static_cast<unsigned>(matrix.alignment))) {
     bad_input("align_{}={} does not suit {}. Give a power of two, {} bytes or more.", name, matrix.alignment,

@@ -38,7 +38,7 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
       {1, 1, n + 2, 2, {2}, 3, 1, parts},  // More queries than keys.
   };
   if (tile.split_at_run_time)
-    shapes.push_back({1, 7, 1, 18 * n, {18 * n}, 18 * n, 48, 17});  // More parts than are blended at once.
+    shapes.push_back({1, 7, 1, 34 * n, {34 * n}, 34 * n, 48, 33});  // More parts than are blended at once.
   return shapes;
 }
 
@@ -48,8 +48,10 @@ void imitate(Storage& storage, const Matrix& real, const Matrix& tight) {
   const auto like = [&](int64_t least) { return round_up(least + 1, 8) + remainder; };
   const int64_t leading = like(tight.columns);
   if (storage.leading != 0) storage.leading = leading;
-  storage.head_stride = real.heads > 1 && real.head_stride == 0 ? 0 : like(tight.rows * leading);
-  storage.batch_stride = real.batch > 1 && real.batch_stride == 0 ? 0 : like(tight.heads * like(tight.rows * leading));
+  const auto repeats = [&](int64_t count, int64_t stride) { return count > 1 && stride == 0 && real.span() > 0; };
+  const int64_t head_stride = like(tight.rows * leading);
+  storage.head_stride = repeats(real.heads, real.head_stride) ? 0 : head_stride;
+  storage.batch_stride = repeats(real.batch, real.batch_stride) ? 0 : like(tight.heads * head_stride);
 }
 
 Witness witness_of(const AttentionProblem& real, const Shape& shape, const Tiling& tiling) {
@@ -68,10 +70,11 @@ Witness witness_of(const AttentionProblem& real, const Shape& shape, const Tilin
     small.page_table_leading = small.pages_of_a_sequence() + 1;
   }
   std::map<std::string, Storage*> storages = {{"q", &small.q}, {"k", &small.k}, {"v", &small.v}, {"o", &small.o}};
+  for (const auto& [name, storage] : storages) storage->leading.reset();
   if (small.bias) storages["bias"] = &*small.bias;
   if (small.score_scale) storages["score_scale"] = &*small.score_scale;
   for (const auto& [name, storage] : storages) {
-    if (storage->leading != 0) storage->leading.reset();
+    if (storage->leading != 0) storage->leading.reset();  // With 0, one row of scores stands for all.
   }
   const std::map<std::string, Matrix> tensors = real.tensors();
   for (const auto& [name, tight] : small.tensors()) {

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <cstddef>
 
 #include "errors.hpp"
@@ -76,6 +77,78 @@ TEST(CApi, ArgumentsFromAHeaderWithoutScalesStillRun) {
   older.size = offsetof(kw_gemm_arguments, w_scale);  // No header had this size.
   EXPECT_EQ(kw_run_gemm(plan, &older, nullptr), KW_ERROR_INPUT);
   kw_destroy(plan);
+}
+
+// The keys are all equal, so each has the same weight. V's rows are 1 and 3 by turns.
+class Attention : public testing::Test {
+ protected:
+  void SetUp() override {
+    ones.fill(0x3f80);
+    for (size_t i = 0; i < v.size(); ++i) v[i] = i / 8 % 2 == 0 ? 0x3f80 : 0x4040;
+    ASSERT_EQ(kw_prepare(kProblem, &kEmulator, &plan), KW_OK) << kw_last_error();
+    ASSERT_EQ(kw_workspace_bytes(plan, &good.workspace_bytes), KW_OK);
+    ASSERT_LE(good.workspace_bytes, sizeof workspace);
+  }
+  void TearDown() override { kw_destroy(plan); }
+
+  static constexpr const char* kProblem = "attention seq_q=2 seq_kv=64 head_dim=8 kv_lens=1 lse=1 split_kv=2";
+  kw_plan* plan = nullptr;
+  alignas(16) std::array<uint16_t, 512> ones{};
+  alignas(16) std::array<uint16_t, 512> v{};
+  alignas(16) std::array<uint16_t, 16> o{};
+  alignas(16) std::array<float, 256> workspace{};
+  std::array<float, 2> lse{};
+  int length = 40;
+  kw_attention_arguments good{.size = sizeof(kw_attention_arguments),
+                              .q = ones.data(),
+                              .k = ones.data(),
+                              .v = v.data(),
+                              .kv_lens = &length,
+                              .o = o.data(),
+                              .lse = lse.data(),
+                              .workspace = workspace.data()};
+};
+
+TEST_F(Attention, OnePlanServesAnyLengthAndAnyOrdinaryScale) {
+  const float scale = 0.5;
+  good.scale = &scale;
+  for (const auto& [keys, mean] : {std::pair(40, 0x4000), std::pair(1, 0x3f80)}) {
+    length = keys;
+    ASSERT_EQ(kw_run_attention(plan, &good, nullptr), KW_OK) << kw_last_error();
+    EXPECT_THAT(o, testing::Each(mean));
+    EXPECT_THAT(lse, testing::Each(testing::FloatNear(4 + std::log(static_cast<float>(keys)), 1e-5F)));
+  }
+}
+
+TEST_F(Attention, BadArgumentsAreRefusedBeforeAnythingIsWritten) {
+  const auto fails = [&](auto member, auto value, const char* cause) {
+    kw_attention_arguments bad = good;
+    bad.*member = value;
+    EXPECT_EQ(kw_run_attention(plan, &bad, nullptr), KW_ERROR_INPUT) << cause;
+    EXPECT_THAT(kw_last_error(), HasSubstr(cause));
+  };
+  const float negative = -1;
+  fails(&kw_attention_arguments::size, 8U, "size member");
+  fails(&kw_attention_arguments::kv_lens, nullptr, "kv_lens is null");
+  fails(&kw_attention_arguments::lse, nullptr, "lse is null");
+  fails(&kw_attention_arguments::k, &ones[1], "multiple of 16");
+  fails(&kw_attention_arguments::workspace_bytes, 0U, "needs");
+  fails(&kw_attention_arguments::scale, &negative, "scale is -1");
+  const kw_gemm_arguments of_a_gemm{.size = sizeof(kw_gemm_arguments), .workspace_bytes = good.workspace_bytes};
+  EXPECT_EQ(kw_run_gemm(plan, &of_a_gemm, nullptr), KW_ERROR_INPUT);
+  EXPECT_THAT(kw_last_error(), HasSubstr("kw_run_attention"));
+  EXPECT_THAT(o, testing::Each(0));
+  EXPECT_THAT(workspace, testing::Each(0));
+}
+
+TEST_F(Attention, ASplitOverTheCallersLimitIsRefused) {
+  const size_t limit = good.workspace_bytes - 1;
+  kw_options options = kEmulator;
+  options.max_workspace_bytes = &limit;
+  kw_plan* refused = nullptr;
+  EXPECT_EQ(kw_prepare(kProblem, &options, &refused), KW_ERROR_UNSUPPORTED);
+  EXPECT_THAT(kw_last_error(), testing::AllOf(HasSubstr("split_kv=2"), HasSubstr(std::to_string(limit)),
+                                              HasSubstr(std::to_string(limit + 1))));
 }
 
 class Packing : public testing::Test {

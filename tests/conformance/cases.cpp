@@ -125,11 +125,18 @@ void exact_functions(Bench& t, Builder& /*b*/) {
   t.emit(reciprocal(unpack(DataType::bf16, t.id % 512 << 7)));
   t.emit(exp2(unpack(DataType::bf16, 0x4300 + t.id % 128 + (t.id & 128) * 256) -
               select(equal(t.id & 256, 0), 128.0F, -128.0F)));
+  t.emit(log2(unpack(DataType::bf16, t.id % 256 << 7)));
 }
 
 void approximate_functions(Bench& t, Builder& /*b*/) {
   const Value x = t.word(2, Type::f32);
-  t.emit_all({exp2(x), reciprocal(x)});
+  t.emit_all({exp2(x), reciprocal(x), log2(x * x + 4.0F)});  // Near 1, the logarithm's error is not relative.
+}
+
+void between_lanes(Bench& t, Builder& b) {
+  const Value x = t.word(2, Type::i32);
+  t.emit_all({b.exchange(x, 2), b.exchange(t.word(0, Type::f32), x >> 3 & 31), b.first_lane(x)});
+  t.emit_truth(b.any_lane(equal(t.id % 75, 0)));
 }
 
 void structure(Bench& t, Builder& b) {
@@ -160,6 +167,7 @@ void lane_memory(Bench& t, Builder& b) {
             widen(t.id * (bytes / 2)), bytes, loaded);
     b.sync_block();
   }
+  t.emit_all(b.stream(b.global(t.halves), widen(t.id * 8), wanted));
 }
 
 void matrix_memory(Bench& t, Builder& b) {
@@ -246,6 +254,37 @@ void boxes(Bench& t, Builder& b, int swizzle, int rank) {
   t.meet_cluster();
 }
 
+// A box of one head that starts before its first row, and a store of it that ends after another's last.
+void boxes_of_heads(Bench& t, Builder& b) {
+  const auto in_heads = [](ir::Tensor tensor, int rows) {
+    tensor.rows = rows;
+    tensor.heads = 3;
+    tensor.head_stride = tensor.leading * rows;
+    return tensor;
+  };
+  const ir::Shared buffer = b.shared("buffer", 4096, 1024);
+  const ir::Barriers landed = b.barriers("landed", 1);
+  const ir::Map map = b.map(in_heads(t.halves, kHalfRows / 3), 4, 64, 32, 128, 32);
+  const ir::Map copy = b.map(in_heads(packed("copy", t.shape.halves, 64, 3 * 20, 2), 20), 4, 64, 32, 128);
+  const Value zero = b.integer(0);
+  t.by_one([&] {
+    b.barrier_init(landed, 0, 1);
+    b.barrier_publish();
+  });
+  b.sync_block();
+  t.by_one([&] {
+    b.barrier_expect(landed, 0, 4096);
+    b.tensor_load(buffer, 0, map, {b.integer(16), b.block() * 11 - 32, b.block() % 3, b.block() / 2}, landed, zero);
+  });
+  b.barrier_wait(landed, 0, 0);
+  t.emit_shared(buffer, 4096);
+  t.by_one([&] {
+    b.tensor_store(copy, {zero, zero, b.block() % 3, b.block() / 3}, buffer, 0);
+    b.store_commit();
+    b.store_wait(0);
+  });
+}
+
 // A token goes from the first warpgroup to the second, and on to the next block of the cluster.
 void signals(Bench& t, Builder& b) {
   const ir::Shared local = b.shared("local", 512, 16);
@@ -326,7 +365,7 @@ void wgmma(Bench& t, Builder& b, const MatrixInstruction& instruction, int swizz
   b.wgmma_fence();
   b.wgmma(instruction, sums, descriptor(of_a, 3072), descriptor(of_b, 0), b.truth(false), transposes);
   b.wgmma(instruction, sums, descriptor(of_a, 0), descriptor(of_b, 2048), b.truth(true), transposes);
-  b.wgmma(instruction, sums, fragments, 4, descriptor(of_b, 1024));
+  b.wgmma(instruction, sums, fragments, 4, descriptor(of_b, 1024), b.truth(true), (transposes & ir::kTransposeB) != 0);
   b.wgmma_commit();
   b.wgmma_wait(0);
   b.pin(sums);
@@ -340,11 +379,13 @@ std::vector<Case> all_cases() {
                              make("floats", {}, floats),
                              make("exact_functions", {}, exact_functions),
                              make("approximate_functions", {.ulps = 2}, approximate_functions),
+                             make("between_lanes", {}, between_lanes),
                              make("structure", {}, structure),
                              make("lane_memory", {}, lane_memory),
                              make("matrix_memory", {}, matrix_memory),
                              make("lane_copies", {}, lane_copies),
                              make("bytes", {.halves = DataType::i8}, bytes),
+                             make("boxes_of_heads", {}, boxes_of_heads),
                              make("signals", {.cluster = 4}, signals),
                              make("register_split", {.warps = 12}, register_split)};
   for (const int swizzle : {0, 32, 64, 128}) {

@@ -1,6 +1,7 @@
 #include "problem/gemm_text.hpp"
 
 #include "errors.hpp"
+#include "problem/problem.hpp"
 
 namespace kw {
 namespace {

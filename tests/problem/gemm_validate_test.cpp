@@ -1,5 +1,5 @@
 #include "errors.hpp"
-#include "problem/gemm_text.hpp"
+#include "problem/problem.hpp"
 
 namespace kw {
 namespace {

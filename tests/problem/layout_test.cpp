@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "problem/gemm_text.hpp"
+#include "problem/problem.hpp"
 
 namespace kw {
 namespace {

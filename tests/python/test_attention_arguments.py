@@ -73,14 +73,16 @@ def test_a_split_over_the_limit_is_refused_before_anything_is_allocated(device):
     needs_a_copy = k[..., :1].expand(k.shape)
     with (
         mock.patch.object(torch.Tensor, "new_empty", side_effect=AssertionError),
-        pytest.raises(kw.Unsupported, match=rf"split_kv=8 needs .*{SPLIT_BYTES} bytes.*1000 bytes"),
+        pytest.raises(kw.Unsupported, match=rf"split_kv=8: .*{SPLIT_BYTES} bytes.*1000 bytes"),
     ):
         kw.attention(q, needs_a_copy, v, split_kv=8, max_workspace_bytes=1000)
 
 
 def test_a_huge_split_is_refused_by_the_default_limit(device):
     q, k, v = (x.expand(64, 32, 4096, 64) for x in qkv(device, heads=(1, 1), seq=(4096, 4096)))
-    with pytest.raises(kw.Unsupported, match=r"split_kv=128 needs .* the limit is .*KERNWRIGHT_MAX_WORKSPACE_BYTES"):
+    with pytest.raises(
+        kw.Unsupported, match=r"split_kv=128: the plan needs .* the limit is .*KERNWRIGHT_MAX_WORKSPACE_BYTES"
+    ):
         kw.attention(q, k, v, split_kv=128)
 
 

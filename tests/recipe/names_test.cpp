@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
-#include "problem/gemm_text.hpp"
+#include "problem/problem.hpp"
 #include "recipe/gemm/draw.hpp"
 #include "runtime/solution.hpp"
 
@@ -33,14 +33,15 @@ constexpr std::array kChanges = {
     "overlap=early", "overlap=off"};
 
 TEST(Names, HaveShortTagsInAFixedOrder) {
-  const GemmProblem problem = parse_problem("gemm m=9 n=16 k=1000 out=f32 trans_w=1 bias=1 activation=silu");
+  const Problem problem = parse_problem("gemm m=9 n=16 k=1000 out=f32 trans_w=1 bias=1 activation=silu");
   const Config config =
       Pins("group_m=-1 reduce=workspace split_k=5 stages=4 waves=8x1 tile=128x64x64 family=specialised").values();
   const std::string head = "gemm_bf16_f32_tw_bias_silu_specialised_128x64x64_w8x1_s4_";
   EXPECT_EQ(readable_name(problem, config, NameOf::kernel), head + "workspace");
   EXPECT_EQ(readable_name(problem, config), head + "k5_workspace_gn1");
-  EXPECT_EQ(readable_name(problem, config, NameOf::everything),
-            "gemm_bf16_f32_tw_bias_silu_specialised_128x64x64_w8x1_kg1_s4_c1x1_plain_k5_workspace_async_gn1_p0_early");
+  EXPECT_EQ(
+      readable_name(problem, config, NameOf::everything),
+      "gemm_bf16_f32_tw_bias_silu_specialised_128x64x64_w8x1_kg1_s4_c1x1_plain_k5_workspace_async_a0_gn1_p0_early");
 }
 
 TEST(Names, TheChangesCoverEveryKey) {
@@ -92,7 +93,7 @@ RC_GTEST_PROP(Keys, IgnoreRunTimeArgumentsAndNames, ()) {
 }
 
 TEST(Keys, DifferByTarget) {
-  const GemmProblem problem = parse_problem("gemm m=64 n=64 k=64");
+  const Problem problem = parse_problem("gemm m=64 n=64 k=64");
   const Config config = search(problem, hopper()).front().config;
   Target other = hopper().target;
   other.name = "sm_100a";

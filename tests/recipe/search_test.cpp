@@ -1,7 +1,7 @@
-#include "recipe/gemm/search.hpp"
+#include "recipe/dispatch.hpp"
 
 #include "errors.hpp"
-#include "problem/gemm_text.hpp"
+#include "problem/problem.hpp"
 #include "runtime/verdict.hpp"
 
 namespace kw::recipe {
@@ -10,7 +10,7 @@ namespace {
 SearchSpace hopper(std::string_view pins = "") { return runtime::Platform::emulated(std::nullopt).space(Pins(pins)); }
 
 TEST(Search, PinsHoldInEveryCandidateAndNeighbour) {
-  const GemmProblem problem = parse_problem("gemm m=100 n=4096 k=4096");
+  const Problem problem = parse_problem("gemm m=100 n=4096 k=4096");
   for (const char* pins :
        {"stages=3", "tile=64x40x128", "split_k=5", "family=staged waves=2x2", "overlap=off group_m=3"}) {
     const SearchSpace space = hopper(pins);
@@ -22,7 +22,7 @@ TEST(Search, PinsHoldInEveryCandidateAndNeighbour) {
 }
 
 TEST(Search, TheNeedThatIsScreenedIsThePlansOwn) {
-  const GemmProblem problem = parse_problem("gemm m=64 n=255 k=16384 bias=1");
+  const Problem problem = parse_problem("gemm m=64 n=255 k=16384 bias=1");
   const SearchSpace space = hopper();
   for (const Candidate& candidate : search(problem, space)) {
     if (!candidate.accepted()) continue;
@@ -35,7 +35,7 @@ TEST(Search, TheNeedThatIsScreenedIsThePlansOwn) {
 }
 
 TEST(Search, ADevicesLimitReplacesTheTables) {
-  const GemmProblem problem = parse_problem("gemm m=4096 n=4096 k=4096");
+  const Problem problem = parse_problem("gemm m=4096 n=4096 k=4096");
   const Config config = search(problem, hopper()).front().config;
   device::Device small;
   small.name = "a small card";
@@ -50,7 +50,7 @@ TEST(Search, ADevicesLimitReplacesTheTables) {
 
 TEST(Recipes, TheKernelDoesNotDependOnTheSizes) {
   const SearchSpace space = hopper();
-  const GemmProblem first = parse_problem("gemm m=200 n=4096 k=4096");
+  const Problem first = parse_problem("gemm m=200 n=4096 k=4096");
   for (const Candidate& candidate : search(first, space)) {
     if (!candidate.accepted()) continue;
     EXPECT_EQ(runtime::Solution(first, candidate.config, space.target).key(),
@@ -62,7 +62,7 @@ TEST(Recipes, TheStagedOneWorksOnAChipWithNeitherMatrixLoadsNorAsynchronousCopie
   SearchSpace space = hopper("mma=m16n8k8");
   space.target.can = {};
   for (const char* line : {"gemm m=99 n=99 k=96", "gemm m=99 n=98 k=97 trans_a=1 trans_w=1"}) {
-    const GemmProblem problem = parse_problem(line);
+    const Problem problem = parse_problem(line);
     const runtime::Solution solution(problem, search(problem, space).front().config, space.target);
     EXPECT_EQ(verdict_on(solution).finding.value_or(verify::Finding{}).message, "");
     EXPECT_THAT(solution.sources().front(), testing::Not(testing::ContainsRegex("ldmatrix|cp.async|griddep")));

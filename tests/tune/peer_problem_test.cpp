@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "problem/gemm_text.hpp"
+#include "problem/problem.hpp"
 
 namespace kw::tune {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 // The keys after the sizes.
 std::string peer_of(const std::string& keys) {
   const std::string sizes = "gemm m=8 n=256 k=640 ";
-  const std::optional<GemmProblem> peer = peer_problem(parse_problem(sizes + keys));
+  const std::optional<GemmProblem> peer = peer_problem(*parse_problem(sizes + keys).gemm());
   return peer ? to_text(*peer).substr(sizes.size()) : "none";
 }
 

@@ -3,14 +3,14 @@
 #include <gmock/gmock.h>
 
 #include "compile/nvrtc.hpp"
-#include "problem/gemm_text.hpp"
+#include "problem/problem.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::tune {
 namespace {
 
 Contender kernel_for(const std::string& line, const runtime::Platform& platform) {
-  const GemmProblem problem = parse_problem(line);
+  const Problem problem = parse_problem(line);
   const recipe::Config config = recipe::search(problem, platform.space({})).front().config;
   return Contender::of(std::make_shared<const runtime::Solution>(problem, config, platform.target), *platform.device);
 }

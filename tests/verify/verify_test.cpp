@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "problem/gemm_text.hpp"
+#include "problem/problem.hpp"
 #include "runtime/verdict.hpp"
 
 namespace kw::verify {
@@ -9,7 +9,7 @@ namespace {
 using ir::Opcode;
 
 runtime::Solution solution_of(const char* line, const char* pins) {
-  const GemmProblem problem = parse_problem(line);
+  const Problem problem = parse_problem(line);
   const recipe::SearchSpace space = runtime::Platform::emulated(std::nullopt).space(recipe::Pins(pins));
   return {problem, recipe::search(problem, space).front().config, space.target};
 }

@@ -37,8 +37,8 @@ class Skinny {
         instruction_(*instruction_of(task.problem, task.target)),
         warps_(config_.waves.n),
         keys_(config_.tile.n / warps_),
-        k_{task.k, static_cast<int>(task.problem.head_dim), keys_},
-        v_{task.v, static_cast<int>(task.problem.head_dim_v), keys_},
+        k_{task.k, static_cast<int>(task.problem.head_dim)},
+        v_{task.v, static_cast<int>(task.problem.head_dim_v)},
         pitch_(4 * (v_.lines() * kLine + 4)),
         b_(task.target.warp_size, warps_),
         share_(b_, task),
@@ -52,21 +52,28 @@ class Skinny {
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
 
   ir::Launch build() {
-    join_kernel_chain(b_, task_.target);
+    const bool keys_are_indirect = task_.kv_lens || task_.page_table;
+    if (keys_are_indirect) join_kernel_chain(b_, task_.target);
     share_.find_keys(task_.page_table ? kKeysInARun : 1);
     row_ = share_.row(group_);
     const int step = config_.tile.n;
     const Value first = share_.first_key + b_.warp() * keys_;
     end_ = share_.seen.end;
     if (task_.partials) end_ = min(end_, share_.first_key + share_.steps * step);
-    k_.words = b_.registers("keys", Type::i32, keys_ * k_.lines());
-    v_.words = b_.registers("values", Type::i32, keys_ * v_.lines());
+    k_.begin(b_, "keys", keys_, group_ / 2, b_.lane() % 8);
+    v_.begin(b_, "values", keys_, place_, group_);
     if (task_.page_table) pages_ = b_.registers("pages", Type::i32, keys_ / kKeysInARun);
 
+    const Value query =
+        task_.q.start_of(b_, share_.sequence, row_.head) + task_.q.offset(b_, row_.query, place_ * kVector);
+    if (!keys_are_indirect)
+      join_kernel_chain(b_, task_.target,
+                        {query, starts_of(k_, places_from(first))[0], starts_of(v_, places_from(first))[0]});
+
     fetch_pages(first);
-    const std::vector<Values> queries = load_queries();
-    load_keys(first, places_from(first));
-    load_values(first, places_from(first));
+    const std::vector<Values> queries = load_queries(query);
+    load(k_, first, places_from(first));
+    load(v_, first, places_from(first));
     fetch_pages(first + step);
     weights_ = b_.registers("weights", Type::f32, 2);
     weights_.set(kTop, kNoScore);
@@ -78,10 +85,10 @@ class Skinny {
       b_.note_loop_slack({.if_raised = task_.partials ? nullptr : "a step with no keys changes nothing"});
       const std::vector<BlockShare::Place> next = places_from(key + step);
       const Values products = multiply_keys(queries);
-      load_keys(key + step, next);
+      load(k_, key + step, next);
       fetch_pages(key + 2 * step);
       multiply_values(weigh(key, products));
-      load_values(key + step, next);
+      load(v_, key + step, next);
     });
     publish();
     b_.sync_block();
@@ -97,9 +104,15 @@ class Skinny {
   struct Stream {
     const HeadTensor& tensor;
     int dimension;
-    int keys;
     Registers words;
+    Value lane_key;  // Among the four.
+    Value column;    // Within a line.
 
+    void begin(ir::Builder& b, const char* name, int keys, Value key, Value vector) {
+      words = b.registers(name, Type::i32, keys * lines());
+      lane_key = key;
+      column = vector * kVector;
+    }
     [[nodiscard]] int lines() const { return ceil_div(dimension, kLine); }
     [[nodiscard]] int index(int four, int line, int word) const { return (four * lines() + line) * 4 + word; }
     [[nodiscard]] Value word(int four, int line, int number) const { return words.get(index(four, line, number)); }
@@ -124,38 +137,39 @@ class Skinny {
     return places;
   }
 
+  // The offset of this lane's first vector, for each four keys.
+  Values starts_of(const Stream& stream, const std::vector<BlockShare::Place>& places) {
+    Values starts;
+    for (int key = 0; key < keys_; key += 4) {
+      const auto& [entry, row] = places[key / kKeysInARun];
+      starts.push_back(stream.tensor.start_of(b_, entry, share_.head_kv) +
+                       stream.tensor.offset(b_, row + stream.lane_key, stream.column) +
+                       stream.tensor.offset(b_, b_.integer(key % kKeysInARun), b_.integer(0)));
+    }
+    return starts;
+  }
+
   // A key that no row sees is not read, and becomes zeros.
-  void load(const Stream& stream, Value first, const std::vector<BlockShare::Place>& places, Value lane_key,
-            Value vector) {
+  void load(const Stream& stream, Value first, const std::vector<BlockShare::Place>& places) {
+    const Values starts = starts_of(stream, places);
     for (int four = 0; four < keys_ / 4; ++four) {
-      const auto& [entry, row] = places[4 * four / kKeysInARun];
-      Value wanted = end_ - first - lane_key > 4 * four;
+      Value wanted = end_ - first - stream.lane_key > 4 * four;
       if (task_.problem.window && task_.page_table)
-        wanted = wanted & (share_.seen.first - first - lane_key <= 4 * four);
-      const Value start = stream.tensor.start_of(b_, entry, share_.head_kv) +
-                          stream.tensor.offset(b_, row + lane_key, vector * kVector) +
-                          stream.tensor.offset(b_, b_.integer(4 * four % kKeysInARun), b_.integer(0));
+        wanted = wanted & (share_.seen.first - first - stream.lane_key <= 4 * four);
       for (int line = 0; line < stream.lines(); ++line) {
-        const Values loaded = b_.stream(b_.global(stream.tensor.tensor), start + line * kLine,
-                                        within_head(wanted, vector * kVector + line * kLine, line, stream.dimension));
+        const Values loaded = b_.stream(b_.global(stream.tensor.tensor), starts[four] + line * kLine,
+                                        within_head(wanted, stream.column + line * kLine, line, stream.dimension));
         for (int word = 0; word < 4; ++word) stream.words.set(stream.index(four, line, word), loaded[word]);
       }
     }
   }
 
-  void load_keys(Value first, const std::vector<BlockShare::Place>& places) {
-    load(k_, first, places, group_ / 2, b_.lane() % 8);
-  }
-  void load_values(Value first, const std::vector<BlockShare::Place>& places) {
-    load(v_, first, places, place_, group_);
-  }
-
   // A vector for each half of each line.
-  std::vector<Values> load_queries() {
+  std::vector<Values> load_queries(Value start) {
     std::vector<Values> halves;
     for (int half = 0; half < 2 * k_.lines(); ++half) {
       const Value column = place_ * kVector + half * (kLine / 2);
-      const Value offset = task_.q.start_of(b_, share_.sequence, row_.head) + task_.q.offset(b_, row_.query, column);
+      const Value offset = start + half * (kLine / 2);
       halves.push_back(b_.load(b_.global(task_.q.tensor), offset, 16, Type::i32,
                                within_head(row_.exists, column, half / 2, k_.dimension)));
     }

@@ -135,9 +135,11 @@ class Consumer {
 
   void multiply_keys(Value stage) {
     const MatrixInstruction& instruction = *instruction_of(task_.problem, task_.target, keys_);
+    // This adds 0. Seeing that Q's descriptors never change, the compiler would keep them all in registers.
+    const Value queries = group_ + (stage >> 8);
     b_.wgmma_fence();
     for (int depth = 0; depth < task_.problem.head_dim; depth += kDepth) {
-      b_.wgmma(instruction, softmax_.products(), buffers_.q.descriptor(group_, b_.integer(0), depth),
+      b_.wgmma(instruction, softmax_.products(), buffers_.q.descriptor(queries, b_.integer(0), depth),
                buffers_.k.descriptor(stage, b_.integer(0), depth), b_.truth(depth > 0), 0);
     }
     b_.wgmma_commit();

@@ -5,10 +5,23 @@ namespace kw::recipe {
 using ir::Expr;
 using ir::Value;
 
-void join_kernel_chain(ir::Builder& b, const Target& target) {
+void join_kernel_chain(ir::Builder& b, const Target& target, const ir::Values& offsets) {
   if (!target.can.dependent_launch) return;
+  for (const Value value : offsets) {
+    const ir::Registers ready = b.registers("ready", ir::Type::i64, 1);
+    ready.set(value);
+    b.settle(ready);
+  }
   const Value early = b.parameter("start_next_early", Expr::symbol(ir::kStartNextEarly));
-  b.await_previous_kernel();
+  if (offsets.empty()) {
+    b.await_previous_kernel();
+  } else {
+    // The compiler moves a wait to the top of its basic block, and a loop gives it one of its own.
+    b.loop(b.parameter("once", 1), [&](Value /*turn*/) {
+      b.note_loop_slack({.if_raised = "a second wait passes at once"});
+      b.await_previous_kernel();
+    });
+  }
   b.when(not_equal(early, 0), [&] { b.start_next_kernel(); });
 }
 

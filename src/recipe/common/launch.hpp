@@ -7,8 +7,9 @@
 
 namespace kw::recipe {
 
-/// Waits for the previous kernel on the stream, and lets the next one start if the config says `early`.
-void join_kernel_chain(ir::Builder& b, const Target& target);
+/// Waits for the previous kernel on the stream, and lets the next one start if the config says `early`. The compiler
+/// is asked to work out `offsets` first, which hides that behind the previous kernel.
+void join_kernel_chain(ir::Builder& b, const Target& target, const ir::Values& offsets = {});
 
 /// The launch of a finished kernel with one cluster for each tile of `order`, or only `clusters` that loop over them.
 ir::Launch make_launch(ir::Builder& b, const Target& target, const TileOrder& order,
