@@ -86,7 +86,7 @@ float AttentionProblem::scale_or_default() const {
 }
 
 AttentionProblem::Range AttentionProblem::visible(int64_t query, int64_t length) const {
-  const int64_t position = causal == Causal::top_left ? query : query + length - seq_q;
+  const int64_t position = query + (causal == Causal::top_left ? first_position : length - seq_q);
   const int64_t first = window ? std::max<int64_t>(position - *window, 0) : 0;
   return {first, std::max(first, causal == Causal::none ? length : std::min(length, position + 1))};
 }
@@ -124,12 +124,17 @@ std::map<std::string, Matrix> AttentionProblem::tensors() const {
 }
 
 std::map<std::string, int64_t> AttentionProblem::sizes() const {
-  std::map<std::string, int64_t> all = {
-      {"batch", batch},           {"heads_q", heads_q},
-      {"heads_kv", heads_kv},     {"seq_q", seq_q},
-      {"seq_kv", seq_kv},         {"head_dim", head_dim},
-      {"head_dim_v", head_dim_v}, {"window", std::min(window.value_or(0), seq_q + seq_kv)},
-      {"page_size", page_size},   {"pages", pages}};
+  std::map<std::string, int64_t> all = {{"batch", batch},
+                                        {"heads_q", heads_q},
+                                        {"heads_kv", heads_kv},
+                                        {"seq_q", seq_q},
+                                        {"seq_kv", seq_kv},
+                                        {"head_dim", head_dim},
+                                        {"head_dim_v", head_dim_v},
+                                        {"window", std::min(window.value_or(0), seq_q + seq_kv)},
+                                        {"page_size", page_size},
+                                        {"pages", pages},
+                                        {"first_position", first_position}};
   for (const auto& [name, matrix] : tensors()) {
     all["rows_" + name] = matrix.rows;
     all["ld" + name] = matrix.leading;

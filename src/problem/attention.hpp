@@ -30,6 +30,7 @@ struct AttentionProblem {
   Storage o;
   std::optional<float> scale;  // Without one, 1 / sqrt(head_dim).
   Causal causal = Causal::none;
+  int64_t first_position = 0;          // With top_left. Only witnesses move it: a few rows can then see many keys.
   std::optional<int64_t> window;       // Keys more than this before a query's position are hidden.
   std::optional<Storage> score_scale;  // Both [batch, heads_q, seq_q, seq_kv]. Any stride but the last may be 0.
   std::optional<Storage> bias;

@@ -27,15 +27,16 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
   const int square = 2 * m + 3;
   std::vector<Shape> shapes = {
       {1, 1, 1, 1, {1}, 0, 1, parts},                              // All parts of a split but one are empty.
-      {1, 1, m + 1, n + 1, {n + 1}, n - 1, n + 1, parts},          // Just outside a tile, both ways.
+      {1, 1, m + 1, n + 1, {n + 1}, n - 1, n, parts},              // Just outside a tile, both ways.
       {1, 2, m / 2, m / 2 + n * parts, {m / 2 + n}, n, 5, parts},  // Whole tiles.
-      {2, 1, 5, n + 3, {-3, 0, 2}, 1, 2, parts, 2},                // Rows and sequences that see nothing.
+      {2, 1, 5, 2 * n - 3, {-3, 0, 2}, 1, 2, parts, 2},            // Rows and sequences that see nothing.
       {1, 3, 3, wrapping - 3, {wrapping + 4}, wrapping - 9, 7, parts, 1, Scores::steep},  // The ring wraps twice.
-      {1, 1, 18, 3 * n + 16, {3 * n + 16, 2 * n + 14}, 2 * n - 1, 3, parts},  // A window and a length hide keys.
+      {1, 1, 18, 3 * n + 16, {3 * n + 16, 2 * n + 14}, 2 * n - 18, 3, parts},  // A window and a length hide keys.
+      {1, 1, 16, 3 * n + 1, {3 * n + 1}, 3 * n - 1, 16, parts},  // The window hides one key, and a page holds one.
       {1, 2, 2, 3 * n, {3 * n - 1}, 3 * n, 9, parts, 1, Scores::huge},
       // The diagonal crosses several tiles, and a block takes some of each length.
       {tile.persistent ? 3 : 1, 1, square, square + 1, {square + 1}, n + 1, 19, parts, 2},
-      {1, 1, n + 2, 2, {2}, 3, 1, parts},  // More queries than keys.
+      {2, 1, m + n + 2, 2, {5}, 3, 1, parts},  // More queries than keys, so each tile takes one step.
   };
   if (tile.split_at_run_time)
     shapes.push_back({1, 7, 1, 34 * n, {34 * n}, 34 * n, 48, 33});  // More parts than are blended at once.
@@ -63,7 +64,11 @@ Witness witness_of(const AttentionProblem& real, const Shape& shape, const Tilin
   small.seq_kv = shape.keys;
   small.scale.reset();
   small.split_kv = 0;
-  if (real.window) small.window = shape.window;
+  if (shape.keys >= 3 * tiling.n) {
+    const int shortest = real.kv_lens ? std::min(std::ranges::min(shape.lengths), shape.keys) : shape.keys;
+    small.first_position = shortest - shape.queries;
+  }
+  if (real.window) small.window = std::max(shape.window, 0);
   if (real.paged()) {
     small.page_size = shape.page_size;
     small.pages = small.batch * small.pages_of_a_sequence();
@@ -117,7 +122,7 @@ emulator::Controls controls_of(const Witness& witness) {
       const int64_t entries = problem->pages_of_a_sequence();
       const int64_t leading = problem->page_table_leading.value_or(entries);
       const int64_t number = leading == 0 ? offset : offset / leading * entries + offset % leading;
-      const int64_t page = problem->pages - 1 - number % problem->pages;
+      const int64_t page = (problem->pages - number % problem->pages) % problem->pages;
       return static_cast<int32_t>(page == 0 ? -3 : (page == problem->pages - 1 ? page + 5 : page));
     };
   }

@@ -4,6 +4,8 @@ import pytest
 from program import refusal, rows, run
 
 LARGE = "gemm m=4096 n=4096 k=4096"
+PREFILL = "attention batch=2 heads_q=8 heads_kv=2 seq_q=4096 seq_kv=4096"
+DECODE = "attention batch=2 heads_q=8 heads_kv=2 seq_q=1 seq_kv=4096"
 MUTATED = [
     (LARGE, "tile=128x256x64 cluster=2x1 schedule=defer"),
     (f"{LARGE} bias=1", "tile=128x160x64 cluster=1x2 schedule=pingpong"),
@@ -28,6 +30,16 @@ MUTATED = [
     (f"{LARGE} a=mxfp4 preshuffled=aiter shuffle_w_scale=aiter", "family=staged tile=32x32x32 waves=2x1 split_k=1"),
     (f"{LARGE} a=mxfp8 mx_block=16 ldd=4097", "family=specialised tile=64x72x128 split_k=1"),
     (f"{LARGE} a=mxfp8 w=mxfp4 preshuffled=1", "family=staged tile=32x32x64 split_k=1"),
+    (f"{PREFILL} head_dim=64 causal=1 lse=1", "family=specialised tile=128x64x64 ahead=16"),
+    (f"{PREFILL} head_dim=128 dtype=f16", "family=specialised tile=192x64x128 stages=4"),
+    (f"{PREFILL} head_dim=128 causal=1 window=200 kv_lens=1", "family=specialised tile=128x128x128 ahead=32"),
+    (f"{PREFILL} head_dim=32 head_dim_v=136 causal=top_left window=300", "family=specialised tile=64x64x136"),
+    (f"{DECODE} head_dim=64 lse=1", "family=skinny tile=8x32x64 waves=1x2 split_k=4"),
+    (f"{DECODE} head_dim=72 causal=1 window=100 kv_lens=1 page_size=16", "family=skinny tile=8x64x72 waves=1x2"),
+    (f"{DECODE} head_dim=128 causal=top_left bias=1 page_size=16", "family=skinny tile=8x64x128 waves=1x4 split_k=7"),
+    (f"{PREFILL} head_dim=40 causal=1 bias=1 score_scale=1 lse=1", "family=staged tile=32x32x40 waves=2x1"),
+    (f"{PREFILL} head_dim=33 head_dim_v=75 trans_k=1 kv_lens=1 page_size=24 split_kv=3", "tile=32x16x40 waves=2x1"),
+    (f"{PREFILL} head_dim=46 ldk=48 trans_v=1 window=36", "family=staged tile=64x32x48 waves=2x1"),
 ]
 
 
@@ -56,13 +68,33 @@ def test_a_seeded_sweep_has_no_failure_and_mostly_valid_draws():
     assert weights == {"bf16", "f16", "e4m3", "e5m2", "i8", "mxfp8", "mxfp8_e5m2", "mxfp4"}
 
 
-def test_a_sweep_repeats_and_each_draws_command_reproduces_it():
-    drawn = rows("sweep", "gemm", "--samples", 12, "--seed", 3)
-    assert rows("sweep", "gemm", "--samples", 5, "--seed", 3) == drawn[:5] != rows("sweep", "gemm", "--samples", 5)
+def test_a_seeded_sweep_of_attention_has_no_failure_and_counts_a_split_over_the_limit_as_invalid():
+    drawn = rows("sweep", "attention", "--samples", 300)
+    passed = [row for row in drawn if row["verdict"] == "PASS"]
+    invalid = [row["rejected"]["code"] for row in drawn if row["verdict"] == "INVALID"]
+    assert len(passed) + len(invalid) == 300
+    assert len(passed) >= 200
+    assert "workspace" in invalid
+    assert {row["config"].split()[0] for row in passed} == {"family=specialised", "family=skinny", "family=staged"}
+
+
+@pytest.mark.parametrize(
+    "keys", ["seq_q=0 seq_kv=9 batch=2 heads_q=2", "seq_q=0 seq_kv=9 trans_q=1", "seq_q=3 seq_kv=0 trans_k=1 bias=1"]
+)
+def test_an_empty_tensors_strides_of_0_do_not_reach_the_witnesses(keys):
+    assert rows("verify", f"attention head_dim=32 {keys}", "--full")[0]["verdict"] == "PASS"
+
+
+@pytest.mark.parametrize("operation", ["gemm", "attention"])
+def test_a_sweep_repeats_and_each_draws_command_reproduces_it(operation):
+    drawn = rows("sweep", operation, "--samples", 12, "--seed", 3)
+    assert (
+        rows("sweep", operation, "--samples", 5, "--seed", 3) == drawn[:5] != rows("sweep", operation, "--samples", 5)
+    )
     for row in drawn:
         [again] = rows(*shlex.split(row["command"])[1:], status=0 if row["verdict"] == "PASS" else 2)
         assert again.items() >= {key: value for key, value in row.items() if key != "command"}.items()
-    assert run("sweep", "gemm", "--samples", 0).stdout == "0 PASS, 0 INVALID, 0 FAIL\n"
+    assert run("sweep", operation, "--samples", 0).stdout == "0 PASS, 0 INVALID, 0 FAIL\n"
 
 
 def test_a_verdict_is_cached_for_the_plan_whatever_the_sizes_and_run_time_arguments(tmp_path):

@@ -10,7 +10,7 @@ from tensors import F16, F32, normal, torch
 import kernwright as kw
 
 LIMITS = ["KERNWRIGHT_MAX_WORKSPACE_BYTES", "ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES"]
-SPLIT_BYTES = 8 * 2 * 19 * 4 * (64 + 2)  # Of eight parts, for qkv's default sizes.
+SPLIT_BYTES = 80384  # Eight parts of qkv's 38 rows, of 64 + 2 floats each, up to a multiple of 256.
 
 
 def arguments(**changes):

@@ -47,15 +47,15 @@ KeyTiles::Piece KeyTiles::locate(Value number, bool may_overhang, const BlockSha
   if (may_overhang) piece.in_tile = number < keys * width_ / vector_;
 
   // Of the two extents, the one that the vector runs along may cut it short.
-  const auto room = [&](Value position, const ir::Operand& end, bool along, const ir::Slack& slack) {
-    return along && vector_ > 1 ? min(max(end - position, 0), vector_)
-                                : select(with_slack(position < end, slack), vector_, 0);
-  };
-  piece.elements = room(key, share.seen.end, tensor_.transposed, {});
-  if (dimension_ % width_ != 0) {
-    const bool cut = !tensor_.transposed && dimension_ % vector_ != 0;
-    const Value of_head = room(dimension, dimension_, cut, {.unit = tensor_.transposed ? 1 : vector_});
-    piece.elements = cut ? select(equal(piece.elements, 0), 0, of_head) : select(equal(of_head, 0), 0, piece.elements);
+  piece.elements = tensor_.transposed && vector_ > 1 ? min(max(share.seen.end - key, 0), vector_)
+                                                     : select(key < share.seen.end, vector_, 0);
+  const int padding = round_up(dimension_, width_) - dimension_;
+  if (padding > 0 && !tensor_.transposed && dimension_ % vector_ != 0) {
+    const Value left = padding < vector_ ? dimension_ - dimension : max(dimension_ - dimension, 0);
+    piece.elements = select(equal(piece.elements, 0), 0, min(left, vector_));
+  } else if (padding > 0) {
+    const Value in_head = with_slack(dimension < dimension_, {.unit = tensor_.transposed ? 1 : vector_});
+    piece.elements = select(in_head, piece.elements, 0);
   }
   if (may_overhang) piece.elements = select(piece.in_tile, piece.elements, 0);
   piece.source = source_of(share, key, dimension, not_equal(piece.elements, 0));

@@ -29,7 +29,9 @@ constexpr int half_of(int index) { return index / 2 % 2; }
 // A bit for each of a lane's elements in a row, set from the first that is at or after `key`.
 Value elements_from(ir::Builder& b, Value key) {
   constexpr int kSpan = 128;
-  const Value distance = min(max(key - b.lane() % 4 * 2, 0), kSpan);
+  constexpr const char* kPastAll = "no element lies that far on";
+  const Value distance =
+      with_slack(min(max(key - b.lane() % 4 * 2, 0), kSpan), {.if_raised = kPastAll, .if_lowered = kPastAll});
   const Value pairs = distance / 8;
   return -1 << pairs << (pairs + min(distance % 8, 2));
 }

@@ -13,7 +13,9 @@ Sight::Sight(ir::Builder& b, const AttentionTask& task, Value sequence)
 }
 
 Value Sight::position_of(Value query) const {
-  return problem_.causal == Causal::top_left ? query : query + length_ - b_.parameter("seq_q", Expr::symbol("seq_q"));
+  if (problem_.causal == Causal::top_left)
+    return query + b_.parameter("first_position", Expr::symbol("first_position"));
+  return query + length_ - b_.parameter("seq_q", Expr::symbol("seq_q"));
 }
 
 KeyRange Sight::of_query(Value query) const {

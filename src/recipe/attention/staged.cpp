@@ -89,10 +89,10 @@ class Staged {
     if (asynchronous()) b_.copy_commit();  // Even an empty group, which keeps the number in flight constant.
   }
 
-  // Whether a lane's element, `across` from its first, lies within the head. `unit` elements are taken together.
-  [[nodiscard]] Value within(Value exists, Value first, int across, int64_t dimension, int width, int unit) const {
+  // Whether a lane's element, `across` from its first, lies within the head. Lanes lie two elements apart.
+  [[nodiscard]] Value within(Value exists, Value first, int across, int64_t dimension, int width) const {
     if (dimension % width == 0 || (width >= dimension && across + 8 <= dimension)) return exists;
-    return exists & with_slack(first + across < static_cast<int>(dimension), {.unit = unit});
+    return exists & with_slack(first + across < static_cast<int>(dimension), {.unit = 2});
   }
 
   void load_queries() {
@@ -107,8 +107,10 @@ class Staged {
         const int across = first % depth_ + within_fragment;
         const Value offset =
             task_.q.start_of(b_, share_.sequence, row.head) + task_.q.offset(b_, row.query, lane_.column + across);
-        const Value loaded = b_.load(from, offset, 2 * unit, Type::i32,
-                                     within(row.exists, lane_.column, across, dimension, depth_, unit))[0];
+        const Value loaded = across >= dimension
+                                 ? b_.integer(0)
+                                 : b_.load(from, offset, 2 * unit, Type::i32,
+                                           within(row.exists, lane_.column, across, dimension, depth_))[0];
         if (index % 2 == 0) {
           words.push_back(loaded);
         } else {
@@ -183,9 +185,8 @@ class Staged {
     store.store_weights(row.exists & equal(first_column, 0));
     each_of_row(number % 2, config_.tile.k, [&](int index, int across) {
       if (index % 2 != 0) return;
-      store.store_pair(
-          first_column + across, sums.get(index), sums.get(index + 1),
-          within(row.exists, first_column, across, round_up(task_.problem.head_dim_v, 2), config_.tile.k, 2));
+      store.store_pair(first_column + across, sums.get(index), sums.get(index + 1),
+                       within(row.exists, first_column, across, round_up(task_.problem.head_dim_v, 2), config_.tile.k));
     });
   }
 
