@@ -30,7 +30,7 @@ constexpr std::array kChanges = {
     "stages=2",      "stages=3",      "cluster=1x1",    "cluster=2x1",      "schedule=plain", "schedule=defer",
     "split_k=1",     "split_k=2",     "reduce=cluster", "reduce=workspace", "copy=async",     "copy=registers",
     "mma=m16n8k8",   "mma=m16n8k16",  "group_m=1",      "group_m=-1",       "prefetch=0",     "prefetch=1",
-    "overlap=early", "overlap=off"};
+    "overlap=early", "overlap=off",   "ahead=0",        "ahead=8"};
 
 TEST(Names, HaveShortTagsInAFixedOrder) {
   const Problem problem = parse_problem("gemm m=9 n=16 k=1000 out=f32 trans_w=1 bias=1 activation=silu");

@@ -36,14 +36,21 @@ void BlockShare::find_keys(int alignment) {
   seen = sight_.emplace(b_, task_, sequence)
              .of_queries(group_.divide(first_row_).quotient, group_.divide(last_row).quotient);
   first_key = seen.first & -alignment;
-  const ir::Slack idle{.if_raised = "a step with no keys changes nothing", .if_lowered = "no step comes of it either"};
-  const Value keys = seen.end - first_key;
-  steps = ((task_.problem.causal != Causal::none ? with_slack(max(keys, 0), idle) : keys) + (step - 1)) / step;
+  stride = b_.integer(step);
   if (!task_.partials) return;
+  first_key = first_key + part * step;
+  stride = b_.parameter("key_stride", parts(task_) * step);
+}
 
-  const auto [each, longer_parts] = tile::Divisor(b_, "parts", parts(task_)).divide(steps);
-  first_key = first_key + (part * each + min(part, longer_parts)) * step;
-  steps = each + select(part < longer_parts, 1, 0);
+Value BlockShare::steps() const {
+  const int step = task_.config.tile.n;
+  const ir::Slack idle{.if_raised = "a step with no keys changes nothing", .if_lowered = "no step comes of it either"};
+  Value keys = seen.end - first_key;
+  if (task_.problem.causal != Causal::none || task_.partials) keys = with_slack(max(keys, 0), idle);
+  const Value tiles = (keys + (step - 1)) / step;
+  if (!task_.partials) return tiles;
+  const tile::Divisor count(b_, "parts", parts(task_));
+  return count.divide(tiles + count.value() - 1).quotient;
 }
 
 BlockShare::Row BlockShare::row(Value within_tile) const {

@@ -15,6 +15,9 @@ class BlockShare {
   /// Reads the sequence's length, so the previous kernel must have ended. `first_key` is a multiple of `alignment`.
   void find_keys(int alignment = 1);
 
+  /// The number of this part's tiles of keys.
+  [[nodiscard]] ir::Value steps() const;
+
   struct Row {
     ir::Value exists;
     ir::Value query;
@@ -41,8 +44,8 @@ class BlockShare {
   ir::Value part;  // No value unless the keys are split.
   ir::Value first_column;
   KeyRange seen;        // By any row of the tile.
-  ir::Value first_key;  // Of this part, which has so many tiles of keys:
-  ir::Value steps;
+  ir::Value first_key;  // Of this part. Parts take tiles in turn, so without a window this needs no length.
+  ir::Value stride;     // From one of its tiles to the next.
 
  private:
   [[nodiscard]] ir::Value rows() const { return b_.parameter("rows", packed_rows()); }

@@ -115,8 +115,7 @@ const AttentionRecipe& recipe_of(Family family) {
 }
 
 // Keys that attention has no use for, with the config's family.
-std::string_view idle_key(Config config) {
-  if (config.family == Family::specialised) config.ahead = 0;
+std::string_view idle_key(const Config& config) {
   if (config.family != Family::specialised && config.group_m != 1) return "group_m";
   if (config.k_groups != 1) return "k_groups";
   if (config.cluster.count() != 1) return "cluster";

@@ -46,7 +46,10 @@ class Skinny {
         place_(b_.lane() % 4),
         warp_sums_(b_.shared("warp_sums", int64_t{warps_} * kRows * pitch_, 16)),
         warp_weights_(b_.shared("warp_weights", int64_t{warps_} * kRows * 8, 8)) {
-    b_.note_registers((k_.lines() + v_.lines()) * keys_ + 8 * k_.lines() + 16 * v_.lines());
+    const int live = (k_.lines() + v_.lines()) * keys_ + 16 * v_.lines();
+    const bool parks = live + 8 * k_.lines() > 192;
+    if (parks) parked_ = b_.shared("queries", int64_t{32} * k_.lines() * b_.declared().threads(), 16);
+    b_.note_registers(live + (parks ? 16 : 8 * k_.lines()));
   }
 
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
@@ -56,10 +59,8 @@ class Skinny {
     if (keys_are_indirect) join_kernel_chain(b_, task_.target);
     share_.find_keys(task_.page_table ? kKeysInARun : 1);
     row_ = share_.row(group_);
-    const int step = config_.tile.n;
+    const Value step = share_.stride;
     const Value first = share_.first_key + b_.warp() * keys_;
-    end_ = share_.seen.end;
-    if (task_.partials) end_ = min(end_, share_.first_key + share_.steps * step);
     k_.begin(b_, "keys", keys_, group_ / 2, b_.lane() % 8);
     v_.begin(b_, "values", keys_, place_, group_);
     if (task_.page_table) pages_ = b_.registers("pages", Type::i32, keys_ / kKeysInARun);
@@ -75,14 +76,16 @@ class Skinny {
     load(k_, first, places_from(first));
     load(v_, first, places_from(first));
     fetch_pages(first + step);
+    for (int half = 0; parked_ && half < std::ssize(queries); ++half)
+      b_.store(*parked_, parking(half), 16, queries[half]);
     weights_ = b_.registers("weights", Type::f32, 2);
     weights_.set(kTop, kNoScore);
     weights_.set(kTotal, 0.0F);
     sums_ = b_.registers("sums", Type::f32, 16 * v_.lines());
     sums_.fill(0.0F);
 
-    b_.loop(first, end_, step, [&](Value key) {
-      b_.note_loop_slack({.if_raised = task_.partials ? nullptr : "a step with no keys changes nothing"});
+    b_.loop(first, share_.seen.end, step, [&](Value key) {
+      b_.note_loop_slack({.if_raised = "a step with no keys changes nothing"});
       const std::vector<BlockShare::Place> next = places_from(key + step);
       const Values products = multiply_keys(queries);
       load(k_, key + step, next);
@@ -122,11 +125,13 @@ class Skinny {
     return (line + 1) * kLine <= dimension ? wanted : wanted & with_slack(column < dimension, {.unit = kVector});
   }
 
-  // A page's number is fetched a step before its keys are.
+  // A page's number is fetched a step before its keys are, and does not wait for the sequence's length.
   void fetch_pages(Value first) {
+    if (!task_.page_table) return;
+    const Value capacity = b_.parameter("seq_kv", ir::Expr::symbol("seq_kv"));
     for (int run = 0; run < pages_.size(); ++run) {
       const Value key = first + run * kKeysInARun;
-      pages_.set(run, share_.fetch_page(key, key < end_));
+      pages_.set(run, share_.fetch_page(key, key < capacity));
     }
   }
 
@@ -153,7 +158,7 @@ class Skinny {
   void load(const Stream& stream, Value first, const std::vector<BlockShare::Place>& places) {
     const Values starts = starts_of(stream, places);
     for (int four = 0; four < keys_ / 4; ++four) {
-      Value wanted = end_ - first - stream.lane_key > 4 * four;
+      Value wanted = share_.seen.end - first - stream.lane_key > 4 * four;
       if (task_.problem.window && task_.page_table)
         wanted = wanted & (share_.seen.first - first - stream.lane_key <= 4 * four);
       for (int line = 0; line < stream.lines(); ++line) {
@@ -176,18 +181,23 @@ class Skinny {
     return halves;
   }
 
+  [[nodiscard]] Value parking(int half) const { return (b_.warp() * 32 + b_.lane() + half * warps_ * 32) * 16; }
+
   // Row g with key q of each four.
   Values multiply_keys(const std::vector<Values>& queries) {
     const Registers halves = b_.registers("halves", Type::f32, keys_);
     halves.fill(0.0F);
-    for (int pair = 0; pair < 2 * k_.lines(); ++pair) {
-      const int line = pair / 2;
-      const int word = pair % 2 * 2;
-      const Values& front = queries[size_t{2} * line];
-      const Values& back = queries[size_t{2} * line + 1];
-      for (int four = 0; four < keys_ / 4; ++four) {
-        b_.mma(instruction_, halves, 4 * four, {front[word], back[word], front[word + 1], back[word + 1]},
-               {k_.word(four, line, word), k_.word(four, line, word + 1)});
+    const auto half = [&](int number) {
+      return parked_ ? b_.load(*parked_, parking(number), 16, Type::i32) : queries[number];
+    };
+    for (int line = 0; line < k_.lines(); ++line) {
+      const Values front = half(2 * line);
+      const Values back = half(2 * line + 1);
+      for (const int word : {0, 2}) {
+        for (int four = 0; four < keys_ / 4; ++four) {
+          b_.mma(instruction_, halves, 4 * four, {front[word], back[word], front[word + 1], back[word + 1]},
+                 {k_.word(four, line, word), k_.word(four, line, word + 1)});
+        }
       }
     }
     Values products;
@@ -287,8 +297,8 @@ class Skinny {
   Value place_;
   ir::Shared warp_sums_;
   ir::Shared warp_weights_;
+  std::optional<ir::Shared> parked_;  // Where each lane keeps its part of Q, if registers are short.
   BlockShare::Row row_;
-  Value end_;  // Of this part's keys.
   Registers pages_;
   Registers weights_;
   Registers sums_;

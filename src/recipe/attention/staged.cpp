@@ -38,6 +38,7 @@ class Staged {
   ir::Launch build() {
     join_kernel_chain(b_, task_.target);
     share_.find_keys();
+    steps_ = share_.steps();
     lane_ = tile::lane_position(b_, instruction_.sum);
     for (int row = 0; row < 2 * fragments_; ++row)
       rows_.push_back(share_.row(b_.warp() * (16 * fragments_) + lane_.row + 8 * row));
@@ -48,12 +49,12 @@ class Staged {
     weights_ = filled("weights", 2 * fragments_, 0);
     for (int i = 0; i < fragments_; ++i) sums_.push_back(filled("sums", config_.tile.k / 2, 0));
 
-    b_.loop(share_.steps, [&](Value step) {
+    b_.loop(steps_, [&](Value step) {
       if (asynchronous()) b_.copy_wait(ahead - 1);
       // After this, the step's stage has landed for everyone, and nobody still reads the stage of the step before.
       b_.sync_block();
       copy(step + ahead);
-      attend(step % config_.stages, share_.first_key + step * config_.tile.n);
+      attend(step % config_.stages, share_.first_key + step * share_.stride);
     });
     for (int row = 0; row < 2 * fragments_; ++row) store_row(row);
     return make_launch(b_, task_.target, share_.order());
@@ -81,8 +82,8 @@ class Staged {
 
   void copy(Value step) {
     const ir::Slack slack{.if_raised = asynchronous() ? nullptr : "a tile past the last step is never read"};
-    b_.when(with_slack(step < share_.steps, slack), [&] {
-      const Value first_key = share_.first_key + step * config_.tile.n;
+    b_.when(with_slack(step < steps_, slack), [&] {
+      const Value first_key = share_.first_key + step * share_.stride;
       k_.copy(step % config_.stages, share_, first_key);
       v_.copy(step % config_.stages, share_, first_key);
     });
@@ -199,6 +200,7 @@ class Staged {
   BlockShare share_;
   KeyTiles k_;
   KeyTiles v_;
+  Value steps_;
   tile::Position<Value> lane_;
   std::vector<BlockShare::Row> rows_;
   std::vector<Values> queries_;

@@ -107,7 +107,7 @@ constexpr std::array kKeys = {
     key<&Config::reduce>("reduce", "", kAll),
     key<&Config::copy>("copy", "", kStaged),
     key<&Config::mma>("mma", "", kStaged),
-    key<&Config::ahead>("ahead", "a", 0, 0, 64),
+    key<&Config::ahead>("ahead", "a", bit(Family::specialised), 0, 64),
     key<&Config::group_m>("group_m", "g", ~bit(Family::skinny), kAllRows, 65536),
     key<&Config::prefetch>("prefetch", "p", ~kStaged, 0, 256),
     key<&Config::overlap>("overlap", "", kAll),

@@ -38,6 +38,7 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
   if (const std::string_view key = foreign_key(config); !key.empty()) {
     rules.require(false, fmt::format("the {} family has no use for {}. Leave it out.", name_of(config.family), key));
   }
+  rules.require(config.ahead == 0, "a GEMM has no use for ahead. Leave it out.");
   recipe.check(wiring.task(), rules);
   if (rules.first_broken()) return {rules.first_broken()};
 
