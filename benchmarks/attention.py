@@ -84,7 +84,9 @@ def in_pages(size: int, inputs: Inputs) -> Inputs:
     """Q, then K and V in shuffled pages, then their table."""
     q, k, v = inputs
     order = torch.randperm(k.shape[0] * k.shape[2] // size, device="cuda")
-    caches = [torch.unflatten(tensor, 2, (-1, size)).transpose(1, 2).flatten(0, 1)[order] for tensor in (k, v)]
+    caches = [
+        torch.unflatten(tensor, 2, (-1, size)).transpose(1, 2).flatten(0, 1)[order].contiguous() for tensor in (k, v)
+    ]
     return q, *caches, order.argsort().int().view(k.shape[0], -1)
 
 

@@ -274,7 +274,7 @@ void boxes_of_heads(Bench& t, Builder& b) {
   b.sync_block();
   t.by_one([&] {
     b.barrier_expect(landed, 0, 4096);
-    b.tensor_load(buffer, 0, map, {b.integer(16), b.block() * 11 - 32, b.block() % 3, b.block() / 2}, landed, zero);
+    b.tensor_load(buffer, 0, map, {b.integer(16), b.block() * 11 - 32, b.block() % 3, b.block() % 2}, landed, zero);
   });
   b.barrier_wait(landed, 0, 0);
   t.emit_shared(buffer, 4096);
@@ -385,7 +385,7 @@ std::vector<Case> all_cases() {
                              make("matrix_memory", {}, matrix_memory),
                              make("lane_copies", {}, lane_copies),
                              make("bytes", {.halves = DataType::i8}, bytes),
-                             make("boxes_of_heads", {}, boxes_of_heads),
+                             make("boxes_of_heads", {.blocks = 6}, boxes_of_heads),
                              make("signals", {.cluster = 4}, signals),
                              make("register_split", {.warps = 12}, register_split)};
   for (const int swizzle : {0, 32, 64, 128}) {
