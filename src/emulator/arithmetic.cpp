@@ -163,7 +163,10 @@ void compute(const Step& step) {
   } else if (step.machine.numeric) {
     compute_floats(step);
   } else if (step.type(step.op.results[0]) == Type::predicate) {
-    each_lane<0>(step, [&](int64_t /*unknown*/) { return step.machine.mode.float_comparisons; });
+    const Comparisons rule = step.machine.mode.float_comparisons;
+    const bool assumed =
+        rule == Comparisons::mixed ? (step.warp.votes + step.warp.index) % 3 == 2 : rule == Comparisons::all_true;
+    each_lane<0>(step, [&](int64_t /*unknown*/) { return assumed; });
   }
 }
 

@@ -43,10 +43,16 @@ bool compares_floats(const ir::BoundLaunch& launch) {
   });
 }
 
+bool votes(const ir::BoundLaunch& launch) {
+  return std::ranges::find(launch.kernel->ops, ir::Opcode::any_lane, &ir::Op::code) != launch.kernel->ops.end();
+}
+
 template <typename Run>
-std::optional<Finding> both_ways(const ir::BoundPlan& plan, const Run& run_assuming) {
-  std::optional<Finding> finding = run_assuming(false);
-  return finding || std::ranges::none_of(plan.launches, compares_floats) ? finding : run_assuming(true);
+std::optional<Finding> every_way(const ir::BoundPlan& plan, const Run& run_assuming) {
+  std::optional<Finding> finding = run_assuming(Comparisons::all_false);
+  if (!finding && std::ranges::any_of(plan.launches, compares_floats)) finding = run_assuming(Comparisons::all_true);
+  if (!finding && std::ranges::any_of(plan.launches, votes)) finding = run_assuming(Comparisons::mixed);
+  return finding;
 }
 
 }  // namespace
@@ -56,7 +62,7 @@ std::optional<Finding> run(const ir::BoundPlan& plan, const ir::Arguments& argum
 }
 
 std::optional<Finding> run_hazards(const ir::BoundPlan& plan, const Controls& controls) {
-  return both_ways(plan, [&](bool assumed) {
+  return every_way(plan, [&](Comparisons assumed) {
     Hazards hazards;
     const std::optional<Finding> finding =
         run_launches(plan, {.hazards = &hazards, .float_comparisons = assumed, .controls = &controls});
@@ -65,7 +71,7 @@ std::optional<Finding> run_hazards(const ir::BoundPlan& plan, const Controls& co
 }
 
 std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period, const Controls& controls) {
-  return both_ways(plan, [&](bool assumed) {
+  return every_way(plan, [&](Comparisons assumed) {
     return run_launches(plan, {.period = period, .float_comparisons = assumed, .controls = &controls});
   });
 }

@@ -26,7 +26,8 @@ using Control = std::function<int32_t(int64_t)>;
 using Controls = std::map<std::string, Control>;
 
 /// Runs every block without data, and finds races, faults of synchronisation, undefined values and unwritten outputs.
-/// If the plan compares floats, it runs once with every such comparison true and once with every one false.
+/// If the plan compares floats, it runs once with every such comparison true and once with every one false. If it
+/// votes on them, a third run mixes the two.
 std::optional<Finding> run_hazards(const ir::BoundPlan& plan, const Controls& controls = {});
 
 /// Runs the integers, addresses and barriers of each launch's corner clusters, in a time that does not grow with the

@@ -37,6 +37,7 @@ void exchange(const Step& step) {
 }
 
 void any_lane(const Step& step) {
+  ++step.warp.votes;
   step.out()[0] = 0;
   for (int lane = 0; lane < step.warp.lanes; ++lane) step.out()[0] |= step.in(0)[lane];
 }

@@ -10,12 +10,16 @@ namespace kw::emulator {
 using race::LaneMask;
 class Hazards;
 
+/// What comparisons of floats give when floats are not computed. With `mixed` they are true before every third vote
+/// of a warp, and neighbouring warps are out of step.
+enum class Comparisons : uint8_t { all_false, all_true, mixed };
+
 struct Mode {
   const ir::Arguments* arguments = nullptr;  // Without them, no data moves and no float is computed.
   bool poisoned_outputs = false;
   Hazards* hazards = nullptr;
-  int period = 0;                  // Set when only the corners run.
-  bool float_comparisons = false;  // What they give when floats are not computed.
+  int period = 0;  // Set when only the corners run.
+  Comparisons float_comparisons = Comparisons::all_false;
   const Controls* controls = nullptr;
 };
 
@@ -68,6 +72,7 @@ struct Warp {
   Site cluster_arrival;
   Site copy_arrival;  // Set until a commit and a wait cover the copies that it is for.
   bool copies_committed = false;
+  int64_t votes = 0;
   int64_t wgmmas = 0;
   int64_t committed_groups = 0;
   int64_t retired_groups = 0;

@@ -30,6 +30,10 @@ void Ring::release(const Operand& stage, Value sharer) const {
   }
 }
 
+void Ring::release_if(const Operand& stage, Value condition) const {
+  b_.barrier_arrive(empty_, stage, equal(b_.lane(), 0) & condition);
+}
+
 Ring::Cursor::Cursor(const Ring& ring)
     : ring_(ring), stage_(ring.b_.counter("stage", 0)), parity_(ring.b_.counter("parity", 0)) {}
 

@@ -46,6 +46,7 @@ class Ring {
   /// Consumer: this warp has finished reading `stage`. `sharer` holds, in its first lanes, the ranks of the blocks that
   /// load into it. No other block may be told: nothing would keep it in step.
   void release(const ir::Operand& stage, ir::Value sharer = {}) const;
+  void release_if(const ir::Operand& stage, ir::Value condition) const;  // With no branch. Only without sharers.
 
   /// Loads into stage s count their bytes on barrier s of these.
   [[nodiscard]] ir::Barriers landed() const { return full_; }

@@ -152,3 +152,25 @@ def test_bench_says_that_it_needs_a_gpu():
 def test_help_names_every_command():
     text = run("--help").stdout
     assert all(name in text for name in ("info", "problems", "candidates", "verify", "compile", "tune", "bench"))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "seq_q=1 head_dim=512",
+        "seq_q=35 head_dim=505 causal=1 lse=1",
+        "seq_q=35 head_dim=384 trans_q=1 trans_k=1 align_v=2 bias=1 score_scale=1 window=40 page_size=24 split_kv=2",
+    ],
+)
+def test_large_heads_have_a_kernel_that_does_not_spill(compiler, tmp_path, keys):
+    run("compile", f"attention heads_q=8 heads_kv=2 seq_kv=2000 {keys}", "--out", tmp_path)
+    assert list(tmp_path.glob("*.cubin"))
+
+
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+@pytest.mark.parametrize(
+    ("keys", "family"), [("seq_q=4096 causal=1 lse=1", "specialised"), ("seq_q=1 kv_lens=1 page_size=16", "skinny")]
+)
+def test_the_tuned_head_sizes_compile_in_their_fast_families(compiler, tmp_path, head_dim, keys, family):
+    problem = f"attention batch=4 heads_q=32 heads_kv=8 seq_kv=4096 head_dim={head_dim} {keys}"
+    assert family in run("compile", problem, "--out", tmp_path).stdout

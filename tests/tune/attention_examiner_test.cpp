@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "compile/nvrtc.hpp"
-#include "recipe/dispatch.hpp"
+#include "runtime/selection.hpp"
 #include "tune/attention_job.hpp"
 #include "tune/cublaslt.hpp"
 
@@ -9,9 +9,8 @@ namespace kw::tune {
 namespace {
 
 Contender kernel_for(const std::string& line, const runtime::Platform& platform) {
-  const Problem problem = parse_problem(line);
-  const recipe::Config config = recipe::search(problem, platform.space({})).front().config;
-  return Contender::of(std::make_shared<const runtime::Solution>(problem, config, platform.target), *platform.device);
+  const runtime::SelectionRequest request{.platform = platform, .audited = true};
+  return Contender::of(runtime::select(parse_problem(line), request).solution, *platform.device);
 }
 
 Contender with_scale_times(float factor, const Contender& right) {

@@ -75,22 +75,34 @@ double specialised(const AttentionProblem& problem, const Config& config, const 
   return 3 + std::max(compute * (spills_l2 ? 1.05 : 1), bytes_of_keys(problem) / kBytesInAMicrosecond);
 }
 
-// Memory delivers in proportion to the bytes that are on their way, until it is full.
+// Memory serves each unit in proportion to the bytes that it has asked for. Some units get one block more than the
+// others, and work on alone when those are done.
 double skinny(const AttentionProblem& problem, const Config& config, const Target& target) {
-  constexpr double kLatency = 2.4;
+  constexpr double kMostInFlight = 72e3;
+  constexpr double kOfAUnit = 84e3;  // Bytes in a microsecond.
   const double width = real(round_up(problem.head_dim, 64) + round_up(problem.head_dim_v, 64));
+  const double of_a_warp = width * config.tile.n / config.waves.n;
+  const double resident =
+      std::max(std::floor(2048 / std::min(256.0, of_a_warp / 64 + width / 4 + 72) / config.waves.n), 1.0);
   const double blocks = blocks_of_a_part(problem, config) * config.split_k;
-  const double registers = std::min(255.0, width * config.tile.n / config.waves.n / 64 + width / 4 + 50);
-  const double slots = target.compute_units * std::max(std::floor(2048 / registers / config.waves.n), 1.0);
-  const double steps = std::ceil(std::ceil(keys_of_a_tile(problem, config) / config.tile.n) / config.split_k);
+  const double tiles = keys_of_a_tile(problem, config) / config.tile.n;
   const double step_bytes = 2 * width * config.tile.n;
-  const double rate = kBytesInAMicrosecond * (problem.group() * problem.seq_q > config.tile.m ? 1.6 : 1);  // From L2.
-  const auto wave = [&](double count) {
-    if (count == 0) return 0.0;
-    const double of_a_unit = std::ceil(count / target.compute_units) * step_bytes / 40e3;
-    return 1 + steps * std::max({count * step_bytes / rate, kLatency, of_a_unit}) + count / slots;
+  const double work = (std::ceil(std::ceil(tiles) / config.split_k) + tiles / config.split_k) / 2 * step_bytes;
+  const double rate = 3.106e6 * (problem.group() * problem.seq_q > config.tile.m ? 1.6 : 1);  // Partly from L2.
+  const auto in_flight = [&](double count) { return std::min(std::min(count, resident) * step_bytes, kMostInFlight); };
+  const auto round_trip = [&](double all, double own) {
+    return std::pow(std::pow(0.54 + of_a_warp / 12200, 4) + std::pow(all / rate, 4) + std::pow(own / kOfAUnit, 4),
+                    0.25);
   };
-  return std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots));
+  const double fewer = std::floor(blocks / target.compute_units);
+  const double busier = blocks - fewer * target.compute_units;
+  const double light = in_flight(fewer);
+  const double heavy = in_flight(fewer + 1);
+  const double together = fewer > 0 ? fewer * work / light : 0;
+  const double alone = busier > 0 ? std::max((fewer + 1) * work / heavy - together, 0.0) : 0;
+  const double streaming = together * round_trip(busier * heavy + (target.compute_units - busier) * light, light) +
+                           alone * round_trip(busier * heavy, heavy);
+  return 2.6 + 0.225 * blocks / target.compute_units + streaming * (1 + 0.02 / config.waves.n);
 }
 
 double staged(const AttentionProblem& problem, const Config& config, int64_t shared_bytes, const Target& target) {
@@ -112,7 +124,7 @@ double staged(const AttentionProblem& problem, const Config& config, int64_t sha
   const double step =
       std::max({of_a_warp * 1.5 + 150, latency, together * warps * std::max(of_a_warp / 4, keys * width / 64)});
   const double compute = on_a_unit / together * (steps * step + 2500) / kClocksInAMicrosecond;
-  return 1 + std::hypot(compute, bytes_of_keys(problem) / kBytesInAMicrosecond);
+  return 3 + std::hypot(compute, bytes_of_keys(problem) / kBytesInAMicrosecond);
 }
 
 }  // namespace
@@ -137,9 +149,9 @@ double estimated_microseconds(const AttentionProblem& problem, const Config& con
                               const Target& target) {
   if (problem.empty() || shared_bytes == 0) return 0;
   if (config.family == Family::specialised) return specialised(problem, config, target);
-  const double partial_bytes =
-      8 * real(problem.batch) * real(problem.heads_q * problem.seq_q) * real(problem.head_dim_v) * config.split_k;
-  const double combining = config.split_k > 1 ? 1.2 + 0.04 * config.split_k + partial_bytes / kBytesInAMicrosecond : 0;
+  const double warps =
+      real(problem.batch) * real(problem.heads_q * problem.seq_q) * real(ceil_div(problem.head_dim_v, 16));
+  const double combining = config.split_k > 1 ? ceil_div(config.split_k, 32) * (0.75 + warps / 3100) : 0;
   return combining + (config.family == Family::skinny ? skinny(problem, config, target)
                                                       : staged(problem, config, shared_bytes, target));
 }

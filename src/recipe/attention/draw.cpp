@@ -90,6 +90,7 @@ Config draw_specialised(Dice& dice, int columns) {
           .tile = {64 * groups, dice.among({64, 128}), columns},
           .waves = {4 * groups, 1},
           .stages = dice.among({2, 2, 3, 4}),
+          .schedule = groups > 1 && dice.one_in(2) ? Schedule::pingpong : Schedule::plain,
           .ahead = dice.among({0, 2 * dice.between(1, 16)}),
           .group_m = dice.among({1, 2, 3, kAllRows})};
 }

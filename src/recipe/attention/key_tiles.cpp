@@ -6,6 +6,8 @@ namespace {
 using ir::Type;
 using ir::Value;
 
+constexpr int kMostTogether = 4;  // Pieces whose loads wait out their latency together. Each costs registers.
+
 // A vector along the keys must start on a multiple of its length, and stay within a page.
 int vector_of(const AttentionTask& task, const HeadTensor& tensor) {
   const bool keys_start_anywhere = task.problem.window || task.problem.paged();
@@ -62,10 +64,16 @@ KeyTiles::Piece KeyTiles::locate(Value number, bool may_overhang, const BlockSha
   return piece;
 }
 
+int KeyTiles::pieces() const { return task_.config.tile.n * width_ / vector_; }
+
+int KeyTiles::registers() const {
+  const int rounds = ceil_div(pieces(), b_.declared().threads());
+  return (task_.page_table ? 6 : 4) * (rounds < 2 * kMostTogether ? rounds : kMostTogether + rounds % kMostTogether);
+}
+
 void KeyTiles::copy(Value stage, const BlockShare& share, Value first_key) const {
-  constexpr int kMostTogether = 8;  // Their loads wait out their latency together.
   const int threads = b_.declared().threads();
-  const int count = task_.config.tile.n * width_ / vector_;
+  const int count = pieces();
   const Value thread = b_.warp() * b_.declared().warp_size + b_.lane();
   const ir::Global from = b_.global(tensor_.tensor);
   const auto copy_rounds = [&](Value first, int rounds, bool last_overhangs) {

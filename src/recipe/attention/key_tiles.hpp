@@ -20,7 +20,12 @@ class KeyTiles {
   /// As the second operand of a product: K with its keys as the outer extent, and V with its keys as the depth.
   [[nodiscard]] const tile::LaneTiles& tiles() const { return tiles_; }
 
+  /// About how many a thread needs for the copy.
+  [[nodiscard]] int registers() const;
+
  private:
+  [[nodiscard]] int pieces() const;
+
   struct Piece {
     ir::Value row;  // As stored.
     ir::Value column;

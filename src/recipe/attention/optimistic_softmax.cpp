@@ -135,24 +135,20 @@ Value OptimisticSoftmax::try_without_maximum(const Registers& ahead, const Regis
   return b_.any_lane((sums[0] > limit_of(type_)) | (sums[1] > limit_of(type_)));
 }
 
-void OptimisticSoftmax::step(const Registers& sums, const ir::Builder::Body& free) const {
+void OptimisticSoftmax::step(const Registers& sums, Value masked, const ir::Builder::Body& mask,
+                             const ir::Builder::Body& free) const {
   const Registers shrink = b_.registers("shrink", Type::f32, 2);
   const Registers ahead = ahead_ > 0 ? b_.registers("ahead", Type::f32, ahead_) : Registers();
-  const Value careful = not_equal(wary_.get(), 0);
-  // The branch also keeps the compiler from moving the wait in `free` above this arithmetic.
-  b_.when(
-      careful, [&] { weigh_carefully(&shrink); },
-      [&] {
-        const Values shifts = plain_shifts();
-        for (int index = 0; index < ahead_; ++index) ahead.set(index, weight(index, shifts));
-        if (ahead_ > 0) b_.settle(ahead);
-      });
-  free();
+  const Value careful = masked | not_equal(wary_.get(), 0);
+  const auto weigh = [&] {
+    mask();
+    weigh_carefully(&shrink);
+  };
   const auto adopt = [&] {
     for (int index = 0; index < sums.size(); ++index) sums.set(index, sums.get(index) * shrink.get(half_of(index)));
     pack_weights();
   };
-  b_.when(careful, adopt, [&] {
+  const auto attempt = [&] {
     const Registers added = b_.registers("added", Type::f32, 2);
     const auto redo = [&] {
       b_.settle(products_);  // Or the compiler would keep the first attempt's arithmetic alive, to share it.
@@ -163,7 +159,16 @@ void OptimisticSoftmax::step(const Registers& sums, const ir::Builder::Body& fre
     b_.when(try_without_maximum(ahead, added), redo, [&] {
       for (const int half : {0, 1}) totals_.set(half, totals_.get(half) + added.get(half));
     });
+  };
+  // The warps of a warpgroup may take different arms, but must meet the same wait in `free`. The branch also keeps the
+  // compiler from moving that above the arithmetic.
+  b_.when(careful, weigh, [&] {
+    const Values shifts = plain_shifts();
+    for (int index = 0; index < ahead_; ++index) ahead.set(index, weight(index, shifts));
+    if (ahead_ > 0) b_.settle(ahead);
   });
+  free();
+  b_.when(careful, adopt, attempt);
 }
 
 OptimisticSoftmax::Result OptimisticSoftmax::conclude(const Row& row) const {

@@ -30,8 +30,10 @@ class OptimisticSoftmax {
   void begin_tile() const;
   void pack_weights() const;
 
-  /// Any other step. `free` must make `weights` and `sums` safe to touch; it is called as late as it can be.
-  void step(const ir::Registers& sums, const ir::Builder::Body& free) const;
+  /// Any other step. `free` must make `weights` and `sums` safe to touch; it is called as late as it can be. A
+  /// step that is `masked` takes the maximum too, so that the others have just one branch to pass.
+  void step(const ir::Registers& sums, ir::Value masked, const ir::Builder::Body& mask,
+            const ir::Builder::Body& free) const;
 
   struct Row {
     ir::Value top;    // The product that is the reference.

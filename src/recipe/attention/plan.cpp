@@ -119,7 +119,7 @@ std::string_view idle_key(const Config& config) {
   if (config.family != Family::specialised && config.group_m != 1) return "group_m";
   if (config.k_groups != 1) return "k_groups";
   if (config.cluster.count() != 1) return "cluster";
-  if (config.schedule != Schedule::plain) return "schedule";
+  if (config.family != Family::specialised && config.schedule != Schedule::plain) return "schedule";
   return config.prefetch != 0 ? "prefetch" : foreign_key(config);
 }
 

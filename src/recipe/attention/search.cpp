@@ -18,9 +18,12 @@ std::set<int> splits_of(const AttentionProblem& problem, const Config& config, c
   std::set<int> splits = {1};
   if (config.family == Family::specialised) return splits;
   const double blocks = std::max(blocks_of_a_part(problem, config), 1.0);
-  const double most = std::clamp(static_cast<double>(keys_read(problem)) / 128, 1.0, 256.0);
-  for (const int on_a_unit : {1, 2, 3, 4, 6, 8})
-    splits.insert(static_cast<int>(std::clamp(on_a_unit * target.compute_units / blocks, 1.0, most)));
+  const int64_t tiles = std::max<int64_t>(ceil_div(keys_read(problem), config.tile.n), 1);
+  const double most = std::clamp(static_cast<double>(keys_read(problem)) / 64, 1.0, 256.0);
+  for (const double on_a_unit : {0.5, 0.97, 2.0, 3.0, 4.0, 8.0}) {
+    const auto parts = static_cast<int64_t>(std::clamp(on_a_unit * target.compute_units / blocks, 1.0, most));
+    splits.insert(static_cast<int>(ceil_div(tiles, ceil_div(tiles, parts))));  // The fewest that take as few steps.
+  }
   return splits;
 }
 
@@ -64,8 +67,10 @@ std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace
   };
   std::vector<Candidate> accepted;
   std::vector<Candidate> rejected;
-  for (const Config& style : styles_of(problem, space)) {
+  for (Config style : styles_of(problem, space)) {
     for (const int parts : splits_of(problem, style, space.target)) {
+      // Blocks that start while those of a split still run are spread unevenly. That only pays in the shortest.
+      if (parts > 1 && floor_microseconds(problem) > 4) style.overlap = Overlap::late;
       Candidate candidate = assess(problem, split_into(style, parts, space.pins), space);
       while (automatic && lacks_workspace(candidate))
         candidate = assess(problem, split_into(style, candidate.config.split_k * 3 / 4, space.pins), space);
@@ -79,8 +84,9 @@ std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace
   std::erase_if(accepted, [&](const Candidate& of) { return ++taken[config_tags(of.config, NameOf::kernel)] > 2; });
   const Candidate smallest =
       accepted.empty() ? Candidate{} : *std::ranges::min_element(accepted, {}, [](const Candidate& of) {
-        return std::pair(of.config.family != Family::staged,
-                         of.config.tile.m / of.config.waves.m * (of.config.tile.n + of.config.tile.k));
+        return std::tuple(of.config.family != Family::staged,
+                          of.config.tile.m / of.config.waves.m * (of.config.tile.n + of.config.tile.k),
+                          -of.config.waves.m);
       });
   accepted.resize(std::min(accepted.size(), kMostAccepted));
   if (!accepted.empty()) add_once(accepted, smallest);
@@ -92,7 +98,8 @@ std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace
 }
 
 std::vector<Candidate> neighbours(const AttentionProblem& problem, const Config& config, const SearchSpace& space) {
-  std::vector<Config> near(4, config);
+  std::vector<Config> near(5, config);
+  near[4].schedule = config.schedule == Schedule::plain ? Schedule::pingpong : Schedule::plain;
   near[0].overlap = config.overlap == Overlap::early ? Overlap::late : Overlap::early;
   ++near[1].stages;
   --near[2].stages;

@@ -47,7 +47,7 @@ class Skinny {
         warp_sums_(b_.shared("warp_sums", int64_t{warps_} * kRows * pitch_, 16)),
         warp_weights_(b_.shared("warp_weights", int64_t{warps_} * kRows * 8, 8)) {
     const int live = (k_.lines() + v_.lines()) * keys_ + 16 * v_.lines();
-    const bool parks = live + 8 * k_.lines() > 192;
+    const bool parks = live + 8 * k_.lines() > 160;
     if (parks) parked_ = b_.shared("queries", int64_t{32} * k_.lines() * b_.declared().threads(), 16);
     b_.note_registers(live + (parks ? 16 : 8 * k_.lines()));
   }

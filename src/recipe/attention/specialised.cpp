@@ -95,8 +95,12 @@ class Consumer {
     buffers_.o.begin(warp_);
     q_.skip(group_);
     const Value first_start = take_tile(b_.integer(0));
+    await_queries();
     const Value stage = k_.await();
+    if (takes_turns()) b_.when(is_last_group(), [&] { pass_turn(); });
+    take_turn();
     multiply_keys(stage);
+    pass_turn();
     await_products(0, stage);
     begin_tile(first_start);
 
@@ -128,9 +132,24 @@ class Consumer {
     position_.set(sight.position_of(query));
     steps_.set(keys.steps);
     first_new_.set(keys.first_new);
+    return keys.last_start;
+  }
+
+  void await_queries() {
     static_cast<void>(q_.await());
     q_.skip(b_.integer(buffers_.consumers));
-    return keys.last_start;
+  }
+
+  // With ping-pong, the warpgroups start their products strictly in turn.
+  [[nodiscard]] bool takes_turns() const { return task_.config.schedule == Schedule::pingpong; }
+  [[nodiscard]] Value is_last_group() const { return equal(group_, buffers_.consumers - 1); }
+
+  void take_turn() {
+    if (takes_turns()) b_.sync_warps(group_ + 1, 8);
+  }
+
+  void pass_turn() {
+    if (takes_turns()) b_.arrive_warps(select(is_last_group(), 1, group_ + 2), 8);
   }
 
   void multiply_keys(Value stage) {
@@ -170,57 +189,63 @@ class Consumer {
   }
 
   // Returns with the products ready, and gives the stage of V that is still being read.
-  Value multiply_both(Value adds) {
+  Value multiply_both(Value adds, const ir::Builder::Body& meanwhile = nullptr) {
     const Value of_keys = k_.await();
     const Value of_values = v_.await();
     for (const Registers& written : {softmax_.products(), softmax_.weights(), sums_}) b_.pin(written);
+    take_turn();
     multiply_keys(of_keys);
     multiply_values(of_values, adds);
+    pass_turn();
+    if (meanwhile) meanwhile();
     await_products(1, of_keys);
     return of_values;
   }
 
+  struct Mask {
+    Value needed;
+    ir::Builder::Body apply;
+  };
+
   // `first` is the first key of the tile that is new, if it is not `start`. No tile reaches past the sequence's end.
-  void mask(Value start, Value first) {
+  Mask mask_of(Value start, Value first) {
     const bool causal = task_.problem.causal != Causal::none;
     const bool window = task_.problem.window.has_value();
-    if (!causal && !window && !first.exists()) return;
+    if (!causal && !window && !first.exists()) return {b_.truth(false), [] {}};
     const Value position = position_.get() - start;
     const Value reach = window ? position - b_.parameter("window", Expr::symbol("window")) : Value();
     const ir::Slack idle{.if_raised = "a mask that hides nothing changes nothing"};
     Value needed = first.exists() ? not_equal(first, start) : b_.truth(false);
     if (causal) needed = needed | with_slack(position < keys_ - 1, idle);
     if (window) needed = needed | with_slack(0 < reach + (Slabs::kRows - 1), idle);
-    b_.when(needed, [&] {
+    const auto hide = [=, this] {
       for (const int half : {0, 1}) {
         const Value down = b_.lane() / 4 + 8 * half;
         Value from = first.exists() ? first - start : Value();
         if (window) from = from.exists() ? max(reach + down, from) : reach + down;
         softmax_.mask(half, from, causal ? position + down + 1 : Value());
       }
-    });
-  }
-
-  void release_queries_if(Value last_step) {
-    b_.when(last_step, [&] { buffers_.q_ring.release(group_); });
+    };
+    return {needed, [=, this] { b_.when(needed, hide); }};
   }
 
   void begin_tile(Value start) {
-    release_queries_if(equal(steps_.get(), 1));
-    mask(start, first_new_.get());
+    buffers_.q_ring.release_if(group_, equal(steps_.get(), 1));
+    mask_of(start, first_new_.get()).apply();
     softmax_.begin_tile();
   }
 
   void attend(Value step, Value steps) {
     const Value stage = multiply_both(not_equal(step, 1));
-    release_queries_if(equal(step + 1, steps));
-    mask(first_new_.get() - step * keys_, {});
-    softmax_.step(sums_, [&] { await_sums(stage); });
+    buffers_.q_ring.release_if(group_, equal(step + 1, steps));
+    const Mask mask = mask_of(first_new_.get() - step * keys_, {});
+    softmax_.step(sums_, mask.needed, mask.apply, [&] { await_sums(stage); });
   }
 
   void turn_to(Value round, Value adds) {
-    const Value start = take_tile(round);
-    const Value stage = multiply_both(adds);
+    await_queries();
+    Value start;
+    const Value stage = multiply_both(adds, [&] { start = take_tile(round); });
     begin_tile(start);
     await_sums(stage);
   }
@@ -228,8 +253,10 @@ class Consumer {
   void finish(Value adds) {
     const Value stage = v_.await();
     for (const Registers& written : {softmax_.weights(), sums_}) b_.pin(written);
+    take_turn();
     b_.wgmma_fence();
     multiply_values(stage, adds);
+    if (takes_turns()) b_.when(not_equal(group_, buffers_.consumers - 1), [&] { pass_turn(); });
     b_.wgmma_wait(0);
     b_.pin(sums_);
   }
@@ -369,6 +396,8 @@ void check(const AttentionTask& task, ShapeRules& rules) {
   const std::string_view objection = objection_of_specialised(task.problem, task.target);
   rules.require(objection.empty(), fmt::format("specialised attention needs {}. Use family=staged.", objection));
   rules.require(config.split_k == 1, "specialised attention does not split its keys. Use family=staged.");
+  rules.require(config.schedule == Schedule::plain || (config.schedule == Schedule::pingpong && config.waves.m > 4),
+                "specialised attention takes schedule=plain, or with two or three warpgroups pingpong.");
   rules.at_most("the waves along the keys", config.waves.n, 1);
   rules.multiple("the waves along the rows", config.waves.m, 4);
   rules.at_most("the waves along the rows", config.waves.m, 12);

@@ -30,7 +30,10 @@ class Staged {
         share_(b_, task),
         k_(b_, task, KeyTiles::Role::keys, instruction_.k),
         v_(b_, task, KeyTiles::Role::values, instruction_.k) {
-    b_.note_registers(fragments_ * (depth_ / 4 + (config_.tile.n + config_.tile.k) / 2 + 12) + 8);
+    if (depth_ > (task.q.has_pairs(task.problem.head_dim) ? 192 : 96))
+      parked_ = b_.shared("queries", int64_t{2} * config_.tile.m * depth_, 16);
+    b_.note_registers(fragments_ * ((parked_ ? 16 : depth_ / 4) + (config_.tile.n + config_.tile.k) / 2 + 12) + 8 +
+                      k_.registers() + v_.registers());
   }
 
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
@@ -96,29 +99,66 @@ class Staged {
     return exists & with_slack(first + across < static_cast<int>(dimension), {.unit = 2});
   }
 
-  void load_queries() {
+  // The fragment that is `deep` after column `start`. With no `start`, that is column 0.
+  Values load_fragment(int fragment, Value start, int deep) {
     const int64_t dimension = task_.problem.head_dim;
-    const ir::Global from = b_.global(task_.q.tensor);
     const int unit = task_.q.has_pairs(dimension) ? 2 : 1;
-    for (int first = 0; first < fragments_ * depth_; first += instruction_.k) {
-      Values& words = queries_.emplace_back();
-      for (int index = 0; index < instruction_.a.elements(); index += unit) {
-        const auto [down, within_fragment] = tile::element_position(instruction_.a, index);
-        const BlockShare::Row& row = rows_[first / depth_ * 2 + down / 8];
-        const int across = first % depth_ + within_fragment;
-        const Value offset =
-            task_.q.start_of(b_, share_.sequence, row.head) + task_.q.offset(b_, row.query, lane_.column + across);
-        const Value loaded = across >= dimension
-                                 ? b_.integer(0)
-                                 : b_.load(from, offset, 2 * unit, Type::i32,
-                                           within(row.exists, lane_.column, across, dimension, depth_))[0];
-        if (index % 2 == 0) {
-          words.push_back(loaded);
-        } else {
-          words.back() = words.back() | loaded << 16;
-        }
+    const Value column = start.exists() ? start + lane_.column : lane_.column;
+    Values words;
+    for (int index = 0; index < instruction_.a.elements(); index += unit) {
+      const auto [down, within_fragment] = tile::element_position(instruction_.a, index);
+      const BlockShare::Row& row = rows_[fragment * 2 + down / 8];
+      const int across = deep + within_fragment;
+      const Value offset =
+          task_.q.start_of(b_, share_.sequence, row.head) + task_.q.offset(b_, row.query, column + across);
+      const Value wanted = start.exists() ? row.exists : within(row.exists, column, across, dimension, depth_);
+      const Value loaded = across >= dimension
+                               ? b_.integer(0)
+                               : b_.load(b_.global(task_.q.tensor), offset, 2 * unit, Type::i32, wanted)[0];
+      if (index % 2 == 0) {
+        words.push_back(loaded);
+      } else {
+        words.back() = words.back() | loaded << 16;
       }
     }
+    return words;
+  }
+
+  // Parking takes a loop, or the compiler would start every load at once and run out of registers.
+  void load_queries() {
+    constexpr int kTogether = 64;
+    const int looped = parked_ ? static_cast<int>(task_.problem.head_dim) / kTogether * kTogether : 0;
+    for (int fragment = 0; fragment < fragments_; ++fragment) {
+      const auto park = [&](Value start, int deep, const Values& words) {
+        b_.store(*parked_, parking(fragment, start.exists() ? start + deep : b_.integer(deep)), fragment_bytes(),
+                 words);
+      };
+      if (looped > 0) {
+        b_.loop(0, looped, kTogether, [&](Value start) {
+          b_.note_loop_slack({.unit = kTogether});
+          std::vector<Values> loaded;
+          for (int deep = 0; deep < kTogether; deep += instruction_.k)
+            loaded.push_back(load_fragment(fragment, start, deep));
+          for (int i = 0; i < std::ssize(loaded); ++i) park(start, i * instruction_.k, loaded[i]);
+        });
+      }
+      for (int deep = looped; deep < depth_; deep += instruction_.k) {
+        queries_.push_back(load_fragment(fragment, {}, deep));
+        if (parked_) park({}, deep, queries_.back());
+      }
+    }
+  }
+
+  [[nodiscard]] int fragment_bytes() const { return 4 * instruction_.words(instruction_.a); }
+
+  [[nodiscard]] Value parking(int fragment, Value deep) const {
+    const Value number = deep / instruction_.k + fragment * (depth_ / instruction_.k);
+    return ((number * config_.waves.m + b_.warp()) * task_.target.warp_size + b_.lane()) * fragment_bytes();
+  }
+
+  Values queries(int fragment, int deep) {
+    return parked_ ? b_.load(*parked_, parking(fragment, b_.integer(deep)), fragment_bytes(), Type::i32)
+                   : queries_[(fragment * depth_ + deep) / instruction_.k];
   }
 
   // sums[fragment] += first(fragment, depth) x the stage's tile. Its fragments are read a few at a time.
@@ -166,7 +206,7 @@ class Staged {
     std::vector<Registers> scores(fragments_);
     for (Registers& array : scores) array = filled("scores", config_.tile.n / 2, 0);
     multiply(k_, stage, config_.tile.n, depth_, scores,
-             [&](int fragment, int deep) { return queries_[(fragment * depth_ + deep) / instruction_.k]; });
+             [&](int fragment, int deep) { return queries(fragment, deep); });
     for (int row = 0; row < 2 * fragments_; ++row) weigh_row(row, first_key, scores[row / 2]);
     // The sums of one product lie in their lanes as the first operand of the next wants them.
     multiply(v_, stage, config_.tile.k, config_.tile.n, sums_, [&](int fragment, int deep) {
@@ -204,6 +244,7 @@ class Staged {
   tile::Position<Value> lane_;
   std::vector<BlockShare::Row> rows_;
   std::vector<Values> queries_;
+  std::optional<ir::Shared> parked_;  // Where each lane keeps them instead, if the head is large.
   Registers tops_;
   Registers weights_;  // The lane's share of each row's sum of them.
   std::vector<Registers> sums_;
