@@ -41,7 +41,7 @@ class CommandLine {
                  std::string(kExample) + " --out kernel"))
         .add_option("--out", options_.output, "The folder to write to")
         ->required();
-    choosing(add("bench", bench, "Time the chosen kernel beside cuBLASLt's best algorithm", kExample))
+    choosing(add("bench", bench, "Time the chosen kernel, and a GEMM beside cuBLASLt's best algorithm", kExample))
         .add_option("--sustain", options_.sustain_seconds,
                     "Seconds that each power-limited kernel runs alone; 0 interleaves them")
         ->check(CLI::Range(0.0, 60.0))

@@ -129,7 +129,8 @@ class TuneRun {
           "No GPU was used: the rows are the cost model's choices, checked on the emulator, and marked estimated.");
     } else {
       const std::string summary = ratios_.summary(job_.platform().device_name());
-      job_.say(summary.empty() ? "cuBLASLt was not raced: it is not installed, or cannot do these problems." : summary);
+      job_.say(summary.empty() ? "No peer was raced: cuBLASLt is not installed, or cannot do these problems."
+                               : summary);
     }
   }
 

@@ -22,10 +22,11 @@ std::vector<Config> specialised(const AttentionProblem& problem, const Pins& pin
         const Config style{.family = Family::specialised,
                            .tile = {64 * groups, keys, columns},
                            .waves = {4 * groups, 1},
-                           .stages = stages};
+                           .stages = stages,
+                           .schedule = groups == 3 && columns <= 64 ? Schedule::pingpong : Schedule::plain};
         if (!suits(style, pins)) continue;
+        if (groups < 3) styles.emplace_back(style).ahead = keys / 4;
         styles.push_back(style);
-        if (groups < 3 && columns <= 192) styles.emplace_back(style).ahead = keys / 4;
       }
     }
   }
