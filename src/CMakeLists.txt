@@ -45,7 +45,7 @@ target_include_directories(kw_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/genera
 foreach(hot kw_race kw_emulator kw_verify kw_problem)
   target_compile_options(${hot} PRIVATE -O3)
 endforeach()
-set_source_files_properties(emulator/tensor_core.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(emulator/tensor_core.cpp emulator/matrix_core.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 # Everything but the C library is linked statically, so that one build runs on any machine.
 set(static_runtime -static-libstdc++ -static-libgcc)

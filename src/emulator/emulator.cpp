@@ -76,4 +76,9 @@ std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period, const 
   });
 }
 
+std::optional<Finding> observe_shared_reads(const ir::BoundPlan& plan, int period, const Controls& controls,
+                                            const SharedReads& observer) {
+  return run_launches(plan, {.period = period, .controls = &controls, .shared_reads = &observer});
+}
+
 }  // namespace kw::emulator

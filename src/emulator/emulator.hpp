@@ -35,4 +35,11 @@ std::optional<Finding> run_hazards(const ir::BoundPlan& plan, const Controls& co
 /// barriers must be back in the same state after that many.
 std::optional<Finding> run_corners(const ir::BoundPlan& plan, int period, const Controls& controls = {});
 
+/// Is told of a load from shared memory: the bytes that each lane takes, and their addresses. A masked lane has -1.
+using SharedReads = std::function<void(int64_t, std::span<const int64_t>)>;
+
+/// `run_corners`, for a caller that counts bank conflicts.
+std::optional<Finding> observe_shared_reads(const ir::BoundPlan& plan, int period, const Controls& controls,
+                                            const SharedReads& observer);
+
 }  // namespace kw::emulator

@@ -131,6 +131,10 @@ Probe::Probe(const Step& step, Direction direction, race::Track track, LaneMask 
   Hazards* hazards = step.machine.hazards;
   if (hazards == nullptr || lanes == 0) return;
   const race::Actor actor = hazards->actor(step, lanes);
+  if (step.machine.kernel.wavefronts && track == race::Track::lanes && step.op.buffer != ir::kNone) {
+    begin(direction, hazards->ordering().issue(actor, race::Track::queued), actor.site, false, true);
+    return;
+  }
   const race::Epoch end = hazards->ordering().issue(actor, track);
   if (track != race::Track::lanes) hazards->ordering().must_end_before_exit(step.warp.rank, end, actor.site);
   begin(direction, end, actor.site, track == race::Track::stores || track == race::Track::multiplies);
@@ -140,11 +144,11 @@ Probe::Probe(const Step& step, Direction direction, race::Epoch end, bool async_
   if (step.machine.hazards != nullptr) begin(direction, end, step.machine.hazards->note(step), async_proxy);
 }
 
-void Probe::begin(Direction direction, race::Epoch end, race::Site site, bool async_proxy) {
+void Probe::begin(Direction direction, race::Epoch end, race::Site site, bool async_proxy, bool queued) {
   Hazards& hazards = *step_.machine.hazards;
   touch_.emplace(hazards.history_, hazards.ordering_,
                  race::Access{end, step_.warp_in_cluster(), site, hazards.launch_, hazards.cluster_,
-                              direction == writes, async_proxy});
+                              direction == writes, async_proxy, queued});
 }
 
 Undefined Probe::examine(const Place& from, int64_t bytes, race::Taint taint) {

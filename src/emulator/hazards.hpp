@@ -96,7 +96,7 @@ class Probe {
   }
 
  private:
-  void begin(Direction direction, race::Epoch end, race::Site site, bool async_proxy);
+  void begin(Direction direction, race::Epoch end, race::Site site, bool async_proxy, bool queued = false);
   Undefined examine(const Place& from, int64_t bytes, race::Taint taint);
   void write_halves(const Place& to, int64_t bytes, int lane, Undefined undefined);
 

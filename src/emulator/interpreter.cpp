@@ -147,6 +147,7 @@ bool execute(const Step& step) {
     case Opcode::end: end_scope(step); break;
 
     case Opcode::load_global:
+    case Opcode::load_window:
     case Opcode::load_shared: load(step); break;
     case Opcode::store_global:
     case Opcode::store_shared: store(step); break;
@@ -157,7 +158,9 @@ bool execute(const Step& step) {
     case Opcode::tensor_load: tensor_load(step); break;
     case Opcode::tensor_prefetch: tensor_prefetch(step); break;
     case Opcode::tensor_store: tensor_store(step); break;
-    case Opcode::mma: mma(step); break;
+    case Opcode::copy_window: copy_window(step); break;
+    case Opcode::move_tile: move_tile(step); break;
+    case Opcode::mma: (step.machine.kernel.wavefronts ? wave_mma : mma)(step); break;
     case Opcode::wgmma:
     case Opcode::wgmma_from_registers: wgmma(step); break;
 
@@ -174,6 +177,8 @@ bool execute(const Step& step) {
     case Opcode::shrink_registers:
     case Opcode::grow_registers: return change_registers(step);
 
+    case Opcode::await_copies:
+    case Opcode::await_shared:
     case Opcode::copy_commit:
     case Opcode::copy_wait:
     case Opcode::store_commit:
@@ -189,6 +194,7 @@ bool execute(const Step& step) {
     case Opcode::wgmma_fence:
     case Opcode::map_prefetch:  // And these are hints.
     case Opcode::settle_array:
+    case Opcode::keep_order:
     case Opcode::start_next_kernel: break;
   }
   return true;

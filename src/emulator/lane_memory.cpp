@@ -1,5 +1,6 @@
 // Loads and stores where each lane has an address of its own. Asynchronous ones move their data at once.
 #include <cstring>
+#include <utility>
 
 #include "emulator/hazards.hpp"
 #include "emulator/operations.hpp"
@@ -14,7 +15,18 @@ Place shared_bytes(const Step& step, Block& block, int64_t offset, int64_t bytes
   return step.shared_place(block, step.shared_address(step.op.buffer, offset, bytes, bytes));
 }
 
+// `start` is the operand that the window starts at. Its offset is the next.
+Place window_place(const Step& step, size_t start, int lane) {
+  const int64_t offset = step.in(start + 1)[lane];
+  const int64_t bytes = step.op.immediate;
+  const int64_t byte = offset * bytes_of(step.machine.launch.tensors[step.op.tensor].type);
+  if (byte < 0 || !std::in_range<int32_t>(byte + bytes))
+    fault("overflow", "byte {} lies outside a window of 2 GiB", byte);
+  return step.global_place(step.uniform(start) + offset, bytes, bytes);
+}
+
 Place lane_place(const Step& step, int lane) {
+  if (step.op.code == ir::Opcode::load_window) return window_place(step, 0, lane);
   const int64_t offset = step.in(0)[lane];
   const int64_t bytes = step.op.immediate;
   return step.op.tensor != ir::kNone ? step.global_place(offset, bytes, bytes)
@@ -62,6 +74,14 @@ Place row_of_cell(const Step& step, int cell, int row) {
 void load(const Step& step) {
   const LaneMask enabled = step.enabled();
   Probe probe(step, Probe::reads, Track::lanes, enabled);
+  if (const SharedReads* observer = step.machine.mode.shared_reads;
+      observer != nullptr && step.op.buffer != ir::kNone) {
+    std::vector<int64_t> addresses(step.warp.lanes, -1);
+    each_lane_of(enabled, [&](int lane) {
+      addresses[lane] = step.machine.kernel.buffers[step.op.buffer].offset + step.in(0)[lane];
+    });
+    (*observer)(step.op.immediate, addresses);
+  }
   for (size_t i = 0; i < step.op.results.size(); ++i) std::fill_n(step.out(i).cells, step.warp.lanes, 0);
   each_lane_of(enabled, [&](int lane) {
     const Place from = lane_place(step, lane);
@@ -138,6 +158,21 @@ void copy_async(const Step& step) {
     if (to.data != nullptr) std::memset(to.data, 0, bytes);
     if (to.data != nullptr && from.data != nullptr) std::memcpy(to.data, from.data, valid);
   });
+}
+
+void copy_window(const Step& step) {
+  const int64_t bytes = step.op.immediate;
+  const LaneMask wanted = step.enabled();
+  Probe source(step, Probe::reads, Track::copies, wanted);
+  Probe destination(step, Probe::writes, Track::copies, ~LaneMask{0} >> (64 - step.warp.lanes));
+  for (int lane = 0; lane < step.warp.lanes; ++lane) {
+    const Place to = shared_bytes(step, step.block(), step.uniform(0) + lane * bytes, bytes);
+    const Place from = (wanted >> lane & 1) != 0 ? window_place(step, 1, lane) : Place{};
+    destination.write(to, bytes, race::kManyLanes, source.read(from, bytes, lane));
+    if (to.data != nullptr) std::memset(to.data, 0, bytes);
+    if (to.data != nullptr && from.data != nullptr) std::memcpy(to.data, from.data, bytes);
+  }
+  note_order(step);
 }
 
 void send(const Step& step) {

@@ -21,6 +21,7 @@ struct Mode {
   int period = 0;  // Set when only the corners run.
   Comparisons float_comparisons = Comparisons::all_false;
   const Controls* controls = nullptr;
+  const SharedReads* shared_reads = nullptr;
 };
 
 /// A barrier in shared memory or in hardware. A phase ends when no arrivals and no bytes are pending.

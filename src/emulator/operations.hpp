@@ -15,12 +15,15 @@ void store(const Step& step);
 void load_matrix(const Step& step);
 void store_matrix(const Step& step);
 void copy_async(const Step& step);
+void copy_window(const Step& step);
 void send(const Step& step);
 
 void tensor_load(const Step& step);
 void tensor_prefetch(const Step& step);
 void tensor_store(const Step& step);
+void move_tile(const Step& step);
 
+void wave_mma(const Step& step);
 void mma(const Step& step);
 void wgmma(const Step& step);  // With A in shared memory or in registers.
 

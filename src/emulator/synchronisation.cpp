@@ -215,12 +215,20 @@ void note_order(const Step& step) {
   switch (step.op.code) {
     case Opcode::end:  // Of `one_lane`.
     case Opcode::sync_warp: return ordering.converge(actor.warp);
-    case Opcode::copy_commit: return ordering.commit(actor, Track::copies);
     case Opcode::store_commit: return ordering.commit(actor, Track::stores);
     case Opcode::wgmma_commit: return ordering.commit(actor, Track::multiplies);
     case Opcode::copy_wait: return ordering.await_groups(actor, Track::copies, pending);
     case Opcode::store_wait: return ordering.await_groups(actor, Track::stores, pending);
     case Opcode::wgmma_wait: return ordering.await_groups(actor, Track::multiplies, pending);
+    case Opcode::copy_window:  // Each of these two is a group of its own.
+    case Opcode::move_tile:
+    case Opcode::copy_commit: return ordering.commit(actor, Track::copies);
+    case Opcode::await_copies:
+      ordering.await_groups(actor, Track::copies, pending);
+      return ordering.converge(actor.warp);
+    case Opcode::await_shared:
+      ordering.commit(actor, Track::queued);
+      return ordering.await_groups(actor, Track::queued, 0);
     case Opcode::proxy_fence: return ordering.proxy_fence(actor);
     case Opcode::barrier_publish: return ordering.publish(actor);
     case Opcode::await_previous_kernel: return ordering.await_previous_kernel(actor.warp);

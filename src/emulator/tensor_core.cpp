@@ -4,16 +4,9 @@
 #include <bitset>
 #include <cstring>
 
+#include "emulator/element_values.hpp"
 #include "emulator/hazards.hpp"
 #include "emulator/operations.hpp"
-
-// This file's loops are most of the emulator's time. Products of the inputs are exact in f32, so the result does not
-// depend on whether the processor fuses them with the additions.
-#ifdef __x86_64__
-#define KW_VECTORISED __attribute__((target_clones("arch=haswell", "default")))
-#else
-#define KW_VECTORISED
-#endif
 
 namespace kw::emulator {
 namespace {
@@ -29,25 +22,13 @@ using Bytes = std::array<std::array<uint8_t, kRowBytes>, rows>;
 // wgmma sums fp8 in 13 fraction bits and truncates. The chip also truncates each product, which is not emulated.
 constexpr uint32_t kShortSum = ~0U << 10;
 
-const std::vector<float>& values_of(DataType type) {
-  static const auto kTables = [] {
-    std::array<std::vector<float>, static_cast<size_t>(DataType::i8) + 1> tables;
-    for (const DataType each : {DataType::f16, DataType::e4m3, DataType::e5m2, DataType::i8}) {
-      for (uint32_t code = 0; code < 1U << 8 * bytes_of(each); ++code)
-        tables[static_cast<size_t>(each)].push_back(decode(each, code));
-    }
-    return tables;
-  }();
-  return kTables[static_cast<size_t>(type)];
-}
-
 void widen(DataType type, const std::array<uint8_t, kRowBytes>& row, float* to) {
   const auto halves = std::bit_cast<std::array<uint16_t, kRowBytes / 2>>(row);
   if (type == DataType::bf16) {  // A loop of its own, which vectorises.
     for (size_t k = 0; k < halves.size(); ++k) to[k] = bf16_to_float(halves[k]);
     return;
   }
-  const float* values = values_of(type).data();
+  const float* values = element_values(type).data();
   for (size_t k = 0; type == DataType::f16 && k < halves.size(); ++k) to[k] = values[halves[k]];
   for (size_t k = 0; type != DataType::f16 && k < row.size(); ++k) to[k] = values[row[k]];
 }

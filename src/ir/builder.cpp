@@ -47,6 +47,10 @@ Builder::Builder(int warp_size, int warps, int cluster)
       warp_(recorder_.pure({.code = Opcode::warp, .place = Here::current()}, Type::i32)),
       block_(recorder_.pure({.code = Opcode::block, .place = Here::current()}, Type::i32)) {}
 
+Builder::Builder(const Target& target, int warps, int cluster) : Builder(target.warp_size, warps, cluster) {
+  kernel_.wavefronts = target.can.wavefronts;
+}
+
 Kernel Builder::finish() {
   recorder_.finish();
   validate(kernel_);
@@ -226,6 +230,23 @@ void Builder::tensor_store(Map map, const Values& corner, Shared from, const Ope
   recorder_.effect(with({.code = Opcode::tensor_store, .buffer = from.index, .map = map.index}, offset, corner));
 }
 
+Values Builder::load_window(Global from, const Operand& start, Value offset, int bytes, Value wanted) {
+  const Op op{.code = Opcode::load_window, .immediate = bytes, .tensor = from.index};
+  return recorder_.effect(with(op, start, {offset}, wanted), Type::i32, ceil_div(bytes, 4));
+}
+
+void Builder::copy_window(Shared to, const Operand& offset, Global from, Value start, Value lane_offset, int bytes,
+                          Value wanted) {
+  const Op op{.code = Opcode::copy_window, .immediate = bytes, .buffer = to.index, .tensor = from.index};
+  recorder_.effect(with(op, offset, {start, lane_offset}, wanted));
+}
+
+void Builder::move_tile(Shared to, const Operand& offset, Global from, Value start, Value leading, Remainder left,
+                        const MovedTile& tile) {
+  const Op op{.code = Opcode::move_tile, .buffer = to.index, .tensor = from.index, .moved = tile};
+  recorder_.effect(with(op, offset, {start, left.rows, left.columns, leading}));
+}
+
 void Builder::sync_warps(const Operand& id, int warps) {
   recorder_.effect(with({.code = Opcode::sync_warps, .immediate = warps}, id));
 }
@@ -255,9 +276,9 @@ void Builder::barrier_wait(Barriers barriers, const Operand& index, const Operan
 }
 
 void Builder::mma(const MatrixInstruction& instruction, Registers sums, int first, const Values& a, const Values& b,
-                  Here at) {
+                  const Values& scales, Here at) {
   const Op op{.code = Opcode::mma, .immediate = first, .array = sums.array(), .instruction = &instruction};
-  recorder_.effect(with(op, Operand(a.front(), at), concatenated({a.begin() + 1, a.end()}, b)));
+  recorder_.effect(with(op, Operand(a.front(), at), concatenated(concatenated({a.begin() + 1, a.end()}, b), scales)));
 }
 
 void Builder::wgmma(const MatrixInstruction& instruction, Registers sums, const Operand& a_descriptor,

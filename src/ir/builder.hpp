@@ -9,6 +9,7 @@
 #include <span>
 
 #include "ir/recorder.hpp"
+#include "target/target.hpp"
 
 namespace kw::ir {
 
@@ -53,6 +54,7 @@ class Builder {
   using LoopBody = std::function<void(Value)>;
 
   Builder(int warp_size, int warps, int cluster = 1);
+  Builder(const Target& target, int warps, int cluster = 1);
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
   ~Builder() = default;
@@ -137,6 +139,33 @@ class Builder {
   /// Waits until all but `pending` committed stores have read their shared memory.
   void store_wait(int pending, Here at = Here::current()) { plain(Opcode::store_wait, at, pending); }
 
+  // ---- Memory on wavefronts. A window is the 2 GiB of a tensor from a `start` that all lanes share, and the offsets
+  // into it are i32. A lane that is not `wanted` gets zeros, with no branch.
+  Values load_window(Global from, const Operand& start, Value offset, int bytes, Value wanted = {});
+
+  /// Lane l's bytes land l x `bytes` after the shared `offset`, which all lanes share too.
+  void copy_window(Shared to, const Operand& offset, Global from, Value start, Value lane_offset, int bytes,
+                   Value wanted = {});
+
+  /// What is left of the tensor, counted from the tile's first element. Neither may be negative.
+  struct Remainder {
+    Value rows;
+    Value columns;
+  };
+
+  /// What lies past the remainder becomes zeros, unless that is empty: nothing is written then.
+  void move_tile(Shared to, const Operand& offset, Global from, Value start, Value leading, Remainder left,
+                 const MovedTile& tile);
+
+  /// Waits until all but the wave's latest `pending` copies of those two kinds have landed. They land in order.
+  void await_copies(int pending, Here at = Here::current()) { plain(Opcode::await_copies, at, pending); }
+
+  /// Waits for the wave's loads from and stores to shared memory. A barrier orders only what has been awaited.
+  void await_shared(Here at = Here::current()) { plain(Opcode::await_shared, at); }
+
+  /// A hint: move no instruction across this.
+  void keep_order(Here at = Here::current()) { plain(Opcode::keep_order, at); }
+
   // ---- Synchronisation.
   void sync_warp(Here at = Here::current()) { plain(Opcode::sync_warp, at); }
   void sync_block(Here at = Here::current()) { sync_warps(Operand(0, at), kernel_.warps); }
@@ -161,7 +190,7 @@ class Builder {
 
   // ---- Matrix instructions.
   void mma(const MatrixInstruction& instruction, Registers sums, int first, const Values& a, const Values& b,
-           Here at = Here::current());
+           const Values& scales = {}, Here at = Here::current());  // The scales' words are A's, then B's.
 
   /// If `wanted_rows` is given, the rows of A from there on may hold anything and may be written meanwhile. The
   /// emulator holds the recipe to that: their sums are undefined.

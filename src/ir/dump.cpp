@@ -25,6 +25,9 @@ std::string op_text(const Kernel& kernel, const Op& op) {
   if (op.buffer != kNone) line += " " + kernel.buffers[op.buffer].name;
   if (op.barriers != kNone) line += " " + kernel.buffers[op.barriers].name;
   if (op.immediate != 0) line += fmt::format(" #{}", op.immediate);
+  if (op.code == Opcode::move_tile)
+    line +=
+        fmt::format(" {}x{}+{}{}", op.moved.rows, op.moved.columns, op.moved.pad, op.moved.iterate ? " iterate" : "");
   for (const int operand : op.operands) line += " " + value_text(kernel, operand);
   if (op.predicate != kNone) line += " when " + value_text(kernel, op.predicate);
   return line;

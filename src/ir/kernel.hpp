@@ -35,6 +35,14 @@ struct Slack {
   const char* if_lowered = nullptr;
 };
 
+/// What the tensor data mover copies, in elements of the tensor.
+struct MovedTile {
+  int rows = 0;
+  int columns = 0;
+  int pad = 0;           // Left as it is after each row in shared memory.
+  bool iterate = false;  // Repeats a copy of one row. The rows that the tensor lacks are then left as they are too.
+};
+
 struct Op {
   Opcode code;
   std::vector<int> operands;  // These three index Kernel::values.
@@ -52,6 +60,7 @@ struct Op {
   const MatrixInstruction* instruction = nullptr;
   bool transposed_b = false;  // Of a wgmma from registers, whose immediate is taken.
   bool streams = false;       // A hint on a load: keep it out of L1, and fetch its whole line.
+  MovedTile moved;
 
   int partner = kNone;  // For an opener, the `else` or `end` that follows it; for an `end`, its opener.
   Here place;
@@ -113,6 +122,7 @@ struct TensorMap {
 
 struct Kernel {
   int warp_size = 32;
+  bool wavefronts = false;  // AMD's model. An access to shared memory lasts until its wave awaits it.
   int warps = 1;
   int cluster = 1;
   int live_registers = 0;      // The recipe's count of the data that one thread holds at once.

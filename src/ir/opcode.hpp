@@ -85,6 +85,14 @@ enum class Opcode : uint8_t {
   store_commit,
   store_wait,
 
+  // Memory on wavefronts, where every wait counts instructions.
+  load_window,
+  copy_window,
+  move_tile,
+  await_copies,
+  await_shared,
+  keep_order,
+
   // Synchronisation.
   sync_warp,
   sync_warps,

@@ -87,13 +87,26 @@ class Validator {
 
   void check_width(size_t words) const {
     const int64_t bytes = op_->immediate;
-    const bool one_byte = bytes == 1 && op_->code == Opcode::load_global;
+    const bool one_byte = bytes == 1 && (op_->code == Opcode::load_global || op_->code == Opcode::load_shared);
     require(one_byte || bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16, "moves 2, 4, 8 or 16 bytes");
     require(std::cmp_equal(words, ceil_div(bytes, 4)), "has the wrong number of words for its width");
   }
 
   void check_coordinates(size_t first) const {
     require(std::cmp_equal(op_->operands.size() - first, kernel_.maps[op_->map].rank), "needs a coordinate per rank");
+  }
+
+  void check_moved_tile() const {
+    const MovedTile& tile = op_->moved;
+    const int size = bytes_of(kernel_.tensors[op_->tensor].type);
+    const int row = tile.columns * size;
+    require_uniform();
+    require(tile.rows > 0 && tile.rows <= (tile.iterate ? 256 : 0xffff) && tile.columns > 0 && tile.columns <= 0xffff,
+            "has a side that the descriptor cannot hold");
+    if (tile.pad == 0 || tile.iterate) return;
+    require(std::has_single_bit(static_cast<unsigned>(row)) && row >= 8 && row <= 1024 && tile.pad * size % 4 == 0 &&
+                tile.pad * size <= 512,
+            "has padding that the descriptor cannot hold");
   }
 
   void check_register() const {
@@ -114,7 +127,8 @@ class Validator {
     require(!sums.uniform && first >= 0 && first + instruction.sum.elements() <= sums.count,
             "has no room for its sums");
     if (scope == MatrixScope::warp) {
-      const int words = instruction.words(instruction.a) + instruction.words(instruction.b);
+      const int words =
+          instruction.words(instruction.a) + instruction.words(instruction.b) + 2 * instruction.scale_words();
       require(std::cmp_equal(op_->operands.size(), words), "has the wrong number of operand registers");
       return;
     }
@@ -151,6 +165,16 @@ class Validator {
       case Opcode::copy_async:
         require(op_->immediate % 4 == 0 && cells(op_->immediate / 4), "copies 4, 8 or 16 bytes");
         break;
+      case Opcode::load_window:
+        check_width(op_->results.size());
+        require(operand(0).uniform, "needs a start that all lanes share");
+        break;
+      case Opcode::copy_window:
+        require(op_->immediate == 4 || op_->immediate == 16, "copies 4 or 16 bytes");
+        require(operand(0).uniform && operand(1).uniform, "needs a start and a destination that all lanes share");
+        break;
+      case Opcode::move_tile: check_moved_tile(); break;
+      case Opcode::await_copies: require(op_->immediate >= 0 && op_->immediate < 64, "counts up to 63"); break;
       case Opcode::tensor_load: check_coordinates(3); break;
       case Opcode::tensor_prefetch: check_coordinates(0); break;
       case Opcode::tensor_store: check_coordinates(1); break;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "print/inline_ptx.hpp"
+#include "print/writer.hpp"
 
 namespace kw::print {
 namespace {
@@ -44,133 +45,71 @@ SCALE_PAIR(scale_by_high, "high")
 struct alignas(64) TensorMap { u64 opaque[16]; };
 )";
 
-std::string_view c_type(Type type) {
-  constexpr std::array<std::string_view, 4> kNames = {"bool", "int", "i64", "float"};
-  return kNames.at(static_cast<size_t>(type));
-}
-
 std::string_view constraint(Type type) { return type == Type::f32 ? "f" : (type == Type::i64 ? "l" : "r"); }
 
-class Printer {
+class Printer : Writer {
  public:
-  explicit Printer(const ir::Kernel& kernel) : kernel_(kernel) {}
+  explicit Printer(const ir::Kernel& kernel) : Writer(kernel) {}
 
   std::string run() {
-    text_ = kPrelude;
+    append(kPrelude);
     print_arguments();
-    const std::string cluster = kernel_.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel_.cluster) : "";
+    const std::string cluster =
+        kernel().cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel().cluster) : "";
     // Without the second bound, ptxas ignores setmaxnreg.
-    line(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1){}", kernel_.threads(), cluster));
+    line(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1){}", kernel().threads(), cluster));
     open(fmt::format("{}(const __grid_constant__ Arguments arguments) {{", kEntryName));
     line("extern __shared__ __align__(1024) unsigned char shared_memory[];");
     line("const int shared = (int)__cvta_generic_to_shared(shared_memory);");
-    for (const Op& op : kernel_.ops) {
-      op_ = &op;
-      ptx_ = {};
-      print_op();
-    }
-    close("}");
-    return std::move(text_);
+    return finish();
   }
 
  private:
-  void line(const std::string& content) { text_.append(2 * depth_, ' ').append(content).push_back('\n'); }
-
-  void open(const std::string& content) {
-    line(content);
-    ++depth_;
-  }
-
-  void close(const std::string& content) {
-    --depth_;
-    line(content);
-  }
-
   void print_arguments() {
     open(fmt::format("struct alignas({}) Arguments {{", ir::ArgumentLayout::kAlignment));
-    for (size_t i = 0; i < kernel_.maps.size(); ++i) line(fmt::format("TensorMap map{};", i));
-    for (const ir::Tensor& tensor : kernel_.tensors) {
+    for (size_t i = 0; i < kernel().maps.size(); ++i) line(fmt::format("TensorMap map{};", i));
+    for (const ir::Tensor& tensor : kernel().tensors) {
       constexpr std::array<std::string_view, 3> kBySize = {"unsigned char", "unsigned short", "float"};
       line(fmt::format("{}* {}_data;", kBySize.at(bytes_of(tensor.type) / 2), tensor.name));
     }
-    for (const ir::Parameter& parameter : kernel_.parameters) {
+    for (const ir::Parameter& parameter : kernel().parameters) {
       line(fmt::format("{} {};", c_type(parameter.type), parameter.name));
     }
     close("};");
-    line(fmt::format("static_assert(sizeof(Arguments) == {}, \"\");", ir::ArgumentLayout(kernel_).bytes));
+    line(fmt::format("static_assert(sizeof(Arguments) == {}, \"\");", ir::ArgumentLayout(kernel()).bytes));
   }
-
-  // ---- Values as C++ expressions.
-
-  [[nodiscard]] Type type_of(int id) const { return kernel_.values[id].type; }
-
-  [[nodiscard]] std::string name(int id) const {
-    const std::optional<int64_t>& constant = kernel_.values[id].constant;
-    if (!constant) return fmt::format("v{}", id);
-    switch (type_of(id)) {
-      case Type::predicate: return *constant != 0 ? "true" : "false";
-      case Type::i32: return fmt::format(fmt::runtime(*constant < 0 ? "(int)({})" : "{}"), *constant);
-      case Type::i64: return fmt::format("({}LL)", *constant);
-      case Type::f32: return fmt::format("__uint_as_float({:#x}u)", *constant);
-    }
-    internal_error("unknown type");
-  }
-
-  [[nodiscard]] std::string x(size_t operand) const { return name(op_->operands[operand]); }
-  [[nodiscard]] std::string_view unsigned_type() const {
-    return type_of(op_->operands[0]) == Type::i64 ? "u64" : "u32";
-  }
-  [[nodiscard]] std::string array(int index) const { return fmt::format("{}{}", kernel_.arrays[index].name, index); }
-  [[nodiscard]] std::string array() const { return array(op_->array); }
-  [[nodiscard]] std::string element(int64_t index) const { return fmt::format("{}[{}]", array(), index); }
 
   [[nodiscard]] std::string shared_address(size_t operand) const {
-    return fmt::format("shared + {} + {}", kernel_.buffers[op_->buffer].offset, x(operand));
+    return fmt::format("shared + {} + {}", kernel().buffers[current().buffer].offset, x(operand));
   }
 
   [[nodiscard]] std::string barrier_address(size_t operand) const {
-    return fmt::format("shared + {} + {} * {}", kernel_.buffers[op_->barriers].offset, ir::kBarrierBytes, x(operand));
-  }
-
-  void define(const std::string& expression) {
-    const int result = op_->results[0];
-    line(fmt::format("const {} {} = {};", c_type(type_of(result)), name(result), expression));
-  }
-
-  void infix(std::string_view symbol) { define(fmt::format("{} {} {}", x(0), symbol, x(1))); }
-  void unsigned_infix(std::string_view symbol) {
-    define(fmt::format("({0}){1} {2} ({0}){3}", unsigned_type(), x(0), symbol, x(1)));
-  }
-
-  void call(std::string_view function) {
-    std::vector<std::string> arguments;
-    arguments.reserve(op_->operands.size());
-    for (const int operand : op_->operands) arguments.push_back(name(operand));
-    define(fmt::format("{}({})", function, join(arguments, ", ")));
+    return fmt::format("shared + {} + {} * {}", kernel().buffers[current().barriers].offset, ir::kBarrierBytes,
+                       x(operand));
   }
 
   // ---- Values as PTX operands. Each binds an asm operand, so each gets a statement of its own, or a place in a
   // braced list: the order of function arguments is not fixed.
 
-  std::string in(size_t operand) { return ptx_.input(constraint(type_of(op_->operands[operand])), x(operand)); }
+  std::string in(size_t operand) { return ptx_.input(constraint(type_of(current().operands[operand])), x(operand)); }
   std::string at(const std::string& address) { return "[" + ptx_.input("r", address) + "]"; }
   std::string shared_at(size_t operand) { return at(shared_address(operand)); }
   std::string barrier_at(size_t operand) { return at(barrier_address(operand)); }
   std::string remote(const std::string& address, size_t rank) {
     return at(fmt::format("in_block({}, {})", address, x(rank)));
   }
-  std::string map() { return ptx_.input("l", fmt::format("&arguments.map{}", op_->map)); }
-  [[nodiscard]] std::string immediate() const { return std::to_string(op_->immediate); }
-  [[nodiscard]] std::string threads() const { return std::to_string(op_->immediate * kernel_.warp_size); }
+  std::string map() { return ptx_.input("l", fmt::format("&arguments.map{}", current().map)); }
+  [[nodiscard]] std::string immediate() const { return std::to_string(current().immediate); }
+  [[nodiscard]] std::string threads() const { return std::to_string(current().immediate * kernel().warp_size); }
 
   std::string global_at(size_t operand) {
-    const std::string& tensor = kernel_.tensors[op_->tensor].name;
+    const std::string& tensor = kernel().tensors[current().tensor].name;
     return "[" + ptx_.input("l", fmt::format("arguments.{}_data + {}", tensor, x(operand))) + "]";
   }
 
   std::string inputs(size_t first, size_t end = std::numeric_limits<size_t>::max()) {
     std::vector<std::string> items;
-    for (size_t i = first; i < std::min(end, op_->operands.size()); ++i) items.push_back(in(i));
+    for (size_t i = first; i < std::min(end, current().operands.size()); ++i) items.push_back(in(i));
     return "{" + join(items, ", ") + "}";
   }
 
@@ -180,9 +119,9 @@ class Printer {
   }
 
   std::string results() {
-    const bool masked = op_->predicate != kNone;
+    const bool masked = current().predicate != kNone;
     std::vector<std::string> items;
-    for (const int result : op_->results) {
+    for (const int result : current().results) {
       line(fmt::format("{} {}{};", c_type(type_of(result)), name(result), masked ? " = 0" : ""));
       items.push_back(ptx_.output(fmt::format("{}{}", masked ? '+' : '=', constraint(type_of(result))), name(result)));
     }
@@ -191,36 +130,36 @@ class Printer {
 
   std::string sums(int64_t first) {
     std::vector<std::string> items;
-    items.reserve(op_->instruction->sum.elements());
-    for (int i = 0; i < op_->instruction->sum.elements(); ++i)
-      items.push_back(ptx_.output(op_->instruction->integer() ? "+r" : "+f", element(first + i)));
+    items.reserve(current().instruction->sum.elements());
+    for (int i = 0; i < current().instruction->sum.elements(); ++i)
+      items.push_back(ptx_.output(current().instruction->integer() ? "+r" : "+f", element(first + i)));
     return "{" + join(items, ", ") + "}";
   }
 
   void emit(const std::string& instruction, std::initializer_list<std::string> operands = {}) {
-    const std::string guard = op_->predicate == kNone ? "" : "@" + ptx_.predicate(name(op_->predicate)) + " ";
+    const std::string guard = current().predicate == kNone ? "" : "@" + ptx_.predicate(name(current().predicate)) + " ";
     line(ptx_.statement(guard + instruction + (operands.size() == 0 ? "" : " ") + join(operands, ", ") + ";"));
   }
 
   // ---- Operations.
 
   [[nodiscard]] std::string width() const {
-    if (op_->immediate <= 2) return fmt::format("u{}", 8 * op_->immediate);
-    return op_->immediate == 4 ? "b32" : fmt::format("v{}.b32", op_->immediate / 4);
+    if (current().immediate <= 2) return fmt::format("u{}", 8 * current().immediate);
+    return current().immediate == 4 ? "b32" : fmt::format("v{}.b32", current().immediate / 4);
   }
 
   [[nodiscard]] std::string cells(size_t count) const {
-    return fmt::format("sync.aligned.m8n8.x{}{}.shared.b16", count, op_->immediate != 0 ? ".trans" : "");
+    return fmt::format("sync.aligned.m8n8.x{}{}.shared.b16", count, current().immediate != 0 ? ".trans" : "");
   }
 
   [[nodiscard]] std::string tensor_copy(std::string_view verb, std::string_view spaces) const {
-    return fmt::format("cp.async.bulk{}.tensor.{}d.{}", verb, kernel_.maps[op_->map].rank, spaces);
+    return fmt::format("cp.async.bulk{}.tensor.{}d.{}", verb, kernel().maps[current().map].rank, spaces);
   }
 
   void print_tensor_load() {
     const std::string load = tensor_copy("", "shared::cluster.global.mbarrier::complete_tx::bytes");
     // Never add a cache hint here. Any hint, even evict_normal, slows loads of data that other blocks also read.
-    if (op_->immediate == 0) {
+    if (current().immediate == 0) {
       emit(load, {shared_at(0), box(3), barrier_at(1)});
     } else {
       emit(load + ".multicast::cluster",
@@ -238,106 +177,63 @@ class Printer {
   }
 
   void print_mma() {
-    const size_t a_words = op_->instruction->words(op_->instruction->a);
-    const std::string registers = sums(op_->immediate);
-    emit(op_->instruction->spelling, {registers, inputs(0, a_words), inputs(a_words), registers});
+    const size_t a_words = current().instruction->words(current().instruction->a);
+    const std::string registers = sums(current().immediate);
+    emit(current().instruction->spelling, {registers, inputs(0, a_words), inputs(a_words), registers});
   }
 
   // What follows the predicate: the operands' signs for floats, and then their transposes for 16 bits.
   [[nodiscard]] std::string wgmma_flags(const std::string& transposes) const {
-    if (op_->instruction->integer()) return "";
-    return is_16_bit(op_->instruction->a_type) ? ", 1, 1, " + transposes : ", 1, 1";
+    if (current().instruction->integer()) return "";
+    return is_16_bit(current().instruction->a_type) ? ", 1, 1, " + transposes : ", 1, 1";
   }
 
   void print_wgmma() {
-    const auto flag = [&](int64_t bit) { return (op_->immediate & bit) != 0 ? 1 : 0; };
+    const auto flag = [&](int64_t bit) { return (current().immediate & bit) != 0 ? 1 : 0; };
     const std::string flags = wgmma_flags(fmt::format("{}, {}", flag(ir::kTransposeA), flag(ir::kTransposeB)));
-    emit(op_->instruction->spelling, {sums(0), in(0), in(1), ptx_.predicate(x(2)) + flags});
+    emit(current().instruction->spelling, {sums(0), in(0), in(1), ptx_.predicate(x(2)) + flags});
   }
 
   void print_wgmma_from_registers() {
-    std::vector<std::string> words(op_->instruction->words(op_->instruction->a));
+    std::vector<std::string> words(current().instruction->words(current().instruction->a));
     for (int i = 0; i < std::ssize(words); ++i)
-      words[i] = ptx_.input("r", fmt::format("{}[{}]", array(op_->fragments), op_->immediate + i));
-    emit(op_->instruction->spelling, {sums(0), "{" + join(words, ", ") + "}", in(0),
-                                      ptx_.predicate(x(1)) + wgmma_flags(op_->transposed_b ? "1" : "0")});
+      words[i] = ptx_.input("r", fmt::format("{}[{}]", array(current().fragments), current().immediate + i));
+    emit(current().instruction->spelling, {sums(0), "{" + join(words, ", ") + "}", in(0),
+                                           ptx_.predicate(x(1)) + wgmma_flags(current().transposed_b ? "1" : "0")});
   }
 
   void print_pin() {
-    const ir::RegisterArray& pinned = kernel_.arrays[op_->array];
+    const ir::RegisterArray& pinned = kernel().arrays[current().array];
     line("#pragma unroll");
     line(fmt::format(R"(for (int i = 0; i < {}; ++i) asm volatile("" : "+{}"({}[i]) : : "memory");)", pinned.count,
                      constraint(pinned.type), array()));
   }
 
-  void print_declaration() {
-    const ir::RegisterArray& declared = kernel_.arrays[op_->array];
-    line(fmt::format("{} {};", c_type(declared.type), element(declared.count)));
+  [[nodiscard]] std::string float_constant(int64_t bits) const override {
+    return fmt::format("__uint_as_float({:#x}u)", bits);
   }
 
-  void print_loop() {
-    line("#pragma unroll 1");
-    open(fmt::format("for (int {0} = {1}; {0} < {2}; {0} += {3}) {{", name(op_->results[0]), x(0), x(1), x(2)));
-  }
-
-  void print_end() {
-    close("}");
-    if (kernel_.ops[op_->partner].code == Opcode::one_lane_begin) line("__syncwarp();");
-  }
-
-  void print_op() {
-    const Op& op = *op_;
+  void print_particular() override {
+    const Op& op = current();
+    ptx_ = {};
     switch (op.code) {
-      case Opcode::parameter: return define("arguments." + kernel_.parameters[op.immediate].name);
       case Opcode::lane: return define("threadIdx.x % 32");
       case Opcode::warp: return define("__shfl_sync(~0u, threadIdx.x / 32, 0)");  // Tells ptxas that it is uniform.
       case Opcode::block: return define("blockIdx.x");
-      case Opcode::shared_address: return define(fmt::format("shared + {}", kernel_.buffers[op.buffer].offset));
+      case Opcode::shared_address: return define(fmt::format("shared + {}", kernel().buffers[op.buffer].offset));
 
-      case Opcode::add: return infix("+");
-      case Opcode::subtract: return infix("-");
-      case Opcode::multiply: return infix("*");
-      case Opcode::floor_divide: return unsigned_infix("/");
-      case Opcode::remainder: return unsigned_infix("%");
-      case Opcode::minimum: return call("min");
-      case Opcode::maximum: return call(type_of(op.results[0]) == Type::f32 ? "max_nan" : "max");
-      case Opcode::bit_and: return infix("&");
-      case Opcode::bit_or: return infix("|");
-      case Opcode::bit_xor: return infix("^");
-      case Opcode::shift_left: return unsigned_infix("<<");
-      case Opcode::shift_right: return unsigned_infix(">>");
-      case Opcode::less: return infix("<");
-      case Opcode::less_equal: return infix("<=");
-      case Opcode::equal: return infix("==");
-      case Opcode::not_equal: return infix("!=");
-      case Opcode::select: return define(fmt::format("{} ? {} : {}", x(0), x(1), x(2)));
-      case Opcode::widen: return define(x(0));
-      case Opcode::narrow: return define("(int)" + x(0));
-      case Opcode::join: return define(fmt::format("(u64)(u32){} << 32 | (u32){}", x(1), x(0)));
       case Opcode::multiply_add: return call("__fmaf_rn");
-      case Opcode::exp2: return call("fast_exp2");
-      case Opcode::log2: return call("fast_log2");
-      case Opcode::reciprocal: return call("fast_reciprocal");
       case Opcode::to_float: return call("__int2float_rn");
-      case Opcode::scale_pair: return call(op.immediate != 0 ? "scale_by_high" : "scale_by_low");
-      case Opcode::pack: return call(fmt::format("pack_{}", name_of(op.format)));
-      case Opcode::unpack: return call(fmt::format("unpack_{}", name_of(op.format)));
 
       case Opcode::exchange: return define(fmt::format("__shfl_xor_sync(~0u, {}, {})", x(0), x(1)));
       case Opcode::first_lane: return define(fmt::format("__shfl_sync(~0u, {}, 0)", x(0)));
       case Opcode::any_lane: return define(fmt::format("__any_sync(~0u, {})", x(0)));
 
-      case Opcode::declare_array: return print_declaration();
-      case Opcode::read_register: return define(element(op.immediate));
-      case Opcode::write_register: return line(fmt::format("{} = {};", element(op.immediate), x(0)));
       case Opcode::pin_array:
       case Opcode::settle_array: return print_pin();
 
-      case Opcode::if_begin: return open(fmt::format("if ({}) {{", x(0)));
-      case Opcode::else_begin: --depth_; return open("} else {");
-      case Opcode::loop_begin: return print_loop();
       case Opcode::one_lane_begin: return open("if (elect()) {");
-      case Opcode::end: return print_end();
+      case Opcode::end: return line("__syncwarp();");  // Of `one_lane`.
 
       case Opcode::load_global:
         return emit((op.streams ? "ld.global.L1::no_allocate.L2::128B." : "ld.global.") + width(),
@@ -389,14 +285,11 @@ class Printer {
       case Opcode::wgmma_fence: return emit("wgmma.fence.sync.aligned");
       case Opcode::wgmma_commit: return emit("wgmma.commit_group.sync.aligned");
       case Opcode::wgmma_wait: return emit("wgmma.wait_group.sync.aligned", {immediate()});
+      default: internal_error("{} is not an operation of NVIDIA's", signature_of(op.code).name);
     }
   }
 
-  const ir::Kernel& kernel_;
-  const Op* op_ = nullptr;
   InlinePtx ptx_;
-  std::string text_;
-  size_t depth_ = 0;
 };
 
 }  // namespace

@@ -74,6 +74,7 @@ void Touch::require_after(const History::Node& earlier, Rewrites rewrites) const
 
   const bool same_cluster = other.cluster == access_.cluster;
   const bool same_lane = other.warp == access_.warp && earlier.lane == lane_ && lane_ != kManyLanes;
+  if (same_cluster && same_lane && other.queued && access_.queued) return;
   if (!same_cluster || !ordering_.has_ended(access_.warp, other.epoch, same_lane)) {
     const char* kind = rewrite ? "write_after_write" : (access_.write ? "write_after_read" : "read_after_write");
     const bool unawaited = same_cluster && ordering_.is_asynchronous(other.epoch);

@@ -20,6 +20,7 @@ struct Access {
   int64_t cluster = 0;
   bool write = false;
   bool async_proxy = false;  // By the copy engine or the tensor cores.
+  bool queued = false;       // A wave's access to shared memory. A lane's own run in order.
 };
 
 /// The accesses of one run. Units with the same past share one node, so a box or a wgmma costs little more than a

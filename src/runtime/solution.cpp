@@ -2,14 +2,14 @@
 
 #include "base/hash.hpp"
 #include "compile/cache.hpp"
-#include "print/cuda.hpp"
+#include "print/source.hpp"
 
 namespace kw::runtime {
 
 Solution::Solution(const Problem& problem, const recipe::Config& config, const Target& target)
     : problem_(problem), config_(config), target_(target), plan_(recipe::make_plan(problem, config, target)) {
   for (const ir::Launch& launch : plan_.launches) {
-    sources_.push_back(print::cuda_source(launch.kernel));
+    sources_.push_back(print::source_of(launch.kernel));
     keys_.push_back(compile::kernel_key(sources_.back(), target.name));
   }
 }

@@ -6,7 +6,6 @@
 namespace kw {
 namespace {
 
-// A target without matrix instructions has limits to report, but no recipe accepts it.
 std::vector<Target> all_targets() {
   return {
       {.name = "sm_90a",
@@ -17,18 +16,50 @@ std::vector<Target> all_targets() {
        .max_cluster = 8,
        .can = {.tensor_copy = true, .async_copy = true, .matrix_load = true, .dependent_launch = true, .mx = true},
        .instructions = hopper_matrix_instructions()},
-      {.name = "gfx942", .warp_size = 64, .compute_units = 304, .shared_bytes = 64 << 10, .can = {.fnuz = true}},
-      {.name = "gfx950", .warp_size = 64, .compute_units = 256, .shared_bytes = 160 << 10, .can = {.mx = true}},
-      {.name = "gfx1201", .compute_units = 64, .shared_bytes = 64 << 10},
-      {.name = "gfx1250", .compute_units = 256, .shared_bytes = 320 << 10, .can = {.mx = true}},
+      {.name = "gfx942",
+       .warp_size = 64,
+       .compute_units = 304,
+       .shared_bytes = 64 << 10,
+       .registers_per_unit = 131072,
+       .max_registers = 512,
+       .chiplets = 8,
+       .can = {.fnuz = true, .wavefronts = true, .direct_bytes = 4},
+       .instructions = cdna3_matrix_instructions()},
+      {.name = "gfx950",
+       .warp_size = 64,
+       .compute_units = 256,
+       .shared_bytes = 160 << 10,
+       .registers_per_unit = 131072,
+       .max_registers = 512,
+       .chiplets = 8,
+       .banks = 64,
+       .can = {.mx = true, .wavefronts = true, .direct_bytes = 16},
+       .instructions = cdna4_matrix_instructions()},
+      {.name = "gfx1201",
+       .compute_units = 64,
+       .shared_bytes = 64 << 10,
+       .registers_per_unit = 196608,
+       .max_registers = 256,
+       .can = {.wavefronts = true},
+       .instructions = rdna4_matrix_instructions()},
+      {.name = "gfx1250",
+       .compute_units = 256,
+       .shared_bytes = 320 << 10,
+       .registers_per_unit = 131072,
+       .max_registers = 1024,
+       .banks = 64,
+       .can = {.mx = true, .wavefronts = true, .tile_mover = true},
+       .instructions = cdna5_matrix_instructions()},
   };
 }
 
 }  // namespace
 
-const MatrixInstruction* Target::instruction(MatrixScope scope, DataType a, DataType b, std::string_view shape) const {
+const MatrixInstruction* Target::instruction(MatrixScope scope, DataType a, DataType b, std::string_view shape,
+                                             int scale_block) const {
   const auto found = std::ranges::find_if(instructions, [&](const MatrixInstruction& row) {
-    return row.scope == scope && row.a_type == a && row.b_type == b && (shape.empty() || row.name == shape);
+    return row.scope == scope && row.scale_block == scale_block && row.a_type == a && row.b_type == b &&
+           (shape.empty() || row.name == shape);
   });
   return found == instructions.end() ? nullptr : &*found;
 }

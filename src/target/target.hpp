@@ -21,6 +21,11 @@ struct Capabilities {
   bool dependent_launch = false;  // A kernel may start while the one before it drains.
   bool fnuz = false;              // Its fp8 is of the FNUZ flavour, and not of the OCP's.
   bool mx = false;                // MXFP8 and MXFP4.
+
+  // AMD's model: a wave's lanes run in step, and it awaits its accesses, to shared memory too, by counting them.
+  bool wavefronts = false;
+  int direct_bytes = 0;     // The most that a lane can load straight into shared memory.
+  bool tile_mover = false;  // TDM.
 };
 
 struct Target {
@@ -33,12 +38,14 @@ struct Target {
   int registers_per_unit = 0;
   int max_registers = 0;  // Of one thread.
   int max_cluster = 1;
+  int chiplets = 1;  // Blocks are dealt to them in turn, and each has its own L2.
+  int banks = 32;    // Of shared memory, four bytes each.
   Capabilities can;
   std::span<const MatrixInstruction> instructions;
 
   /// The first instruction of this scope and these types whose name is `shape`, or of any shape if that is empty.
-  [[nodiscard]] const MatrixInstruction* instruction(MatrixScope scope, DataType a, DataType b,
-                                                     std::string_view shape) const;
+  [[nodiscard]] const MatrixInstruction* instruction(MatrixScope scope, DataType a, DataType b, std::string_view shape,
+                                                     int scale_block = 0) const;
 
   /// Why the chip cannot take inputs of this type, with the way out. Empty if it can.
   [[nodiscard]] std::string objection_to(DataType type) const;

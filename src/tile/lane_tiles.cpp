@@ -12,7 +12,7 @@ using ir::Value;
 using ir::Values;
 
 std::span<const std::string_view> spellings(CopyMethod /*tag*/) {
-  static constexpr std::array<std::string_view, 2> kNames = {"async", "registers"};
+  static constexpr std::array<std::string_view, 5> kNames = {"async", "registers", "buffer", "direct", "tdm"};
   return kNames;
 }
 

@@ -8,6 +8,11 @@ namespace kw::tile {
 enum class CopyMethod : uint8_t {
   async,      // Straight to shared memory. Rows must start on multiples of four bytes.
   registers,  // A load before the step's arithmetic and a store after it. Takes rows of whole pairs of bytes.
+
+  // AMD's.
+  buffer,  // Through registers, with loads that give zeros past the edge.
+  direct,  // The same loads, straight to shared memory.
+  tdm,     // By the tensor data mover.
 };
 std::span<const std::string_view> spellings(CopyMethod tag);
 

@@ -71,6 +71,7 @@ class Planter {
     const Op& op = kernel_.ops[index];
     add("delete", {index}, Change::remove);
     switch (op.code) {
+      case Opcode::await_copies:
       case Opcode::copy_wait:
       case Opcode::store_wait:
       case Opcode::wgmma_wait: return add("allow one more group past", {index}, Change::add_to_immediate, 1);

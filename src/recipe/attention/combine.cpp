@@ -57,7 +57,7 @@ Values blend_parts(ir::Builder& b, const AttentionTask& task, Value row, Value c
 
 ir::Launch combine_launch(const AttentionTask& task) {
   if (!task.partials) internal_error("there is no split to combine");
-  ir::Builder b(task.target.warp_size, kWarps);
+  ir::Builder b(task.target, kWarps);
   const auto dimension = static_cast<int>(task.problem.head_dim_v);
   const int run_columns = 2 * kPairs;
   const Expr rows = Expr::symbol("heads_q") * Expr::symbol("seq_q");

@@ -40,7 +40,7 @@ class Skinny {
         k_{task.k, static_cast<int>(task.problem.head_dim)},
         v_{task.v, static_cast<int>(task.problem.head_dim_v)},
         pitch_(4 * (v_.lines() * kLine + 4)),
-        b_(task.target.warp_size, warps_),
+        b_(task.target, warps_),
         share_(b_, task),
         group_(b_.lane() / 4),
         place_(b_.lane() % 4),

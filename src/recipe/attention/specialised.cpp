@@ -306,7 +306,7 @@ class Specialised {
       : task_(task),
         live_(task.config.tile.n * 3 / 4 + task.config.tile.k / 2 + task.config.ahead),
         registers_(task.target, task.config.waves.m / 4, live_ + 12),
-        b_(task.target.warp_size, 4 + task.config.waves.m),
+        b_(task.target, 4 + task.config.waves.m),
         order_(b_, task),
         buffers_(b_, task) {
     b_.note_registers(live_, registers_.consumer);

@@ -26,7 +26,7 @@ class Staged {
         instruction_(*instruction_of(task)),
         fragments_(config_.tile.m / config_.waves.m / instruction_.m),
         depth_(round_up(static_cast<int>(task.problem.head_dim), instruction_.k)),
-        b_(task.target.warp_size, config_.waves.m),
+        b_(task.target, config_.waves.m),
         share_(b_, task),
         k_(b_, task, KeyTiles::Role::keys, instruction_.k),
         v_(b_, task, KeyTiles::Role::values, instruction_.k) {

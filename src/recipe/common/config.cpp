@@ -67,7 +67,10 @@ void read(const Text& text, Enum& value) {
 
 constexpr unsigned bit(Family family) { return 1U << static_cast<unsigned>(family); }
 constexpr unsigned kAll = ~0U;
+constexpr unsigned kWavefronts = 1U << 8;  // These two count as families besides the config's own.
+constexpr unsigned kMover = 1U << 9;
 constexpr unsigned kStaged = bit(Family::staged);
+constexpr unsigned kOfWarpgroups = bit(Family::specialised) | bit(Family::skinny);
 
 struct Key {
   std::string_view name;
@@ -79,7 +82,10 @@ struct Key {
   void (*set)(Config&, const Text&);
   void (*copy)(Config&, const Config&);
 
-  [[nodiscard]] bool serves(const Config& config) const { return (families & bit(config.family)) != 0; }
+  [[nodiscard]] bool serves(const Config& config) const {
+    const unsigned mover = config.copy == tile::CopyMethod::tdm ? kMover : 0;
+    return (families & (bit(config.family) | (config.on_wavefronts() ? kWavefronts : 0) | mover)) != 0;
+  }
   [[nodiscard]] bool at_default(const Config& config) const { return get(config) == get({}); }
 };
 
@@ -102,14 +108,19 @@ constexpr std::array kKeys = {
     key<&Config::k_groups>("k_groups", "kg", bit(Family::skinny), 1, 8),
     key<&Config::stages>("stages", "s", kAll, 1, 256),
     key<&Config::cluster>("cluster", "c", bit(Family::specialised), 1, 16),
-    key<&Config::schedule>("schedule", "", ~kStaged),
+    key<&Config::schedule>("schedule", "", kOfWarpgroups | kWavefronts),
     key<&Config::split_k>("split_k", "k", kAll, 1, 65536),
     key<&Config::reduce>("reduce", "", kAll),
     key<&Config::copy>("copy", "", kStaged),
     key<&Config::mma>("mma", "", kStaged),
     key<&Config::ahead>("ahead", "a", bit(Family::specialised), 0, 64),
-    key<&Config::group_m>("group_m", "g", ~bit(Family::skinny), kAllRows, 65536),
-    key<&Config::prefetch>("prefetch", "p", ~kStaged, 0, 256),
+    key<&Config::local_prefetch>("local_prefetch", "lp", kWavefronts, 0, 1),
+    key<&Config::pad>("pad", "pad", kMover, 0, 512),
+    key<&Config::tdm_split>("tdm_split", "ts", kMover, 0, 1),
+    key<&Config::tdm_share>("tdm_share", "th", kMover, 0, 1),
+    key<&Config::tdm_iterate>("tdm_iterate", "ti", kMover, 0, 1),
+    key<&Config::group_m>("group_m", "g", bit(Family::specialised) | kStaged, kAllRows, 65536),
+    key<&Config::prefetch>("prefetch", "p", kOfWarpgroups, 0, 256),
     key<&Config::overlap>("overlap", "", kAll),
     key<&Config::name>("name", "", kAll),
 };
@@ -122,7 +133,7 @@ std::span<const std::string_view> spellings(Family /*tag*/) {
 }
 
 std::span<const std::string_view> spellings(Schedule /*tag*/) {
-  static constexpr std::array<std::string_view, 4> kNames = {"plain", "defer", "pingpong", "drain"};
+  static constexpr std::array<std::string_view, 5> kNames = {"plain", "defer", "pingpong", "drain", "interleaved"};
   return kNames;
 }
 
@@ -160,7 +171,10 @@ std::string config_tags(const Config& config, NameOf what) {
   std::vector<std::string> tags;
   for (const Key& key : kKeys) {
     std::string value = key.get(shown);
-    const bool wanted = key.name == "family" || what == NameOf::everything || !key.at_default(shown);
+    const bool wanted =
+        key.name == "family" ||
+        (what == NameOf::everything && (key.serves(config) || (key.families & (kStaged | kOfWarpgroups)) != 0)) ||
+        !key.at_default(shown);
     if (!wanted || value.empty() || key.name == "name") continue;
     std::ranges::replace(value, '-', 'n');
     tags.push_back(std::string(key.tag) + value);

@@ -13,9 +13,10 @@ std::span<const std::string_view> spellings(Family tag);
 
 enum class Schedule : uint8_t {
   plain,
-  defer,     // Specialised: keep a finished tile in registers, and store it during the next one.
-  pingpong,  // Specialised: two warpgroups own a tile each, and take turns on the tensor cores.
-  drain,     // Skinny: finish and free each stage before waiting for the next.
+  defer,        // Specialised: keep a finished tile in registers, and store it during the next one.
+  pingpong,     // Specialised: two warpgroups own a tile each, and take turns on the tensor cores.
+  drain,        // Skinny: finish and free each stage before waiting for the next.
+  interleaved,  // Staged, on AMD: a step's copies start between its matrix instructions, and not before them.
 };
 std::span<const std::string_view> spellings(Schedule tag);
 
@@ -61,6 +62,13 @@ struct Config {
   std::string mma;  // The staged family's matrix instruction.
   int ahead = 0;    // Specialised attention: the weights that a lane works out while the product with V still runs.
 
+  // The staged GEMM on AMD. All but `pad` are 0 or 1, and those from `pad` on need copy=tdm.
+  int local_prefetch = 0;  // Each slice's fragments are read while the slice before it is multiplied.
+  int pad = 0;             // Bytes after each row in shared memory.
+  int tdm_split = 0;       // Each tile is loaded as two halves.
+  int tdm_share = 0;       // Every wave loads its share of the rows. Otherwise the first loads all.
+  int tdm_iterate = 0;     // The mover pads by repeating a copy of one row, and not by its fields for padding.
+
   // These three are run-time arguments: they do not change the kernel.
   int group_m = 1;   // Rows of tiles that are walked together, or kAllRows.
   int prefetch = 0;  // Steps of W pulled into L2 while the previous kernel drains.
@@ -70,6 +78,7 @@ struct Config {
 
   [[nodiscard]] int cluster_parts() const { return reduce == Reduce::cluster ? split_k : 1; }
   [[nodiscard]] bool uses_partials() const { return reduce == Reduce::workspace && split_k > 1; }
+  [[nodiscard]] bool on_wavefronts() const { return copy >= tile::CopyMethod::buffer; }
   bool operator==(const Config&) const = default;
 };
 

@@ -68,7 +68,7 @@ Value Stored::scale_offset(ir::Builder& b, Value plane, Value row, Value block) 
 // Each lane writes one sector. Neighbouring lanes take what lies together in the source.
 ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::Tensor& rows) {
   constexpr int kSector = 32;
-  ir::Builder b(task.target.warp_size, kWarps);
+  ir::Builder b(task.target, kWarps);
   const int size = bytes_of(rows.type);
   const int read_bytes = kSector / task.arithmetic.stretch;
   const Expr sectors = floor_divide(rows.columns, kSector / size);
@@ -105,7 +105,7 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
 ir::Launch split_scales_launch(const GemmTask& task, const Stored& scales, const ir::Tensor& halves, bool of_w) {
   constexpr int kBlocks = 4;  // In each lane.
   constexpr int kNans = 0x7fc07fc0;
-  ir::Builder b(task.target.warp_size, kWarps);
+  ir::Builder b(task.target, kWarps);
   const RowRuns runs(b, {.columns = halves.columns, .rows = ceil_divide(halves.rows, kBlocks), .batch = halves.batch},
                      task.target.warp_size);
   const TileOrder::Tile run = runs.locate();

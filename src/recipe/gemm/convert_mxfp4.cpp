@@ -20,7 +20,7 @@ class Converter {
         codes_(codes),
         scales_(scales),
         converted_(converted),
-        b_(task.target.warp_size, 4),
+        b_(task.target, 4),
         order_(b_, {ceil_divide(Expr::symbol("k"), kSide), ceil_divide(codes.outer, kSide), planes(batched())}) {}
 
   ir::Launch build() {

@@ -13,7 +13,7 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   constexpr int kWarps = 6;  // No power of two, so that the witnesses reach the row mask whatever a plan assumes of M.
   constexpr int kColumns = 4;  // In each lane.
   constexpr int kPartsTogether = 8;
-  ir::Builder b(task.target.warp_size, kWarps);
+  ir::Builder b(task.target, kWarps);
   const Epilogue epilogue(b, out);
   const ir::Tensor& partials = task.out.d;
 

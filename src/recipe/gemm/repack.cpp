@@ -9,7 +9,7 @@ using ir::Value;
 ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operand, const ir::Tensor& padded) {
   constexpr int kWarps = 6;  // No power of two, so that the witnesses reach the row mask whatever a plan assumes.
   constexpr int kPairs = 8;  // In flight in each lane.
-  ir::Builder b(task.target.warp_size, kWarps);
+  ir::Builder b(task.target, kWarps);
   const int pass = 2 * task.target.warp_size;
 
   const RowRuns runs(b, padded, kPairs * pass);

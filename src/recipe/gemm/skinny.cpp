@@ -39,7 +39,7 @@ class Skinny {
         depth_(config_.tile.k / config_.k_groups),
         busy_warps_(consumers_ + (task.scales ? 2 : 1)),
         kept_(sum_words() + SkinnyOutput::held_registers(task, blocks_)),
-        b_(task.target.warp_size, splits_registers() ? consumers_ + 4 : busy_warps_, config_.cluster_parts()),
+        b_(task.target, splits_registers() ? consumers_ + 4 : busy_warps_, config_.cluster_parts()),
         split_(b_, task),
         output_(b_, task, blocks_),
         ring_(b_, config_.stages, consumers_, 1, task.scales.has_value()),

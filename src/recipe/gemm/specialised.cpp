@@ -34,7 +34,7 @@ class Specialised {
         blocks_(config_.tile.m / 64 / warpgroups_on_a_tile(config_)),
         live_(blocks_ * config_.tile.n / 4 * (config_.schedule == Schedule::defer ? 3 : 2)),
         registers_(task.target, config_.waves.count() / 4, live_ + scratch().registers()),
-        b_(task.target.warp_size, 4 + config_.waves.count(), sharers_ * config_.cluster_parts()),
+        b_(task.target, 4 + config_.waves.count(), sharers_ * config_.cluster_parts()),
         split_(b_, task),
         ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), config_.cluster.m + config_.cluster.n - 1,
               task.scales.has_value()),

@@ -28,7 +28,7 @@ class Staged {
         instruction_(*instruction_of(task)),
         rows_(config_.tile.m / config_.waves.m / instruction_.m),
         columns_(config_.tile.n / config_.waves.n / instruction_.n),
-        b_(task.target.warp_size, config_.waves.count()),
+        b_(task.target, config_.waves.count()),
         split_(b_, task),
         a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages, whole_steps()}, config_.copy),
         w_(b_, task.w, {config_.tile.n, config_.tile.k, config_.stages, whole_steps()}, config_.copy) {
