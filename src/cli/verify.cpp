@@ -139,10 +139,10 @@ void mutate(Job& job, const Trial& trial) {
   job.note_failure();
 }
 
-std::pair<Problem, recipe::Config> draw(const Options& options, uint64_t number) {
+std::pair<Problem, recipe::Config> draw(const Options& options, uint64_t number, const Target& target) {
   const auto of = [](const auto& drawn) { return std::pair<Problem, recipe::Config>(drawn.problem, drawn.config); };
   return options.operation == "attention" ? of(recipe::draw_attention(options.seed, number))
-                                          : of(recipe::draw(options.seed, number));
+                                          : of(recipe::draw(options.seed, number, target));
 }
 
 }  // namespace
@@ -181,13 +181,11 @@ int sweep(const Options& options) {
   constexpr int kTogether = 64;
   const Job job(options);
   const recipe::SearchSpace space = job.platform().space(job.pins());
-  if (space.target.instructions.empty())
-    fail(ErrorKind::unsupported, "there are no kernels for {}. Use the target sm_90a.", space.target.name);
   Tally tally;
   for (int first = 0; first < options.samples; first += kTogether) {
     std::vector<Trial> trials;
     for (int number = first; number < first + std::min(kTogether, options.samples - first); ++number) {
-      const auto [problem, config] = draw(options, number);
+      const auto [problem, config] = draw(options, number, space.target);
       trials.push_back({problem,
                         recipe::assess(problem, space.pins.applied_to(config), space),
                         {.cached = !options.no_cache, .full = runtime::small_enough_to_run(problem)}});

@@ -40,6 +40,7 @@ constexpr const char* kBandRows = "group_m";
 constexpr const char* kPrefetchSteps = "prefetch";
 constexpr const char* kOverlaps = "overlaps";
 constexpr const char* kStartNextEarly = "start_next_early";
+constexpr const char* kChiplets = "chiplets";
 constexpr const char* kParts = "split_k";
 
 constexpr int kWorkspaceAlignment = 256;

@@ -24,7 +24,7 @@ constexpr int64_t kMostElements = int64_t{1} << 23;
 verify::Tiling tiling_of(const Solution& solution) {
   const recipe::Config& config = solution.config();
   const GemmProblem* gemm = solution.problem().gemm();
-  const int depth = config.tile.k / (gemm != nullptr ? recipe::Arithmetic(*gemm, config.family).stretch : 1);
+  const int depth = config.tile.k / (gemm != nullptr ? recipe::arithmetic_of(*gemm, config).stretch : 1);
   const bool defers = config.schedule == recipe::Schedule::defer;  // It stores one slab of 16 x 64 a warp in each step.
   const int slabs = defers ? config.tile.m / 16 / config.waves.m * ceil_div(config.tile.n, 64) : 0;
   return {config.tile.m,

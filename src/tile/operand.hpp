@@ -12,6 +12,7 @@ struct MatrixOperand {
   int row_alignment = 0;    // Bytes, up to 16, that the start of every stored row is aligned to.
   int whole_bytes = 0;      // The same, and the length of a row is a multiple of it too.
   bool has_heads = false;
+  bool shuffled = false;  // In aiter's layout, which only wavefronts read in place.
 
   [[nodiscard]] const ir::Expr& outer() const { return transposed ? tensor.columns : tensor.rows; }
 };
@@ -22,6 +23,7 @@ struct ScaleOperand {
   ir::Tensor tensor;
   bool transposed = false;
   int block_rows = 1;  // 0 if one scale serves all.
+  bool shuffled = false;
 
   [[nodiscard]] ir::Value rows(ir::Builder& b) const {
     return b.parameter(tensor.name + "_rows", transposed ? tensor.columns : tensor.rows);

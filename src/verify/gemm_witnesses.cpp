@@ -84,7 +84,7 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
 
 // A plan may assume that rows are whole vectors, if the real problem's are. These are the least multiples it takes.
 Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& roomy) {
-  const int most_of_k = is_mx(real.w.type) ? 32 : 16 / bytes_of(real.w.type);
+  const int most_of_k = is_mx(real.w.type) ? 128 : 16 / bytes_of(real.w.type);
   Shape multiples{8, 8, most_of_k, roomy.parts};
   for (int64_t* multiple : {&multiples.m, &multiples.n, &multiples.k}) {
     const int64_t most = *multiple;
@@ -99,7 +99,12 @@ Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& r
 }  // namespace
 
 std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan, const Tiling& tiling) {
-  const std::vector<Shape> shapes = shapes_of(real, tiling);
+  std::vector<Shape> shapes = shapes_of(real, tiling);
+  if (plan.launches.front().kernel.wavefronts) {
+    const int parts = shapes.front().parts;
+    shapes.push_back({3, 5, 0, parts});  // The ring starts to fill even so.
+    shapes.push_back({tiling.m + tiling.m / 2, tiling.n + tiling.n / 2, tiling.k, parts});  // A half is just empty.
+  }
   const Shape multiples = multiples_of(real, plan, shapes[1]);
   std::vector<Witness> found;
   for (Shape shape : shapes) {

@@ -33,6 +33,7 @@ int64_t tiles_of(const AttentionProblem& problem, const Tiling& tiling) {
 ir::Sizes on_small_machine(ir::Sizes sizes, int compute_units, int parts) {
   sizes.insert({{ir::kComputeUnits, compute_units},
                 {ir::kBandRows, 2},
+                {ir::kChiplets, 2},
                 {ir::kPrefetchSteps, 2},
                 {ir::kOverlaps, 1},
                 {ir::kStartNextEarly, 1},

@@ -19,7 +19,7 @@ const SearchSpace& hopper() {
 
 Draw any_accepted() {
   for (uint64_t seed = *rc::gen::arbitrary<uint64_t>(), number = 0;; ++number) {
-    const Draw drawn = draw(seed, number);
+    const Draw drawn = draw(seed, number, hopper().target);
     if (assess(drawn.problem, drawn.config, hopper()).accepted()) return drawn;
   }
 }

@@ -10,6 +10,7 @@ ir::Sizes with_run_time_arguments(ir::Sizes sizes, const Config& config, const T
   sizes[ir::kPrefetchSteps] = config.prefetch;
   sizes[ir::kOverlaps] = config.overlap != Overlap::off ? 1 : 0;
   sizes[ir::kStartNextEarly] = config.overlap == Overlap::early ? 1 : 0;
+  sizes[ir::kChiplets] = target.chiplets;
   sizes[ir::kParts] = config.split_k;
   return sizes;
 }

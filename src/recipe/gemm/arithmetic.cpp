@@ -48,6 +48,43 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
   return matrix.transposed || row_alignment(matrix) < needed ? Conversion::gather : Conversion::none;
 }
 
+Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config) {
+  if (!config.on_wavefronts()) return conversion_of(problem, input, config.family);
+  const Matrix matrix = problem.tensors().at(input);
+  const bool whole_vectors = piece_bytes(problem, matrix) == kFullAlignment;
+  if (matrix.type != DataType::mxfp4) return whole_vectors ? Conversion::none : Conversion::gather;
+  return whole_vectors && is_mx(problem.a.type) && matrix.shuffle != Shuffle::packed ? Conversion::none
+                                                                                     : Conversion::mxfp4;
+}
+
+Arithmetic arithmetic_of(const GemmProblem& problem, const Config& config) {
+  if (!config.on_wavefronts()) return {problem, config.family};
+  Arithmetic arithmetic(problem, Family::staged);
+  if (!is_mx(problem.a.type)) return arithmetic;
+  arithmetic.period = problem.mx_block;
+  arithmetic.scaling = BlockScaling::codes;
+  arithmetic.stretch = 1;
+  arithmetic.factor = 1;
+  const auto type_of = [&](const char* input, DataType type) {
+    if (conversion_of(problem, input, config) != Conversion::mxfp4) return type;
+    arithmetic.factor *= mxfp4::kE4m3Shortfall;
+    return DataType::mxfp8;
+  };
+  arithmetic.a = type_of("a", problem.a.type);
+  arithmetic.w = type_of("w", problem.w.type);
+  return arithmetic;
+}
+
+// In aiter's layout, a run of bytes holds 32 rows of 8 blocks, and one word of it suits one lane of a wave of 64.
+bool scales_stay_in_place(const GemmProblem& problem, const std::string& input, const Config& config,
+                          const Target& target) {
+  if (input == "w" && problem.packed_mxfp4()) return false;
+  const Matrix scales = problem.tensors().at(input + "_scale");
+  if (scales.transposed || row_alignment(scales) < 4) return false;
+  if (scales.shuffle == Shuffle::none) return problem.k / problem.mx_block % 4 == 0;
+  return target.warp_size == 64 && config.tile.k % 256 == 0 && (input == "a" ? config.tile.m : config.tile.n) % 32 == 0;
+}
+
 int piece_bytes(const GemmProblem& problem, const Matrix& input) {
   if (input.type == DataType::mxfp4) return row_alignment(input) == kFullAlignment ? kFullAlignment : 1;
   if (input.transposed) return bytes_of(input.type);

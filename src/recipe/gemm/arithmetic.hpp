@@ -3,6 +3,7 @@
 
 #include "problem/gemm.hpp"
 #include "recipe/common/config.hpp"
+#include "target/target.hpp"
 
 namespace kw::recipe {
 
@@ -10,6 +11,7 @@ enum class BlockScaling : uint8_t {
   none,
   floats,
   halves,  // An e8m0 as two bf16 whose product it is. Two such scales never overflow before their sum does.
+  codes,   // An e8m0 as it is, for a matrix instruction that takes it.
 };
 
 struct Arithmetic {
@@ -35,6 +37,9 @@ struct Arithmetic {
   [[nodiscard]] int column_step(int n) const { return a == DataType::i8 && n > 32 ? 16 : 8; }
 };
 
+/// On wavefronts, MX inputs keep their types and scales, and `period` is the block.
+Arithmetic arithmetic_of(const GemmProblem& problem, const Config& config);
+
 /// What a helper kernel must do to an input, into the workspace, before the family's kernel can read it.
 enum class Conversion : uint8_t {
   none,
@@ -45,6 +50,11 @@ enum class Conversion : uint8_t {
 
 /// `input` is "a" or "w".
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family);
+Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config);
+
+/// Whether wavefronts can read an input's e8m0 scales where they lie.
+bool scales_stay_in_place(const GemmProblem& problem, const std::string& input, const Config& config,
+                          const Target& target);
 
 /// The bytes that a gather, or a conversion of MXFP4, loads at a time.
 int piece_bytes(const GemmProblem& problem, const Matrix& input);

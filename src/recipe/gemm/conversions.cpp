@@ -102,6 +102,31 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
   return launch;
 }
 
+ir::Launch gather_scales_launch(const GemmTask& task, const Stored& scales, const ir::Tensor& rows) {
+  ir::Builder b(task.target, kWarps);
+  const RowRuns runs(b, {.columns = rows.rows, .rows = floor_divide(rows.columns, 4), .batch = rows.batch},
+                     task.target.warp_size);
+  const TileOrder::Tile run = runs.locate();
+  const Value row = run.column + b.lane();
+  const Value blocks = b.parameter("blocks", floor_divide(Expr::symbol("k"), task.arithmetic.period));
+  const Value left = select(row < b.parameter("rows", rows.rows), blocks - run.row * 4, 0);
+  Value word = b.integer(0);
+  Values wanted;
+  for (int i = 0; i < 4; ++i) {
+    wanted.push_back(left > i);
+    Value code = b.load(b.global(scales.tensor), scales.scale_offset(b, run.plane, row, run.row * 4 + i), 1, Type::i32,
+                        wanted[i])[0];
+    if (scales.shuffle == Shuffle::packed && task.arithmetic.narrow_scales)
+      code = select(wanted[i], (code - mxfp4_tile::kNarrowBias) & 0xff, 0);
+    word = word | code << 8 * i;
+  }
+  b.store(b.global(rows), start_of(b, rows, run.plane) + widen(row) * leading_of(b, rows) + widen(run.row * 4), 4,
+          {word}, wanted[0]);
+  ir::Launch launch = make_launch(b, task.target, runs.order());
+  launch.role = "gather_scales";
+  return launch;
+}
+
 ir::Launch split_scales_launch(const GemmTask& task, const Stored& scales, const ir::Tensor& halves, bool of_w) {
   constexpr int kBlocks = 4;  // In each lane.
   constexpr int kNans = 0x7fc07fc0;

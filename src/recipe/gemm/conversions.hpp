@@ -38,6 +38,9 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
 /// scales. Rows of the last two are a multiple of 64 long.
 ir::Launch mxfp4_launch(const GemmTask& task, const Stored& codes, const Stored& scales, const ir::Tensor& converted);
 
+/// Writes e8m0 scales in plain rows, which are whole words and end in zeros.
+ir::Launch gather_scales_launch(const GemmTask& task, const Stored& scales, const ir::Tensor& rows);
+
 /// Writes e8m0 scales as `BlockScaling::halves`, transposed. Those of W have their larger half first and those of A
 /// last, so that both products of halves are finite.
 ir::Launch split_scales_launch(const GemmTask& task, const Stored& scales, const ir::Tensor& halves, bool of_w);

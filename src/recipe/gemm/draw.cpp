@@ -2,6 +2,7 @@
 
 #include "recipe/common/dice.hpp"
 #include "recipe/gemm/plan.hpp"
+#include "recipe/gemm/wave_input.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -134,10 +135,56 @@ void draw_staged(Dice& dice, const GemmProblem& problem, Config& config) {
   if (config.split_k > 1) config.reduce = Reduce::workspace;
 }
 
+GemmProblem draw_problem_for(Dice& dice, const Target& target) {
+  for (;;) {
+    GemmProblem problem = draw_problem(dice);
+    for (DataType* type : {&problem.a.type, &problem.w.type})
+      *type = is_fp8(*type) ? in_flavour(*type, target.can.fnuz) : *type;
+    const bool served =
+        target.objection_to(problem.w.type).empty() &&
+        wave_instruction(target, arithmetic_of(problem, {.copy = tile::CopyMethod::buffer}), "") != nullptr;
+    if (served || dice.one_in(10)) return problem;
+  }
+}
+
+Draw draw_for_wavefronts(Dice& dice, const Target& target) {
+  using tile::CopyMethod;
+  const GemmProblem problem = draw_problem_for(dice, target);
+  const CopyMethod straight =
+      target.can.tile_mover ? CopyMethod::tdm : (target.can.direct_bytes > 0 ? CopyMethod::direct : CopyMethod::buffer);
+  Config config{.waves = {dice.between(1, 3), dice.between(1, 4)},
+                .stages = dice.among({2, 2, 3, 4}),
+                .schedule = dice.among({Schedule::plain, Schedule::interleaved}),
+                .split_k = dice.among({1, 1, 1, 2, 3, dice.between(2, 13)}),
+                .copy = dice.one_in(3) ? CopyMethod::buffer : straight,
+                .local_prefetch = dice.between(0, 1),
+                .group_m = dice.among({1, 2, 3, 8, kAllRows})};
+  if (config.split_k > 1) config.reduce = Reduce::workspace;
+  const Arithmetic arithmetic = arithmetic_of(problem, config);
+  const MatrixInstruction* instruction =
+      wave_instruction(target, arithmetic, fmt::format("m16n16k{}", 16 << dice.between(0, 3)));
+  if (instruction == nullptr) instruction = wave_instruction(target, arithmetic, "");
+  if (instruction != nullptr) config.mma = instruction->name;
+  const auto extent = [&](int waves) {
+    return 16 * std::max(waves * dice.between(1, 3) - (dice.one_in(5) ? 1 : 0), 1);
+  };
+  config.tile = {
+      extent(config.waves.m), extent(config.waves.n),
+      (instruction != nullptr ? slice_depth(target, arithmetic, *instruction) : 128) * dice.among({1, 1, 2, 2, 3})};
+  if (config.copy == CopyMethod::tdm) {
+    config.pad = dice.among({0, 16, 16, 48});
+    config.tdm_split = dice.between(0, 1);
+    config.tdm_share = dice.between(0, 1);
+    config.tdm_iterate = std::has_single_bit<unsigned>(config.tile.k) ? dice.between(0, 1) : 1;
+  }
+  return {problem, config};
+}
+
 }  // namespace
 
-Draw draw(uint64_t seed, uint64_t number) {
+Draw draw(uint64_t seed, uint64_t number, const Target& target) {
   Dice dice(seed, number);
+  if (target.can.wavefronts) return draw_for_wavefronts(dice, target);
   const GemmProblem problem = draw_problem(dice);
   Config config{.family = dice.among({Family::specialised, Family::specialised, Family::skinny, Family::staged}),
                 .stages = dice.among({2, 2, 3, 3, 4, 5, 7}),

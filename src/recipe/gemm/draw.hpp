@@ -3,6 +3,7 @@
 
 #include "problem/gemm.hpp"
 #include "recipe/common/config.hpp"
+#include "target/target.hpp"
 
 namespace kw::recipe {
 
@@ -13,6 +14,6 @@ struct Draw {
 
 /// The same on every machine. Most problems are small and ragged, and some are huge. Configs range well past the
 /// default search, and some of them do not fit.
-Draw draw(uint64_t seed, uint64_t number);
+Draw draw(uint64_t seed, uint64_t number, const Target& target);
 
 }  // namespace kw::recipe

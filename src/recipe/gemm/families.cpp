@@ -2,11 +2,11 @@
 
 namespace kw::recipe {
 
-const FamilyRecipe& recipe_of(Family family) {
-  switch (family) {
+const FamilyRecipe& recipe_of(const Config& config) {
+  switch (config.family) {
     case Family::specialised: return kSpecialised;
     case Family::skinny: return kSkinny;
-    case Family::staged: return kStaged;
+    case Family::staged: return config.on_wavefronts() ? kWaveStaged : kStaged;
   }
   internal_error("unknown family");
 }

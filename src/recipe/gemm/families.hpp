@@ -24,7 +24,13 @@ extern const FamilyRecipe kSkinny;
 /// Every warp both loads and multiplies. It takes 16-bit inputs of any alignment with no workspace.
 extern const FamilyRecipe kStaged;
 
-const FamilyRecipe& recipe_of(Family family);
+/// The same on AMD's wavefronts, for rows of whole vectors.
+extern const FamilyRecipe kWaveStaged;
+
+/// What its 32-bit offsets assume of the sizes. The config must have passed its check.
+std::vector<ir::Precondition> limits_of_panels(const GemmTask& task);
+
+const FamilyRecipe& recipe_of(const Config& config);
 
 /// Whether the target has the copy engine and wgmma.
 bool has_warpgroup_path(const Target& target, const Arithmetic& arithmetic);

@@ -27,14 +27,20 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& 
     tag_if(input.shuffle == Shuffle::aiter, "aiter", name);
     tag_if(problem.batch != 1 && input.batch_stride == 0, "s", name);
     tag_if(alignment < kFullAlignment, fmt::format("a{}", name), alignment);
-    tag_if(conversion_of(problem, name, config.family) == Conversion::gather && piece < alignment,
-           fmt::format("k{}", name), piece);
+    tag_if(conversion_of(problem, name, config) == Conversion::gather && piece < alignment, fmt::format("k{}", name),
+           piece);
     if (!tensors.contains(name + "_scale")) continue;
     // The strides of f32 scales are run-time arguments, but e8m0 has a kernel of its own for each layout.
     const Matrix& scales = tensors.at(name + "_scale");
     const bool mx = problem.scaling(name) == Scaling::mx;
     tag_if(!mx, name, name_of(problem.scaling(name)));
     tag_if(mx && scales.transposed, "t", name + "scale");
+    if (config.on_wavefronts()) {
+      const bool in_words =
+          row_alignment(scales) >= 4 && (scales.shuffle == Shuffle::aiter || problem.k / problem.mx_block % 4 == 0);
+      tag_if(problem.scaling(name) == Scaling::block128 && scales.transposed, "t", name + "scale");
+      tag_if(mx && !in_words, "u", name + "scale");
+    }
     tag_if(mx && scales.shuffle == Shuffle::aiter, "aiter", name + "scale");
     tag_if(mx && problem.batch != 1 && scales.batch_stride == 0, "s", name + "scale");
   }

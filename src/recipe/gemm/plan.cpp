@@ -15,6 +15,11 @@ ir::Precondition tile_count_limit(const Config& config) {
           "Use a larger tile, or run the problem in parts."};
 }
 
+void add_limits(ir::Plan& plan, const GemmTask& task) {
+  plan.preconditions.push_back(tile_count_limit(task.config));
+  if (task.target.can.wavefronts) std::ranges::copy(limits_of_panels(task), std::back_inserter(plan.preconditions));
+}
+
 }  // namespace
 
 ir::Sizes sizes_for(const GemmProblem& problem, const Config& config, const Target& target) {
@@ -23,15 +28,23 @@ ir::Sizes sizes_for(const GemmProblem& problem, const Config& config, const Targ
 
 Screening screen(const GemmProblem& problem, const Config& config, const Target& target,
                  const WorkspaceLimit& workspace) {
-  const FamilyRecipe& recipe = recipe_of(config.family);
+  const FamilyRecipe& recipe = recipe_of(config);
   for (const DataType type : {problem.a.type, problem.w.type}) {
     if (std::string objection = target.objection_to(type); !objection.empty())
       return {ir::Rejection{"target", 1, 0, std::move(objection)}};
   }
-  if (!recipe.available(target, {problem, config.family})) {
+  if (config.family == Family::staged && config.on_wavefronts() != target.can.wavefronts) {
+    return {ir::Rejection{"shape", 1, 0,
+                          fmt::format("{} has no copy={}. Use {}, or leave it out.", target.name, name_of(config.copy),
+                                      target.can.wavefronts ? "buffer" : "async or registers")}};
+  }
+  if (!recipe.available(target, arithmetic_of(problem, config))) {
     return {ir::Rejection{
         "target", 1, 0,
-        fmt::format("there are no {} kernels for {}. Use the target sm_90a.", name_of(config.family), target.name)}};
+        config.family == Family::staged
+            ? fmt::format("{} has no matrix instruction for MX blocks of {}. Use blocks of 32, or gfx1250.",
+                          target.name, problem.mx_block)
+            : fmt::format("there are no {} kernels for {}. Use family=staged.", name_of(config.family), target.name)}};
   }
   const Wiring wiring(problem, config, target);
   ShapeRules rules;
@@ -43,7 +56,7 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
   if (rules.first_broken()) return {rules.first_broken()};
 
   ir::Plan outline = wiring.bare_plan();
-  outline.preconditions.push_back(tile_count_limit(config));
+  add_limits(outline, wiring.task());
   outline.launches.push_back({.kernel = recipe.declare(wiring.task())});
   const ir::Sizes sizes = sizes_for(problem, config, target);
   return {check_limits(outline, sizes, target, workspace), outline.shared_bytes(),
@@ -51,8 +64,9 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
 }
 
 ir::Plan make_plan(const GemmProblem& problem, const Config& config, const Target& target) {
-  ir::Plan plan = Wiring(problem, config, target).build();
-  plan.preconditions.push_back(tile_count_limit(config));
+  Wiring wiring(problem, config, target);
+  ir::Plan plan = wiring.build();
+  add_limits(plan, wiring.task());
   return plan;
 }
 

@@ -6,6 +6,7 @@
 
 #include "recipe/gemm/cost.hpp"
 #include "recipe/gemm/styles.hpp"
+#include "recipe/gemm/wave_search.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -118,10 +119,12 @@ Found search_families(const GemmProblem& problem, const SearchSpace& space, bool
 
 Candidate assess(const GemmProblem& problem, const Config& config, const SearchSpace& space) {
   return {config, screen(problem, config, space.target, space.workspace),
-          CostModel(problem, space.target).microseconds(config)};
+          space.target.can.wavefronts ? wave_microseconds(problem, config, space.target)
+                                      : CostModel(problem, space.target).microseconds(config)};
 }
 
 std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& space) {
+  if (space.target.can.wavefronts) return search_wavefronts(problem, space);
   Found all = search_families(problem, space, false);
   if (all.accepted.empty() && !space.pins.has("tile")) all.accepted = search_families(problem, space, true).accepted;
   std::ranges::stable_sort(all.accepted, {}, &Candidate::estimated_us);
@@ -139,6 +142,10 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const Config& conf
     if (candidate.accepted() && candidate.config != config && space.pins.admit(candidate.config))
       add_once(found, candidate);
   };
+  if (space.target.can.wavefronts) {
+    for (const Config& changed : wave_neighbours(config)) offer(assess(problem, changed, space));
+    return found;
+  }
   const auto vary = [&]<typename Field>(Field Config::* field, std::initializer_list<Field> values) {
     for (const Field& value : values) {
       Config changed = config;

@@ -9,7 +9,7 @@ using ir::Expr;
 Wiring::Wiring(const GemmProblem& problem, const Config& config, const Target& target)
     : problem_(problem),
       matrices_(problem.tensors()),
-      task_{.target = target, .config = config, .arithmetic = {problem, config.family}} {
+      task_{.target = target, .config = config, .arithmetic = arithmetic_of(problem, config)} {
   task_.batched = problem.batch != 1;  // An empty batch too: its launch must have no blocks.
   const Expr batch = Expr::symbol("batch");
   if (!task_.batched) assume("batch", max(batch - 1, 1 - batch), 0, "the batch's distance from 1");
@@ -28,7 +28,7 @@ Wiring::Wiring(const GemmProblem& problem, const Config& config, const Target& t
 
 ir::Plan Wiring::build() {
   for (const auto& conversion : conversions_) plan_.launches.push_back(conversion(task_));
-  plan_.launches.push_back(recipe_of(task_.config.family).build(task_));
+  plan_.launches.push_back(recipe_of(task_.config).build(task_));
   if (task_.config.uses_partials()) plan_.launches.push_back(reduce_launch(task_, final_));
   return std::move(plan_);
 }

@@ -15,7 +15,7 @@ Expr outer_of(const std::string& name) { return Expr::symbol(name == "a" ? "m" :
 
 MatrixOperand Wiring::input(const std::string& name) {
   const Stored source = stored(name);
-  switch (conversion_of(problem_, name, task_.config.family)) {
+  switch (conversion_of(problem_, name, task_.config)) {
     case Conversion::none: return in_place(name, source);
     case Conversion::repack: return repacked(in_place(name, source));
     case Conversion::mxfp4: return converted_mxfp4(name, source);
@@ -69,6 +69,10 @@ MatrixOperand Wiring::in_place(const std::string& name, const Stored& source) {
   MatrixOperand operand{source.tensor, source.transposed, source.batched, row_alignment(matrix), whole_bytes(matrix)};
   if (task_.config.family == Family::staged && task_.config.copy == tile::CopyMethod::registers)
     assume_aligned(operand.tensor.columns, matrix.type, operand.whole_bytes);
+  if (task_.config.on_wavefronts()) {
+    operand.shuffled = source.shuffle == Shuffle::aiter;
+    assume_depth_multiple(kFullAlignment / bytes_of(matrix.type) * elements_in_unit(matrix.type));
+  }
   return operand;
 }
 
@@ -96,7 +100,7 @@ MatrixOperand Wiring::allocate_rows(const Stored& source, DataType type, const E
 }
 
 MatrixOperand Wiring::converted_mxfp4(const std::string& name, const Stored& codes) {
-  const DataType type = name == "a" ? task_.arithmetic.a : task_.arithmetic.w;
+  const DataType type = element_type(name == "a" ? task_.arithmetic.a : task_.arithmetic.w);
   const Stored its_scales = type == DataType::e4m3 ? codes : stored_scales(name);  // An e4m3 leaves them to the sums.
   const bool batched = codes.batched || its_scales.batched;
   MatrixOperand copy =
@@ -114,10 +118,28 @@ std::optional<tile::ScaleOperand> Wiring::scales(const std::string& name) {
   return tile::ScaleOperand{source.tensor, source.transposed, problem_.scale_block(name).rows};
 }
 
+tile::ScaleOperand Wiring::scale_codes(const std::string& name, const Stored& source) {
+  if (scales_stay_in_place(problem_, name, task_.config, task_.target)) {
+    if (source.shuffle == Shuffle::none) assume_depth_multiple(4 * problem_.mx_block);
+    return {.tensor = source.tensor, .shuffled = source.shuffle == Shuffle::aiter};
+  }
+  const Expr blocks = align_up(floor_divide(Expr::symbol("k"), problem_.mx_block), 4);
+  const ir::Tensor rows = plan_.allocate({.name = name + "_codes",
+                                          .type = DataType::e8m0,
+                                          .alignment = 4,
+                                          .columns = blocks,
+                                          .rows = source.outer,
+                                          .batch = Expr::symbol("batch"),
+                                          .leading = blocks});
+  conversions_.emplace_back([=](const GemmTask& task) { return gather_scales_launch(task, source, rows); });
+  return {rows};
+}
+
 tile::ScaleOperand Wiring::block_scales(const std::string& name) {
   const Stored source = stored_scales(name);
   if (task_.arithmetic.scaling == BlockScaling::floats)
     return {source.tensor, source.transposed, problem_.scale_block(name).rows};
+  if (task_.arithmetic.scaling == BlockScaling::codes) return scale_codes(name, source);
   const ir::Tensor halves = plan_.allocate({.name = name + "_halves",
                                             .type = DataType::i32,
                                             .alignment = kFullAlignment,

@@ -1,0 +1,335 @@
+// The staged GEMM on wavefronts. A *turn* makes one step's stage readable and refills the stage of the step before it:
+// each wave awaits its copies of the one and its reads of the other, all meet, and the copies start. There is one turn
+// for each step, so the ring has one barrier a step, and the copies of later steps stay in flight across it.
+//
+// With local prefetch the turn comes a slice early, since a slice is read while the one before it is multiplied.
+#include "recipe/common/chiplet_order.hpp"
+#include "recipe/gemm/epilogue.hpp"
+#include "recipe/gemm/families.hpp"
+#include "recipe/gemm/wave_input.hpp"
+#include "tile/fragment.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Registers;
+using ir::Type;
+using ir::Value;
+using ir::Values;
+using tile::CopyMethod;
+
+constexpr int kFragment = WaveInput::kFragment;
+
+LaneMap transposed(LaneMap map) {
+  for (std::vector<Digit>* digits : {&map.lane, &map.element}) {
+    for (Digit& digit : *digits) std::swap(digit.row_step, digit.column_step);
+  }
+  return map;
+}
+
+int copies_of_a_step(const GemmTask& task) {
+  int count = 0;
+  for (const Side side : {Side::a, Side::w}) {
+    for (const PanelPlan& panel : panels_of(task, side)) count += panel.shape.pieces();
+  }
+  return count;
+}
+
+class WaveStaged {
+ public:
+  explicit WaveStaged(const GemmTask& task)
+      : task_(task),
+        config_(task.config),
+        instruction_(*wave_instruction(task.target, task.arithmetic, config_.mma)),
+        depth_(slice_depth(task.target, task.arithmetic, instruction_)),
+        b_(task.target, config_.waves.count()),
+        split_(b_, task),
+        a_(b_, task, Side::a, depth_),
+        w_(b_, task, Side::w, depth_) {
+    int live = sum_count() + (1 + config_.local_prefetch) * (a_.fragments() * a_.words() + w_.fragments() * w_.words());
+    each_piece([&](WaveInput& input, size_t panel, int piece) {
+      live += piece == 0 ? input.panels()[panel].held_registers() : 0;
+    });
+    b_.note_registers(live + (config_.copy == CopyMethod::tdm ? 0 : copies_of_a_step(task)));
+  }
+
+  [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
+
+  ir::Launch build() {
+    const ChipletOrder chiplets(b_, task_.target, split_.order());
+    work_ = split_.locate(chiplets.tile());
+    a_.begin(work_);
+    w_.begin(work_);
+    sums_ = b_.registers("sums", task_.sum_type(), sum_count());
+    sums_.fill(task_.zero());
+
+    if (through_registers())
+      each_piece([&](WaveInput& input, size_t panel, int piece) { fetch(input, panel, piece, {}, b_.integer(0)); });
+    for (int step = 0; step < config_.stages - 1; ++step) {
+      queue_copies(b_.integer(step));
+      start_copies(pending_.size());
+    }
+    config_.local_prefetch != 0 ? loop_with_prefetch() : loop_plainly();
+    if (!through_registers()) b_.await_copies(0);
+    store();
+    ir::Launch launch = make_launch(b_, task_.target, split_.order());
+    chiplets.move_corners(launch);
+    return launch;
+  }
+
+ private:
+  struct Slice {
+    std::vector<Values> a;
+    std::vector<Values> w;
+    Values a_scales;
+    Values w_scales;
+  };
+
+  [[nodiscard]] bool through_registers() const { return config_.copy == CopyMethod::buffer; }
+  [[nodiscard]] bool has_float_scales() const { return task_.arithmetic.scaling == BlockScaling::floats; }
+  [[nodiscard]] int slices() const { return config_.tile.k / depth_; }
+  [[nodiscard]] int sum_count() const { return a_.fragments() * w_.fragments() * instruction_.sum.elements(); }
+  [[nodiscard]] int first_sum(int row, int column) const {
+    return (row * w_.fragments() + column) * instruction_.sum.elements();
+  }
+
+  void each_piece(const std::function<void(WaveInput&, size_t, int)>& visit) {
+    for (WaveInput* input : {&a_, &w_}) {
+      for (size_t panel = 0; panel < input->panels().size(); ++panel) {
+        for (int piece = 0; piece < input->panels()[panel].shape().pieces(); ++piece) visit(*input, panel, piece);
+      }
+    }
+  }
+
+  // The ring runs past the last step, which keeps the number of copies in flight constant. Lanes then fetch the last
+  // step again, from L2, and the mover whatever comes next.
+  void fetch(WaveInput& input, size_t panel, int piece, Value stage, Value step) {
+    if (config_.copy != CopyMethod::tdm) {
+      const Value exists = with_slack(step < work_.steps, {.if_raised = "a step past the last is never multiplied"});
+      step = select(exists, step, select(equal(work_.steps, 0), 0, work_.steps - 1));
+    }
+    input.panels()[panel].fetch(piece, stage, input.corner(panel, work_.first_step + step));
+  }
+
+  // Registers hold the step after the one that they give up.
+  void queue_copies(Value step) {
+    const Value stage = step % config_.stages;
+    each_piece([&](WaveInput& input, size_t panel, int piece) {
+      pending_.emplace_back([=, this, &input] {
+        if (through_registers()) input.panels()[panel].put(piece, stage);
+        fetch(input, panel, piece, stage, through_registers() ? step + 1 : step);
+      });
+    });
+  }
+
+  void start_copies(size_t count) {
+    if (count == 0) return;
+    const auto start = [&] {
+      for (size_t i = 0; i < count; ++i) pending_[i]();
+    };
+    const bool by_first_wave = config_.copy == CopyMethod::tdm && config_.tdm_share == 0 && config_.waves.count() > 1;
+    b_.keep_order();
+    by_first_wave ? b_.when(equal(b_.warp(), 0), start) : start();
+    b_.keep_order();
+    pending_.erase(pending_.begin(), pending_.begin() + static_cast<std::ptrdiff_t>(count));
+  }
+
+  void turn(Value step, bool has_read = true) {
+    if (!through_registers()) b_.await_copies((config_.stages - 2) * copies_of_a_step(task_));
+    if (has_read || through_registers()) b_.await_shared();
+    if (config_.waves.count() > 1) b_.sync_block();
+    queue_copies(step + (config_.stages - 1));
+    if (config_.schedule == Schedule::plain) start_copies(pending_.size());
+  }
+
+  Slice read(Value step, int slice) {
+    const Value stage = step % config_.stages;
+    Slice read;
+    read.w = w_.read(stage, work_.first_step + step, slice);
+    read.a = a_.read(stage, work_.first_step + step, slice);
+    if (has_float_scales()) read.w_scales = w_.read_block_scales(stage, slice);
+    if (has_float_scales()) read.a_scales = a_.read_block_scales(stage, slice);
+    return read;
+  }
+
+  void loop_plainly() {
+    b_.loop(work_.steps, [&](Value step) {
+      turn(step);
+      for (int slice = 0; slice < slices(); ++slice) multiply(read(step, slice));
+    });
+  }
+
+  void loop_with_prefetch() {
+    turn(b_.integer(0), false);
+    start_copies(pending_.size());
+    Slice slice = read(b_.integer(0), 0);
+    const Registers words =
+        b_.registers("first_slice", Type::i32, a_.fragments() * a_.words() + w_.fragments() * w_.words());
+    const Registers scales =
+        has_float_scales() ? b_.registers("first_scales", Type::f32, a_.fragments() + w_.fragments()) : Registers();
+    const auto each_value = [&](const std::function<void(const Registers&, int, Value&)>& visit) {
+      int word = 0;
+      int scale = 0;
+      for (std::vector<Values>* fragments : {&slice.a, &slice.w}) {
+        for (Values& fragment : *fragments) {
+          for (Value& value : fragment) visit(words, word++, value);
+        }
+      }
+      for (Values* of_side : {&slice.a_scales, &slice.w_scales}) {
+        for (Value& value : *of_side) visit(scales, scale++, value);
+      }
+    };
+    const auto keep = [](const Registers& in, int index, Value& value) { in.set(index, value); };
+    each_value(keep);
+    b_.loop(work_.steps, [&](Value step) {
+      each_value([](const Registers& in, int index, Value& value) { value = in.get(index); });
+      for (int next = 1; next <= slices(); ++next) {
+        if (next == slices()) turn(step + 1);
+        const Slice ahead = next == slices() ? read(step + 1, 0) : read(step, next);
+        b_.keep_order();
+        multiply(slice);
+        b_.keep_order();
+        slice = ahead;
+      }
+      each_value(keep);
+    });
+  }
+
+  // Gives `into` the products of one pair of fragments that instruction `number` of a slice makes.
+  void multiply_once(const Values& a, const Values& w, int number, const Registers& into, int first) {
+    const auto part = [&](const Values& all, int words) {
+      return Values(all.begin() + std::ptrdiff_t{number} * words, all.begin() + std::ptrdiff_t{number + 1} * words);
+    };
+    Values scales(w.begin() + w_.data_words(), w.end());
+    scales.insert(scales.end(), a.begin() + a_.data_words(), a.end());
+    b_.mma(instruction_, into, first, part(w, instruction_.words(instruction_.a)),
+           part(a, instruction_.words(instruction_.b)), scales);
+  }
+
+  void multiply_row(const Slice& slice, int row) {
+    const int instructions = depth_ / instruction_.k;
+    const Registers partial = has_float_scales() ? b_.registers("partial", Type::f32, first_sum(1, 0)) : Registers();
+    if (has_float_scales()) partial.fill(0.0F);
+    for (int number = 0; number < instructions; ++number) {
+      for (int column = 0; column < w_.fragments(); ++column) {
+        multiply_once(slice.a[row], slice.w[column], number, has_float_scales() ? partial : sums_,
+                      first_sum(has_float_scales() ? 0 : row, column));
+      }
+    }
+    for (int i = 0; i < partial.size(); ++i) {
+      const Value scale = slice.a_scales[row] * slice.w_scales[i / instruction_.sum.elements()];
+      sums_.set(first_sum(row, 0) + i, multiply_add(partial.get(i), scale, sums_.get(first_sum(row, 0) + i)));
+    }
+  }
+
+  void multiply(const Slice& slice) {
+    for (int row = 0; row < a_.fragments(); ++row) {
+      multiply_row(slice, row);
+      start_copies(ceil_div<size_t>(pending_.size(), a_.fragments() - row));
+    }
+  }
+
+  void store() {
+    const LaneMap map = transposed(instruction_.sum);
+    const Epilogue epilogue(b_, task_.out);
+    const tile::Position<Value> lane = tile::lane_position(b_, map);
+    const Value first_row = work_.row + a_.first_row_of_wave() + lane.row;
+    const Value first_column = work_.column + w_.first_row_of_wave() + lane.column;
+    Epilogue::Cursor cursor =
+        epilogue.at(work_.plane, first_row, first_column, w_.overhangs() ? work_.column + config_.tile.n : Value());
+    if (a_.overhangs()) cursor.rows_left = min(cursor.rows_left, work_.row + config_.tile.m - first_row);
+    Values row_scales(a_.fragments());
+    for (int row = 0; row < a_.fragments(); ++row)
+      row_scales[row] = epilogue.load_row_scale(work_.matrix, first_row + row * kFragment);
+    for (int column = 0; column < w_.fragments(); ++column) {
+      std::vector<Epilogue::Column> terms(map.elements());
+      for (int i = 0; i < map.elements(); ++i)
+        terms[i] = epilogue.load_column(work_.matrix, first_column + (column * kFragment + i));
+      for (int row = 0; row < a_.fragments(); ++row) {
+        epilogue.store_fragment(
+            cursor, row * kFragment, column * kFragment, map, sums_, first_sum(row, column),
+            {[&](int across) { return terms[across % kFragment]; }, [&](int /*down*/) { return row_scales[row]; }});
+      }
+    }
+  }
+
+  const GemmTask& task_;
+  const Config& config_;
+  const MatrixInstruction& instruction_;
+  int depth_;  // Of a slice.
+  ir::Builder b_;
+  WorkSplit split_;
+  WaveInput a_;
+  WaveInput w_;
+  Work work_;
+  Registers sums_;
+  std::vector<ir::Builder::Body> pending_;  // Copies that a turn has allowed, and that have yet to start.
+};
+
+void check_mover(const GemmTask& task, ShapeRules& rules) {
+  rules.require(task.target.can.tile_mover,
+                fmt::format("{} has no tensor data mover. Leave copy out.", task.target.name));
+  rules.multiple("the padding", task.config.pad, 16);
+  for (const Side side : {Side::a, Side::w}) {
+    for (const auto& [tensor, shape] : panels_of(task, side)) {
+      rules.at_most("the elements in a row that the mover copies", shape.row_bytes / bytes_of(tensor.type), 0xffff);
+      if (shape.iterate) rules.at_most("the rows of a copy, with tdm_iterate=1,", shape.rows_of_a_piece(), 256);
+      rules.require(shape.pad == 0 || shape.iterate ||
+                        (std::has_single_bit<unsigned>(shape.row_bytes) && shape.row_bytes <= 1024),
+                    fmt::format("a row has {} bytes, and the mover pads only after a power of two up to 1024. Use "
+                                "tdm_iterate=1 or pad=0.",
+                                shape.row_bytes));
+    }
+  }
+}
+
+void check(const GemmTask& task, ShapeRules& rules) {
+  const Config& config = task.config;
+  const MatrixInstruction* instruction = wave_instruction(task.target, task.arithmetic, config.mma);
+  if (instruction == nullptr) {
+    rules.require(false, fmt::format("{} has no matrix instruction {} for these types. Leave mma out.",
+                                     task.target.name, quote(config.mma)));
+    return;
+  }
+  rules.multiple("the tile's M", config.tile.m, kFragment);
+  rules.multiple("the tile's N", config.tile.n, kFragment);
+  rules.multiple("the tile's K", config.tile.k, slice_depth(task.target, task.arithmetic, *instruction));
+  rules.at_least("the number of stages", config.stages, 2);
+  rules.at_most("the number of stages", config.stages, 8);
+  rules.require(config.cluster_parts() == 1, "the staged family splits K only with reduce=workspace.");
+  rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::interleaved,
+                "the staged family takes schedule=plain or interleaved.");
+  rules.require(config.copy != CopyMethod::direct || task.target.can.direct_bytes > 0,
+                fmt::format("{} cannot load straight into shared memory. Leave copy out.", task.target.name));
+  if (rules.first_broken()) return;
+  if (config.copy == CopyMethod::tdm) check_mover(task, rules);
+  if (config.copy != CopyMethod::buffer)
+    rules.at_most("the number of copies that a wave has in flight", (config.stages - 1) * copies_of_a_step(task), 63);
+}
+
+bool available(const Target& target, const Arithmetic& arithmetic) {
+  return wave_instruction(target, arithmetic, "") != nullptr;
+}
+
+}  // namespace
+
+std::vector<ir::Precondition> limits_of_panels(const GemmTask& task) {
+  std::vector<ir::Precondition> limits;
+  for (const Side side : {Side::a, Side::w}) {
+    for (const auto& [tensor, shape] : panels_of(task, side)) {
+      limits.push_back({"index_range", tensor.columns, kMaxExtent,
+                        fmt::format("the length of a row of {}", tensor.name), "Run the problem in parts."});
+      if (shape.method == CopyMethod::tdm) continue;
+      limits.push_back({"stride", tensor.leading * bytes_of(tensor.type) * shape.copied_rows(), 0x7fff0000,
+                        fmt::format("the span of a tile of {} in bytes", tensor.name),
+                        "Use a smaller tile, or rows that lie closer."});
+    }
+  }
+  return limits;
+}
+
+constexpr FamilyRecipe kWaveStaged = {available, check,
+                                      [](const GemmTask& task) { return WaveStaged(task).declared(); },
+                                      [](const GemmTask& task) { return WaveStaged(task).build(); }};
+
+}  // namespace kw::recipe

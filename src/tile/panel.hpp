@@ -1,0 +1,81 @@
+// A rectangle of a tensor in each stage of a ring, for wavefronts. Every wave that copies does so with the same number
+// of instructions in every step, whatever lies past the edge, so that a wait can count them.
+#pragma once
+
+#include "tile/lane_tiles.hpp"
+
+namespace kw::tile {
+
+struct PanelShape {
+  CopyMethod method = CopyMethod::buffer;
+  int rows = 0;
+  int row_bytes = 0;
+  int vector = 16;  // Bytes that a lane copies at once.
+  int waves = 1;
+  int lanes = 64;
+
+  int line_bytes = 0;  // If not 0, a row's chunks of 16 bytes are permuted to spread over a line of banks this long.
+
+  // For the tensor data mover.
+  int pad = 0;
+  int halves = 1;
+  bool shared_out = false;  // Each wave takes its own rows of each half. Otherwise one takes all.
+  bool iterate = false;
+
+  /// The instructions of one wave for one stage.
+  [[nodiscard]] int pieces() const;
+  [[nodiscard]] int rows_of_a_piece() const { return ceil_div(rows, halves * (shared_out ? waves : 1)); }
+
+  /// With what the last piece takes beyond `rows`.
+  [[nodiscard]] int copied_rows() const;
+  [[nodiscard]] int pitch() const { return row_bytes + pad; }
+  [[nodiscard]] int stage_bytes() const;
+};
+
+class Panel {
+ public:
+  struct Corner {
+    ir::Value plane;  // No value if all matrices of the batch are one.
+    ir::Value row;
+    ir::Value column;
+  };
+
+  Panel(ir::Builder& b, const ir::Tensor& tensor, const PanelShape& shape, int stages);
+
+  [[nodiscard]] const PanelShape& shape() const { return shape_; }
+
+  /// What a lane holds from `fetch` to `put`.
+  [[nodiscard]] int held_registers() const;
+  void declare_registers();
+
+  /// Starts to bring a piece: into `stage`, or with copy=buffer into registers. Past the tensor's last column come
+  /// zeros. Past its last row they may come too, or the stage keeps what it held.
+  void fetch(int piece, ir::Value stage, const Corner& corner) const;
+
+  /// With copy=buffer, stores the piece that was fetched last.
+  void put(int piece, ir::Value stage) const;
+
+  /// Reads from row `row + rows_down`. With a permutation, the latter must be a multiple of 16.
+  [[nodiscard]] ir::Values read(ir::Value stage, ir::Value row, ir::Value rows_down, ir::Value byte, int bytes,
+                                ir::Type type = ir::Type::i32) const;
+
+ private:
+  [[nodiscard]] int spread() const;  // How many chunks trade places.
+  [[nodiscard]] int rows_in_a_line() const { return shape_.line_bytes / 16 / spread(); }
+  [[nodiscard]] ir::Value permuted(ir::Value row, ir::Value byte) const;
+  [[nodiscard]] ir::Value start_of(const Corner& corner, ir::Value row) const;
+  [[nodiscard]] ir::Value rows_left(ir::Value row) const;
+  [[nodiscard]] ir::Value columns_left(const Corner& corner) const;
+  [[nodiscard]] ir::Value wave_offset(int piece, ir::Value stage) const;
+  void fetch_by_lanes(int piece, ir::Value stage, const Corner& corner) const;
+  void fetch_by_mover(int piece, ir::Value stage, const Corner& corner) const;
+
+  ir::Builder& b_;
+  ir::Tensor tensor_;
+  PanelShape shape_;
+  int size_;  // Of an element.
+  ir::Shared buffer_;
+  ir::Registers held_;
+};
+
+}  // namespace kw::tile
