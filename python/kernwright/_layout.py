@@ -67,7 +67,7 @@ class Matrices(NamedTuple):
             keys.append("preshuffled=aiter" if name == "w" else f"shuffle_{name}=aiter")
         if self.transposed:
             keys.append(f"trans_{name}=1")
-        if name in ("a", "w", "d"):
+        if name in ("a", "w", "d") or (name.endswith("_scale") and self.alignment < 4):
             keys.append(f"align_{name}={self.alignment}")
         return " ".join(keys)
 

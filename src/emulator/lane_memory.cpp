@@ -25,6 +25,14 @@ Place window_place(const Step& step, size_t start, int lane) {
   return step.global_place(step.uniform(start) + offset, bytes, bytes);
 }
 
+// Those of a window's lanes that read anything.
+LaneMask lanes_in_window(const Step& step, size_t start) {
+  LaneMask lanes = step.enabled();
+  each_lane_of(lanes,
+               [&](int lane) { lanes ^= static_cast<LaneMask>(step.in(start + 1)[lane] == ir::kNowhere) << lane; });
+  return lanes;
+}
+
 Place lane_place(const Step& step, int lane) {
   if (step.op.code == ir::Opcode::load_window) return window_place(step, 0, lane);
   const int64_t offset = step.in(0)[lane];
@@ -72,7 +80,7 @@ Place row_of_cell(const Step& step, int cell, int row) {
 }  // namespace
 
 void load(const Step& step) {
-  const LaneMask enabled = step.enabled();
+  const LaneMask enabled = step.op.code == ir::Opcode::load_window ? lanes_in_window(step, 0) : step.enabled();
   Probe probe(step, Probe::reads, Track::lanes, enabled);
   if (const SharedReads* observer = step.machine.mode.shared_reads;
       observer != nullptr && step.op.buffer != ir::kNone) {
@@ -162,7 +170,7 @@ void copy_async(const Step& step) {
 
 void copy_window(const Step& step) {
   const int64_t bytes = step.op.immediate;
-  const LaneMask wanted = step.enabled();
+  const LaneMask wanted = lanes_in_window(step, 1);
   Probe source(step, Probe::reads, Track::copies, wanted);
   Probe destination(step, Probe::writes, Track::copies, ~LaneMask{0} >> (64 - step.warp.lanes));
   for (int lane = 0; lane < step.warp.lanes; ++lane) {

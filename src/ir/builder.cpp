@@ -110,6 +110,10 @@ Registers Builder::registers(const std::string& name, Type type, int count, Here
   return declare({name, type, count, false}, at);
 }
 
+Registers Builder::vectors(const std::string& name, int count, Here at) {
+  return declare({name, Type::i32, 4 * count, false, true}, at);
+}
+
 Registers Builder::counter(const std::string& name, const Operand& initial) {
   const Registers cell = declare({name, Type::i32, 1, true}, initial.place);
   cell.set(initial);

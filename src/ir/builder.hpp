@@ -75,7 +75,8 @@ class Builder {
   Shared shared_at(const std::string& name, int64_t offset, int64_t bytes);  // May overlay other buffers.
   Barriers barriers(const std::string& name, int count);
   Registers registers(const std::string& name, Type type, int count, Here at = Here::current());
-  Registers counter(const std::string& name, const Operand& initial);  // One warp-uniform i32.
+  Registers vectors(const std::string& name, int count, Here at = Here::current());  // Of four i32 each.
+  Registers counter(const std::string& name, const Operand& initial);                // One warp-uniform i32.
   void note_registers(int live, int grown = 0);
   void note_overlapping_tiles() { kernel_.tiles_overlap = true; }
 
@@ -140,7 +141,7 @@ class Builder {
   void store_wait(int pending, Here at = Here::current()) { plain(Opcode::store_wait, at, pending); }
 
   // ---- Memory on wavefronts. A window is the 2 GiB of a tensor from a `start` that all lanes share, and the offsets
-  // into it are i32. A lane that is not `wanted` gets zeros, with no branch.
+  // into it are i32. A lane that is not `wanted`, or whose offset is `kNowhere`, gets zeros, with no branch.
   Values load_window(Global from, const Operand& start, Value offset, int bytes, Value wanted = {});
 
   /// Lane l's bytes land l x `bytes` after the shared `offset`, which all lanes share too.

@@ -35,6 +35,9 @@ struct Slack {
   const char* if_lowered = nullptr;
 };
 
+/// An offset into a window that lies outside it, for elements of up to four bytes.
+constexpr int kNowhere = -(1 << 28);
+
 /// What the tensor data mover copies, in elements of the tensor.
 struct MovedTile {
   int rows = 0;
@@ -76,6 +79,7 @@ struct RegisterArray {
   Type type;
   int count;
   bool uniform;
+  bool in_vectors = false;  // A hint: it is written and read four words at a time.
 };
 
 constexpr int kBarrierBytes = 8;

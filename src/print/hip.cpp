@@ -43,14 +43,14 @@ typedef u16 __attribute__((may_alias)) Bytes2;
 typedef int __attribute__((may_alias)) Bytes4;
 typedef Vector<int, 2> __attribute__((may_alias)) Bytes8;
 typedef Vector<int, 4> __attribute__((may_alias)) Bytes16;
-// Words that become whatever type a builtin takes, with zeros after them.
+// Words that become whatever type a builtin takes, with zeros after them. A loop here would let the compiler sink
+// every matrix instruction to the end of the main loop.
 template <int N> struct Words {
-  int word[N];
+  Vector<int, N> all;
   template <class T> __attribute__((device, always_inline)) operator T() const {
-    Vector<int, sizeof(T) / 4> all = {};
-#pragma unroll
-    for (int i = 0; i < N; ++i) all[i] = word[i];
-    return __builtin_bit_cast(T, all);
+    struct Padded { Vector<int, N> low, high; };
+    if constexpr (sizeof(T) == 4 * N) return __builtin_bit_cast(T, all);
+    else return __builtin_bit_cast(T, Padded{all, {}});
   }
 };
 DEVICE float as_float(int x) { return __builtin_bit_cast(float, x); }
@@ -101,6 +101,7 @@ template <bool iterate> DEVICE void move_tile(u32 to, u64 from, u64 leading, u32
 class Printer : Writer {
  public:
   explicit Printer(const ir::Kernel& kernel) : Writer(kernel), vector_of_(kernel.arrays.size(), 1) {
+    for (size_t i = 0; i < kernel.arrays.size(); ++i) vector_of_[i] = kernel.arrays[i].in_vectors ? 4 : 1;
     for (const Op& op : kernel.ops) {
       if (op.code == Opcode::mma) vector_of_[op.array] = op.instruction->sum.elements();
       moves_tiles_ = moves_tiles_ || op.code == Opcode::move_tile;
@@ -213,6 +214,11 @@ class Printer : Writer {
                      count == 1 ? word(1) : fmt::format("Bytes{}{{{}}}", current().immediate, words(1, count))));
   }
 
+  void print_settle() {
+    for (int i = 0; i < kernel().arrays[current().array].count / vector_of_[current().array]; ++i)
+      line(fmt::format(R"(asm volatile("" : "+v"({}[{}]));)", array(), i));
+  }
+
   void print_load_window() {
     const int64_t bytes = current().immediate;
     define_words(fmt::format("(Bytes{})AMD(raw_buffer_load_b{})(WINDOW({}), {}, 0, 0)", bytes, 8 * bytes, global(0),
@@ -237,7 +243,7 @@ class Printer : Writer {
     size_t taken = 0;
     const auto next = [&](size_t count) {
       taken += count;
-      return fmt::format("Words<{}>{{{}}}", count, words(taken - count, count));
+      return fmt::format("Words<{}>{{{{{}}}}}", count, words(taken - count, count));
     };
     const std::string a = next(instruction.words(instruction.a));
     const std::string b = next(instruction.words(instruction.b));
@@ -263,7 +269,7 @@ class Printer : Writer {
             fmt::format("AMD(ds_bpermute)((AMD(workitem_id_x)() % {} ^ {}) * 4, {})", lanes, x(1), word(0)));
       case Opcode::first_lane: return call("AMD(readfirstlane)");
       case Opcode::any_lane: return define(fmt::format("AMD(ballot_w{})({}) != 0", lanes, x(0)));
-      case Opcode::settle_array: return;
+      case Opcode::settle_array: return print_settle();
 
       case Opcode::load_global:
       case Opcode::load_shared: return print_load();

@@ -26,6 +26,8 @@ constexpr auto kKeys = std::to_array<std::string_view>({"m",
                                                         "align_a",
                                                         "align_w",
                                                         "align_d",
+                                                        "align_a_scale",
+                                                        "align_w_scale",
                                                         "alpha",
                                                         "beta",
                                                         "c",
@@ -89,7 +91,7 @@ void add_layout(std::vector<ProblemField>& fields, const std::string& name, cons
   if (matrix.batch > 1 && matrix.batch_stride != checked_multiply(matrix.rows, matrix.leading)) {
     fields.push_back({"stride_" + name, matrix.batch_stride * unit});
   }
-  // C and scales are read one element at a time, so their alignment tells kernels nothing.
+  // C is read one element at a time, so its alignment tells kernels nothing.
   if (matrix.alignment < kFullAlignment && name != "c" && !scales)
     fields.push_back({"align_" + name, int64_t{matrix.alignment}});
 }
@@ -102,6 +104,10 @@ void add_layouts(std::vector<ProblemField>& fields, const GemmProblem& problem) 
   const std::map<std::string, Matrix> tight_tensors = tight.tensors();
   for (const char* name : {"a", "w", "c", "d", "a_scale", "w_scale"}) {
     if (tensors.contains(name)) add_layout(fields, name, tensors.at(name), tight_tensors.at(name));
+  }
+  for (const auto& [name, scales] : {std::pair("a", problem.a_scale), std::pair("w", problem.w_scale)}) {
+    if (problem.scaling(name) == Scaling::mx && scales.alignment < 4)  // Some targets copy e8m0 a word at a time.
+      fields.push_back({fmt::format("align_{}_scale", name), int64_t{scales.alignment}});
   }
 }
 

@@ -32,8 +32,18 @@ int Panel::held_registers() const {
   return shape_.method == CopyMethod::buffer ? shape_.pieces() * shape_.vector / 4 : 0;
 }
 
-void Panel::declare_registers() {
-  if (held_registers() > 0) held_ = b_.registers("held", Type::i32, held_registers());
+void Panel::begin(const Corner& corner) {
+  if (shape_.method == CopyMethod::tdm) return;
+  if (held_registers() > 0)
+    held_ =
+        shape_.vector == 16 ? b_.vectors("held", shape_.pieces()) : b_.registers("held", Type::i32, held_registers());
+  offsets_ = b_.registers("offsets", Type::i32, shape_.pieces());
+  for (int piece = 0; piece < shape_.pieces(); ++piece) {
+    const Spot spot = spot_of(piece);
+    offsets_.set(
+        piece, select(shape_.steps_down ? has_column(spot, corner) : has_row(spot, corner), spot.offset, ir::kNowhere));
+  }
+  b_.settle(offsets_);  // Or the compiler would work the masks out again in every step.
 }
 
 int Panel::spread() const { return std::gcd(shape_.row_bytes, shape_.line_bytes) / 16; }
@@ -61,15 +71,27 @@ Value Panel::wave_offset(int piece, Value stage) const {
 }
 
 // Lanes land side by side, so the permutation goes on what they fetch.
-void Panel::fetch_by_lanes(int piece, Value stage, const Corner& corner) const {
+Panel::Spot Panel::spot_of(int piece) const {
   const int first = piece * shape_.waves * shape_.lanes * shape_.vector;
   const int period = shape_.row_bytes * (shape_.line_bytes == 0 ? 1 : shape_.line_bytes / 16);
   const Value byte = (b_.warp() * shape_.lanes + b_.lane()) * shape_.vector + first % period;
   const Value row = byte / shape_.row_bytes + first / period * period / shape_.row_bytes;
   const Value column = permuted(byte / shape_.row_bytes, byte % shape_.row_bytes) / size_;
-  const Value offset = row * b_.parameter(tensor_.name + "_row_step", tensor_.leading) + column;
-  const Value wanted =
-      (row < rows_left(corner.row)) & with_slack(column < columns_left(corner), {.unit = shape_.vector / size_});
+  return {row, column, row * b_.parameter(tensor_.name + "_row_step", tensor_.leading) + column};
+}
+
+Value Panel::has_row(const Spot& spot, const Corner& corner) const { return spot.row < rows_left(corner.row); }
+
+Value Panel::has_column(const Spot& spot, const Corner& corner) const {
+  return with_slack(spot.column < columns_left(corner), {.unit = shape_.vector / size_});
+}
+
+void Panel::fetch_by_lanes(int piece, Value stage, const Corner& corner) const {
+  const bool exact = !shape_.steps_down || shape_.copied_rows() == shape_.rows;
+  Value wanted;
+  if (!shape_.whole_steps || !exact)
+    wanted = shape_.steps_down ? has_row(spot_of(piece), corner) : has_column(spot_of(piece), corner);
+  const Value offset = offsets_.get(piece);
   const ir::Global from = b_.global(tensor_);
   const Value start = start_of(corner, corner.row);
   if (shape_.method == CopyMethod::direct)

@@ -14,6 +14,8 @@ struct PanelShape {
   int waves = 1;
   int lanes = 64;
 
+  bool steps_down = false;   // From one step to the next it moves along the tensor's rows, and not its columns.
+  bool whole_steps = false;  // In that direction, no step that lanes fetch reaches past the tensor.
   int line_bytes = 0;  // If not 0, a row's chunks of 16 bytes are permuted to spread over a line of banks this long.
 
   // For the tensor data mover.
@@ -46,7 +48,9 @@ class Panel {
 
   /// What a lane holds from `fetch` to `put`.
   [[nodiscard]] int held_registers() const;
-  void declare_registers();
+
+  /// `corner` is that of any step.
+  void begin(const Corner& corner);
 
   /// Starts to bring a piece: into `stage`, or with copy=buffer into registers. Past the tensor's last column come
   /// zeros. Past its last row they may come too, or the stage keeps what it held.
@@ -67,6 +71,14 @@ class Panel {
   [[nodiscard]] ir::Value rows_left(ir::Value row) const;
   [[nodiscard]] ir::Value columns_left(const Corner& corner) const;
   [[nodiscard]] ir::Value wave_offset(int piece, ir::Value stage) const;
+  struct Spot {
+    ir::Value row;
+    ir::Value column;
+    ir::Value offset;
+  };
+  [[nodiscard]] Spot spot_of(int piece) const;
+  [[nodiscard]] ir::Value has_row(const Spot& spot, const Corner& corner) const;
+  [[nodiscard]] ir::Value has_column(const Spot& spot, const Corner& corner) const;
   void fetch_by_lanes(int piece, ir::Value stage, const Corner& corner) const;
   void fetch_by_mover(int piece, ir::Value stage, const Corner& corner) const;
 
@@ -75,6 +87,7 @@ class Panel {
   PanelShape shape_;
   int size_;  // Of an element.
   ir::Shared buffer_;
+  ir::Registers offsets_;  // Of each piece, masked by the edge that no step changes.
   ir::Registers held_;
 };
 

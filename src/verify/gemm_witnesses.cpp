@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "verify/operations.hpp"
 
@@ -83,8 +84,8 @@ Witness witness_of(const GemmProblem& real, const Shape& shape) {
 }
 
 // A plan may assume that rows are whole vectors, if the real problem's are. These are the least multiples it takes.
-Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& roomy) {
-  const int most_of_k = is_mx(real.w.type) ? 128 : 16 / bytes_of(real.w.type);
+Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& roomy, int step) {
+  const int most_of_k = std::lcm(is_mx(real.w.type) ? 128 : 16 / bytes_of(real.w.type), step);
   Shape multiples{8, 8, most_of_k, roomy.parts};
   for (int64_t* multiple : {&multiples.m, &multiples.n, &multiples.k}) {
     const int64_t most = *multiple;
@@ -92,6 +93,7 @@ Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& r
       const Shape attempt{multiples.m, multiples.n, round_up(roomy.k, most_of_k) + multiples.k, roomy.parts};
       if (!ir::unmet_precondition(plan, witness_of(real, attempt).sizes)) break;
     }
+    *multiple = std::min(*multiple, most);
   }
   return multiples;
 }
@@ -100,12 +102,13 @@ Shape multiples_of(const GemmProblem& real, const ir::Plan& plan, const Shape& r
 
 std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan, const Tiling& tiling) {
   std::vector<Shape> shapes = shapes_of(real, tiling);
-  if (plan.launches.front().kernel.wavefronts) {
+  const bool wavefronts = plan.launches.front().kernel.wavefronts;
+  if (wavefronts) {
     const int parts = shapes.front().parts;
     shapes.push_back({3, 5, 0, parts});  // The ring starts to fill even so.
     shapes.push_back({tiling.m + tiling.m / 2, tiling.n + tiling.n / 2, tiling.k, parts});  // A half is just empty.
   }
-  const Shape multiples = multiples_of(real, plan, shapes[1]);
+  const Shape multiples = multiples_of(real, plan, shapes[1], wavefronts ? tiling.k : 1);
   std::vector<Witness> found;
   for (Shape shape : shapes) {
     shape.m = round_up(shape.m, multiples.m);

@@ -75,13 +75,23 @@ Arithmetic arithmetic_of(const GemmProblem& problem, const Config& config) {
   return arithmetic;
 }
 
+bool takes_whole_steps(const GemmProblem& problem, const Config& config) {
+  return config.on_wavefronts() && config.copy != tile::CopyMethod::tdm && problem.k > 0 &&
+         problem.k % config.tile.k == 0;
+}
+
+bool scales_lie_in_words(const GemmProblem& problem, const std::string& input) {
+  if (input == "w" && problem.packed_mxfp4()) return false;
+  Matrix scales = problem.tensors().at(input + "_scale");
+  scales.alignment = (input == "a" ? problem.a_scale : problem.w_scale).alignment;
+  return !scales.transposed && whole_bytes(scales) >= 4;
+}
+
 // In aiter's layout, a run of bytes holds 32 rows of 8 blocks, and one word of it suits one lane of a wave of 64.
 bool scales_stay_in_place(const GemmProblem& problem, const std::string& input, const Config& config,
                           const Target& target) {
-  if (input == "w" && problem.packed_mxfp4()) return false;
-  const Matrix scales = problem.tensors().at(input + "_scale");
-  if (scales.transposed || row_alignment(scales) < 4) return false;
-  if (scales.shuffle == Shuffle::none) return problem.k / problem.mx_block % 4 == 0;
+  if (!scales_lie_in_words(problem, input)) return false;
+  if ((input == "a" ? problem.a_scale : problem.w_scale).shuffle == Shuffle::none) return true;
   return target.warp_size == 64 && config.tile.k % 256 == 0 && (input == "a" ? config.tile.m : config.tile.n) % 32 == 0;
 }
 

@@ -52,6 +52,12 @@ enum class Conversion : uint8_t {
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family);
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config);
 
+/// Whether a plan for wavefronts leaves out the masks along K. The mover needs none.
+bool takes_whole_steps(const GemmProblem& problem, const Config& config);
+
+/// Whether an input's e8m0 scales lie in rows of whole, aligned words.
+bool scales_lie_in_words(const GemmProblem& problem, const std::string& input);
+
 /// Whether wavefronts can read an input's e8m0 scales where they lie.
 bool scales_stay_in_place(const GemmProblem& problem, const std::string& input, const Config& config,
                           const Target& target);

@@ -18,6 +18,7 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& 
   tag_if(problem.fast_accum, "fast", "");
   tag_if(problem.packed_mxfp4(), "packed", problem.wide_scales ? "wide" : "");
   tag_if(problem.batch != 1, "batch", "");
+  tag_if(takes_whole_steps(problem, config), "whole", "");
   for (const std::string name : {"a", "w"}) {
     const Matrix& input = tensors.at(name);
     const bool by_vectors = config.family == Family::staged && config.copy == tile::CopyMethod::registers;
@@ -36,10 +37,8 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& 
     tag_if(!mx, name, name_of(problem.scaling(name)));
     tag_if(mx && scales.transposed, "t", name + "scale");
     if (config.on_wavefronts()) {
-      const bool in_words =
-          row_alignment(scales) >= 4 && (scales.shuffle == Shuffle::aiter || problem.k / problem.mx_block % 4 == 0);
       tag_if(problem.scaling(name) == Scaling::block128 && scales.transposed, "t", name + "scale");
-      tag_if(mx && !in_words, "u", name + "scale");
+      tag_if(mx && !scales_lie_in_words(problem, name), "u", name + "scale");
     }
     tag_if(mx && scales.shuffle == Shuffle::aiter, "aiter", name + "scale");
     tag_if(mx && problem.batch != 1 && scales.batch_stride == 0, "s", name + "scale");

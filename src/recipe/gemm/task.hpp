@@ -45,6 +45,7 @@ struct GemmTask {
   std::optional<BlockScales> scales;
   Destination out;  // With `config.uses_partials()`, one plane of sums for each part and matrix.
   bool batched = false;
+  bool whole_steps = false;  // See `takes_whole_steps`.
 
   [[nodiscard]] ir::Type sum_type() const { return arithmetic.a == DataType::i8 ? ir::Type::i32 : ir::Type::f32; }
   [[nodiscard]] ir::Operand zero() const { return arithmetic.a == DataType::i8 ? ir::Operand(0) : ir::Operand(0.0F); }

@@ -32,7 +32,8 @@ PanelShape bare_shape(const GemmTask& task, int rows, int row_bytes, int vector)
           .row_bytes = row_bytes,
           .vector = config.copy == CopyMethod::direct ? std::min(vector, task.target.can.direct_bytes) : vector,
           .waves = config.copy == CopyMethod::tdm && config.tdm_share == 0 ? 1 : config.waves.count(),
-          .lanes = task.target.warp_size};
+          .lanes = task.target.warp_size,
+          .whole_steps = task.whole_steps};
 }
 
 PanelPlan data_panel(const GemmTask& task, const tile::MatrixOperand& operand, int extent) {
@@ -62,8 +63,10 @@ PanelPlan scale_panel(const GemmTask& task, const tile::ScaleOperand& scales, in
   }
   const int rows = ceil_div(extent - std::gcd(extent, scales.block_rows), scales.block_rows) + 1;
   const int size = bytes_of(scales.tensor.type);
-  return {scales.tensor,
-          scales.transposed ? bare_shape(task, blocks, rows * size, 4) : bare_shape(task, rows, blocks * size, 4)};
+  PanelShape shape =
+      scales.transposed ? bare_shape(task, blocks, rows * size, 4) : bare_shape(task, rows, blocks * size, 4);
+  shape.steps_down = scales.transposed;
+  return {scales.tensor, shape};
 }
 
 }  // namespace
@@ -112,7 +115,7 @@ void WaveInput::begin(const Work& work) {
   wave_ = side_ == Side::a ? b_.warp() / task_.config.waves.n : b_.warp() % waves_;
   matrix_ = work.matrix;
   origin_ = side_ == Side::a ? work.row : work.column;
-  for (tile::Panel& panel : panels_) panel.declare_registers();
+  for (size_t panel = 0; panel < panels_.size(); ++panel) panels_[panel].begin(corner(panel, b_.integer(0)));
 }
 
 tile::Panel::Corner WaveInput::corner(size_t panel, Value step) const {
@@ -145,6 +148,7 @@ Values WaveInput::read_codes(Value stage, Value step, int slice, Value fragment)
 
   const Value byte = b_.lane() * 4 + fragment % 2 + (slice / 2 * kScaleRun + slice % 2 * 2);
   const Value code = panel.read(stage, b_.integer(0), fragment / 2, byte, 1)[0];
+  if (task_.whole_steps) return {code};
   // The shuffle's padding may hold the code of NaN.
   const Value left = b_.parameter("blocks", floor_divide(task_.depth, task_.arithmetic.period)) -
                      step * (task_.config.tile.k / task_.arithmetic.period);

@@ -125,7 +125,8 @@ double wave_microseconds(const GemmProblem& problem, const Config& config, const
   const double reading =
       (config.waves.count() * 16 * (rows * a_bytes + columns * w_bytes) * k + stage_bytes) / (4 * target.banks);
   const double exposed = (config.local_prefetch != 0 ? 0.02 : 0.1) * reading * (config.waves.count() > 4 ? 0.5 : 1);
-  const double step = std::max({multiplying, reading, stage_bytes / 48}) + exposed + 60;
+  const double step = std::max({multiplying, reading, stage_bytes / 48}) + exposed + 0.1 * reading +
+                      100 * ceil_div(config.waves.count(), 4);
   const double blocks =
       real(ceil_div(problem.m, m)) * real(ceil_div(problem.n, n)) * real(problem.batch) * config.split_k;
   const double steps = real(ceil_div(ceil_div(problem.k, k), config.split_k));

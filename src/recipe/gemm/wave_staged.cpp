@@ -50,7 +50,7 @@ class WaveStaged {
     each_piece([&](WaveInput& input, size_t panel, int piece) {
       live += piece == 0 ? input.panels()[panel].held_registers() : 0;
     });
-    b_.note_registers(live + (config_.copy == CopyMethod::tdm ? 0 : copies_of_a_step(task)));
+    b_.note_registers(live + 16 + (config_.copy == CopyMethod::tdm ? 0 : copies_of_a_step(task)));
   }
 
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
@@ -62,11 +62,12 @@ class WaveStaged {
     w_.begin(work_);
     sums_ = b_.registers("sums", task_.sum_type(), sum_count());
     sums_.fill(task_.zero());
+    stage_ = b_.counter("stage", config_.stages - 1);
 
     if (through_registers())
       each_piece([&](WaveInput& input, size_t panel, int piece) { fetch(input, panel, piece, {}, b_.integer(0)); });
     for (int step = 0; step < config_.stages - 1; ++step) {
-      queue_copies(b_.integer(step));
+      queue_copies(b_.integer(step), b_.integer(step));
       start_copies(pending_.size());
     }
     config_.local_prefetch != 0 ? loop_with_prefetch() : loop_plainly();
@@ -106,14 +107,14 @@ class WaveStaged {
   void fetch(WaveInput& input, size_t panel, int piece, Value stage, Value step) {
     if (config_.copy != CopyMethod::tdm) {
       const Value exists = with_slack(step < work_.steps, {.if_raised = "a step past the last is never multiplied"});
-      step = select(exists, step, select(equal(work_.steps, 0), 0, work_.steps - 1));
+      step =
+          select(exists, step, task_.whole_steps ? work_.steps - 1 : select(equal(work_.steps, 0), 0, work_.steps - 1));
     }
     input.panels()[panel].fetch(piece, stage, input.corner(panel, work_.first_step + step));
   }
 
   // Registers hold the step after the one that they give up.
-  void queue_copies(Value step) {
-    const Value stage = step % config_.stages;
+  void queue_copies(Value step, Value stage) {
     each_piece([&](WaveInput& input, size_t panel, int piece) {
       pending_.emplace_back([=, this, &input] {
         if (through_registers()) input.panels()[panel].put(piece, stage);
@@ -134,16 +135,19 @@ class WaveStaged {
     pending_.erase(pending_.begin(), pending_.begin() + static_cast<std::ptrdiff_t>(count));
   }
 
+  // Afterwards `stage_` is that of `step`.
   void turn(Value step, bool has_read = true) {
+    const Value freed = stage_.get();
+    stage_.set(select(equal(freed, config_.stages - 1), 0, freed + 1));
     if (!through_registers()) b_.await_copies((config_.stages - 2) * copies_of_a_step(task_));
     if (has_read || through_registers()) b_.await_shared();
     if (config_.waves.count() > 1) b_.sync_block();
-    queue_copies(step + (config_.stages - 1));
+    queue_copies(step + (config_.stages - 1), freed);
     if (config_.schedule == Schedule::plain) start_copies(pending_.size());
   }
 
   Slice read(Value step, int slice) {
-    const Value stage = step % config_.stages;
+    const Value stage = stage_.get();
     Slice read;
     read.w = w_.read(stage, work_.first_step + step, slice);
     read.a = a_.read(stage, work_.first_step + step, slice);
@@ -164,15 +168,19 @@ class WaveStaged {
     start_copies(pending_.size());
     Slice slice = read(b_.integer(0), 0);
     const Registers words =
-        b_.registers("first_slice", Type::i32, a_.fragments() * a_.words() + w_.fragments() * w_.words());
-    const Registers scales =
-        has_float_scales() ? b_.registers("first_scales", Type::f32, a_.fragments() + w_.fragments()) : Registers();
+        b_.vectors("first_slice", (a_.fragments() * a_.data_words() + w_.fragments() * w_.data_words()) / 4);
+    const int scale_count = has_float_scales() ? 1 : a_.words() - a_.data_words();
+    const Registers scales = scale_count == 0 ? Registers()
+                                              : b_.registers("first_scales", has_float_scales() ? Type::f32 : Type::i32,
+                                                             (a_.fragments() + w_.fragments()) * scale_count);
     const auto each_value = [&](const std::function<void(const Registers&, int, Value&)>& visit) {
       int word = 0;
       int scale = 0;
-      for (std::vector<Values>* fragments : {&slice.a, &slice.w}) {
+      for (const auto& [fragments, data] :
+           {std::pair(&slice.a, a_.data_words()), std::pair(&slice.w, w_.data_words())}) {
         for (Values& fragment : *fragments) {
-          for (Value& value : fragment) visit(words, word++, value);
+          for (int i = 0; i < std::ssize(fragment); ++i)
+            i < data ? visit(words, word++, fragment[i]) : visit(scales, scale++, fragment[i]);
         }
       }
       for (Values* of_side : {&slice.a_scales, &slice.w_scales}) {
@@ -263,6 +271,7 @@ class WaveStaged {
   WaveInput w_;
   Work work_;
   Registers sums_;
+  Registers stage_;
   std::vector<ir::Builder::Body> pending_;  // Copies that a turn has allowed, and that have yet to start.
 };
 

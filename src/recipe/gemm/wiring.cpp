@@ -16,6 +16,11 @@ Wiring::Wiring(const GemmProblem& problem, const Config& config, const Target& t
   const Expr k = Expr::symbol("k");
   task_.depth = task_.arithmetic.stretch > 1 ? k * task_.arithmetic.stretch : k;
   if (is_mx(problem.w.type)) assume_depth_multiple(problem.mx_block);
+  if (takes_whole_steps(problem, config)) {
+    assume_depth_multiple(config.tile.k);
+    assume("empty", 1 - k, 0, "the steps that K lacks");
+    task_.whole_steps = true;
+  }
   task_.a = input("a");
   task_.w = input("w");
   if (task_.arithmetic.scaling != BlockScaling::none) task_.scales = {block_scales("a"), block_scales("w")};

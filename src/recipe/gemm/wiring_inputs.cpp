@@ -121,7 +121,10 @@ std::optional<tile::ScaleOperand> Wiring::scales(const std::string& name) {
 tile::ScaleOperand Wiring::scale_codes(const std::string& name, const Stored& source) {
   if (scales_stay_in_place(problem_, name, task_.config, task_.target)) {
     if (source.shuffle == Shuffle::none) assume_depth_multiple(4 * problem_.mx_block);
-    return {.tensor = source.tensor, .shuffled = source.shuffle == Shuffle::aiter};
+    ir::Tensor words = source.tensor;
+    words.alignment = 4;
+    for (const Expr& stride : {words.leading, words.batch_stride}) assume_aligned(stride, words.type, words.alignment);
+    return {.tensor = words, .shuffled = source.shuffle == Shuffle::aiter};
   }
   const Expr blocks = align_up(floor_divide(Expr::symbol("k"), problem_.mx_block), 4);
   const ir::Tensor rows = plan_.allocate({.name = name + "_codes",
