@@ -37,6 +37,7 @@ find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_library(MD_LIBRARY NAMES libmd.a md REQUIRED)
+find_library(YAML_LIBRARY NAMES libyaml-cpp.a yaml-cpp REQUIRED)
 
 add_subdirectory(src)
 

@@ -2,7 +2,7 @@
 
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
 tools=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/kernwright-dev
-build_packages=(g++ cmake ninja-build ccache libfmt-dev nlohmann-json3-dev libcli11-dev libmd-dev)
+build_packages=(g++ cmake ninja-build ccache libfmt-dev nlohmann-json3-dev libcli11-dev libmd-dev libyaml-cpp-dev)
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv)
 
 say() { echo "kernwright: $*" >&2; }

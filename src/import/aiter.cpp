@@ -100,11 +100,6 @@ bool is_read_in(AiterFamily family, std::string_view column) {
   return column != "q_dtype_w" || (family != AiterFamily::bf16 && family != AiterFamily::a4w4_blockscale);
 }
 
-// A row that is well formed but breaks a rule, as a K that splits an MX block does, must not lose the others.
-void refuse_unless_valid(const GemmProblem& problem) try { validate(problem); } catch (const Error& error) {
-  throw Error(error.kind() == ErrorKind::input ? ErrorKind::unsupported : error.kind(), error.what());
-}
-
 class Row {
  public:
   Row(const Header& header, const Cells& cells) : header_(header), cells_(cells) {
@@ -144,7 +139,7 @@ class Row {
     problem.d.type = problem.c.type =
         type("outdtype", bytes_of(input) < 2 ? DataType::bf16 : input).value_or(DataType::e4m3);
     if (flag("bias")) problem.bias = problem.d.type;
-    refuse_unless_valid(problem);
+    require_valid(problem);
     return problem;
   }
 

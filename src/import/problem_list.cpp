@@ -6,6 +6,7 @@
 #include "import/aiter.hpp"
 #include "import/flag_line.hpp"
 #include "import/rocmlir.hpp"
+#include "import/tensile/benchmark.hpp"
 #include "import/text_file.hpp"
 
 namespace kw::import {
@@ -29,15 +30,14 @@ void read_line(const std::string& place, std::string_view line, RocmlirReader& r
   list.add(place, [&] { return parse_problem(line); });
 }
 
-void read_one_file(const std::string& path, const ReadOptions& options, ProblemList& list) {
-  const std::string text = with_context(path, [content = read_file(path)] { return decode_text(content); });
+void read_table_or_lines(const std::string& path, const std::string& text, const ReadOptions& options, ProblemList& list) {
   const std::vector<std::string_view> lines = split(text, '\n');
   if (std::ranges::all_of(lines, [](std::string_view line) { return without_comment(line).empty(); })) return;
   if (read_aiter_csv(path, text, options, list)) return;
   if (std::ranges::none_of(lines, [](std::string_view line) { return looks_like_problem(without_comment(line)); })) {
     bad_input(
         "{}:1: the format is not recognised. Give a CSV whose header has the columns M, N and K, rocMLIR's attention "
-        "lines, or lines such as: gemm m=16 n=4096 k=4096",
+        "lines, a Tensile benchmark file, or lines such as: gemm m=16 n=4096 k=4096",
         path);
   }
   note_unused_family(path, options, list);
@@ -55,26 +55,59 @@ void ProblemList::add(const std::string& place, const std::function<Problem()>& 
 }
 
 void ProblemList::add_all(const std::string& place, const std::function<std::vector<Problem>()>& read) try {
-  for (const Problem& problem : with_context(place, read)) {
-    std::string text = to_text(problem);
-    const auto [entry, added] = positions_.try_emplace(text, problems.size());
-    if (added) problems.push_back({problem, std::move(text)});
-    ++problems[entry->second].count;
-  }
+  for (const Problem& problem : with_context(place, read)) insert(problem);
 } catch (const Error& error) {
   if (error.kind() != ErrorKind::unsupported) throw;
   refusals.emplace_back(error.what());
 }
 
-ProblemList read_problems(const std::vector<std::string>& arguments, const ReadOptions& options) {
-  ProblemList list;
+ListedProblem& ProblemList::insert(const Problem& problem, int64_t count) {
+  std::string text = to_text(problem);
+  const auto [entry, added] = positions_.try_emplace(text, problems.size());
+  if (added) problems.push_back({problem, std::move(text)});
+  problems[entry->second].count += count;
+  return problems[entry->second];
+}
+
+void require_valid(const GemmProblem& problem) try { validate(problem); } catch (const Error& error) {
+  throw Error(error.kind() == ErrorKind::input ? ErrorKind::unsupported : error.kind(), error.what());
+}
+
+Inputs::Inputs(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments) {
-    if (looks_like_problem(argument) && !file_exists(argument)) {
+    Input& input = inputs_.emplace_back(Input{argument});
+    if (looks_like_problem(argument) && !file_exists(argument)) continue;
+    input.text = with_context(argument, [content = read_file(argument)] { return decode_text(content); });
+    if (tensile::is_benchmark(*input.text)) input.benchmark = Yaml::parse(argument, *input.text);
+  }
+}
+
+std::optional<std::string> Inputs::target() const {
+  std::optional<std::string> found;
+  for (const Input& input : inputs_) {
+    const std::optional<std::string> named = input.benchmark ? tensile::target_of(*input.benchmark) : std::nullopt;
+    if (found && named && found != named) {
+      bad_input("{} is for {}, but an earlier file is for {}. Run them apart, or give --target.", input.argument, *named,
+                *found);
+    }
+    if (named) found = named;
+  }
+  return found;
+}
+
+ProblemList Inputs::problems(const Target& target, std::optional<AiterFamily> family) const {
+  const ReadOptions options{family, target.can.fnuz};
+  ProblemList list;
+  for (const auto& [argument, text, benchmark] : inputs_) {
+    if (benchmark) {
+      note_unused_family(argument, options, list);
+      tensile::read_benchmark(argument, *benchmark, target, list);
+    } else if (text) {
+      read_table_or_lines(argument, *text, options, list);
+    } else {
       note_unused_family(quote(argument), options, list);
       RocmlirReader rocmlir(list);
       read_line(quote(argument), without_comment(argument), rocmlir, list);
-    } else {
-      read_one_file(argument, options, list);
     }
   }
   return list;

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "import/aiter_family.hpp"
+#include "import/yaml.hpp"
 #include "problem/problem.hpp"
+#include "target/target.hpp"
 
 namespace kw::import {
 
@@ -17,10 +19,14 @@ struct ReadOptions {
   bool fnuz = false;                  // The flavour that fp8 is read in, whichever a file names.
 };
 
+/// The texts of configs, which many problems share.
+using ConfigList = std::shared_ptr<const std::vector<std::string>>;
+
 struct ListedProblem {
   Problem problem;
   std::string text;
   int64_t count = 0;
+  std::vector<ConfigList> configs;  // If files pin any, the problem gets one of them.
 };
 
 struct ProblemList {
@@ -34,11 +40,34 @@ struct ProblemList {
   /// The same for a line that stands for several problems.
   void add_all(const std::string& place, const std::function<std::vector<Problem>()>& read);
 
+  ListedProblem& insert(const Problem& problem, int64_t count = 1);
+
  private:
   std::map<std::string, size_t> positions_;
 };
 
+/// Validates, but only refuses: a row that is well formed and breaks a rule must not lose the others.
+void require_valid(const GemmProblem& problem);
+
 /// Each argument is a problem line or a file. A file's format is told by its content.
-ProblemList read_problems(const std::vector<std::string>& arguments, const ReadOptions& options);
+class Inputs {
+ public:
+  /// Reads each file once, since it may be a pipe.
+  explicit Inputs(const std::vector<std::string>& arguments);
+
+  /// The target that Tensile files name, if any does. An error if they differ.
+  [[nodiscard]] std::optional<std::string> target() const;
+
+  [[nodiscard]] ProblemList problems(const Target& target, std::optional<AiterFamily> family) const;
+
+ private:
+  struct Input {
+    std::string argument;
+    std::optional<std::string> text;  // Of a file.
+    std::optional<Yaml> benchmark;
+  };
+
+  std::vector<Input> inputs_;
+};
 
 }  // namespace kw::import
