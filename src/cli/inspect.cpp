@@ -73,7 +73,7 @@ int problems(const Options& options) {
 int candidates(const Options& options) {
   Job job(options);
   job.for_each([&](const import::ListedProblem& listed) {
-    const std::vector<recipe::Candidate> found = recipe::search(listed.problem, job.platform().space(job.pins()));
+    const std::vector<recipe::Candidate> found = job.candidates(listed.problem);
     std::vector<std::optional<std::string>> keys(found.size());
     parallel_for(options.json ? found.size() : 0, [&](size_t i) {
       if (found[i].accepted())

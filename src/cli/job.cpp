@@ -4,16 +4,10 @@
 #include <cmath>
 #include <cstdio>
 
+#include "cli/pinned.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::cli {
-namespace {
-
-import::ReadOptions read_options(const Options& options, const Target& target) {
-  return {options.family ? std::optional(import::parse_family(*options.family)) : std::nullopt, target.can.fnuz};
-}
-
-}  // namespace
 
 void warn(std::string_view message) { fmt::print(stderr, "kernwright: {}\n", message); }
 
@@ -21,11 +15,13 @@ int exit_status_of(const Error& error) {
   return error.kind() == ErrorKind::input || error.kind() == ErrorKind::unsupported ? kBadUsage : kFailed;
 }
 
-Job::Job(const Options& options)
+Job::Job(const Options& options) : Job(options, import::Inputs(options.problems)) {}
+
+Job::Job(const Options& options, const import::Inputs& inputs)
     : options_(options),
-      platform_(runtime::Platform::detect(options.target)),
+      platform_(runtime::Platform::detect(options.target ? options.target : inputs.target())),
       pins_(with_context("--config", [&] { return recipe::Pins(options.config); })),
-      list_(import::read_problems(options.problems, read_options(options, platform_.target))) {
+      list_(inputs.problems(platform_.target, options.family ? std::optional(import::parse_family(*options.family)) : std::nullopt)) {
   if (lone() && !list_.refusals.empty()) fail(ErrorKind::unsupported, "{}", list_.refusals.front());
   for (const std::string& notice : list_.notices) warn(notice);
   for (const std::string& refusal : list_.refusals) {
@@ -36,8 +32,19 @@ Job::Job(const Options& options)
     warn(fmt::format("{} holds no problems.", join(options.problems, ", ")));
 }
 
+std::vector<recipe::Candidate> Job::pinned(const Problem& problem) const {
+  return PinnedConfigs(list_.at(problem), platform_, options_.config).candidates();
+}
+
+std::vector<recipe::Candidate> Job::candidates(const Problem& problem) const {
+  return list_.at(problem).configs.empty() ? recipe::search(problem, platform_.space(pins_)) : pinned(problem);
+}
+
 runtime::Selection Job::select(const Problem& problem, bool audited) const {
-  return runtime::select(problem, {platform_, pins_, runtime::load_tables(options_.tables), audited});
+  const runtime::SelectionRequest request{platform_, pins_, runtime::load_tables(options_.tables), audited};
+  const import::ListedProblem& listed = list_.at(problem);
+  return listed.configs.empty() ? runtime::select(problem, request)
+                                : PinnedConfigs(listed, platform_, options_.config).select(request);
 }
 
 void Job::for_each(const std::function<void(const import::ListedProblem&)>& body) {

@@ -23,7 +23,13 @@ class Job {
   [[nodiscard]] size_t refused() const { return list_.refusals.size(); }  // While they were read.
   [[nodiscard]] bool lone() const { return list_.problems.size() + list_.refusals.size() == 1; }
 
-  /// The kernel that a program would get for the problem.
+  /// A candidate for each config that files pin for the problem, best first. Empty if they pin none.
+  [[nodiscard]] std::vector<recipe::Candidate> pinned(const Problem& problem) const;
+
+  /// Those, or else what the search finds.
+  [[nodiscard]] std::vector<recipe::Candidate> candidates(const Problem& problem) const;
+
+  /// The kernel that a program would get for the problem, among the pinned ones if there are any.
   [[nodiscard]] runtime::Selection select(const Problem& problem, bool audited) const;
 
   /// Runs `body` for each problem. Unless it is the only one, a problem's error is a warning and the rest go on.
@@ -39,6 +45,8 @@ class Job {
   [[nodiscard]] int status() const { return status_; }
 
  private:
+  Job(const Options& options, const import::Inputs& inputs);
+
   const Options& options_;
   runtime::Platform platform_;
   recipe::Pins pins_;

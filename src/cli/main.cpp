@@ -20,7 +20,7 @@ class CommandLine {
     choosing(add("explain", explain, "Say which kernel a problem gets, and why", kExample));
     CLI::App& verifying =
         choosing(add("verify", verify, "Check the chosen kernel on the emulator", std::string(kExample) + " --all"));
-    verifying.add_flag("--all", options_.all, "Check every candidate");
+    verifying.add_flag("--all", options_.all, "Check every candidate, or every config that a file pins");
     verifying.add_flag("--mutate", options_.mutate, "Plant faults in the kernel, and check that each is caught");
     verifying.add_flag("--full", options_.full, "Also emulate the whole problem, which must be small");
 
@@ -76,7 +76,7 @@ class CommandLine {
   static constexpr const char* kExample = " \"gemm m=16 n=4096 k=4096\"";
 
   void add_common_options(CLI::App& command) {
-    command.add_option("--target", options_.target, "sm_90a (the default), gfx942, gfx950, gfx1201 or gfx1250");
+    command.add_option("--target", options_.target, "sm_90a, gfx942, gfx950, gfx1201 or gfx1250. A Tensile file may name the default");
     command.add_flag("--json", options_.json, "Print one JSON object a line, and no summary");
   }
 

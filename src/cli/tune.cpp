@@ -13,6 +13,11 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
+tune::TuneOptions for_problem(tune::TuneOptions options, const Job& job, const Problem& problem) {
+  options.only = job.pinned(problem);
+  return options;
+}
+
 // Builds the first candidates of the problems to come, on the cores that the problem at hand leaves idle.
 class Lookahead {
  public:
@@ -21,7 +26,8 @@ class Lookahead {
       thread = std::jthread([&](const std::stop_token& stop) {
         for (size_t index = next_++; index < job.problems().size() && !stop.stop_requested(); index = next_++) {
           try {
-            tune::prepare_ahead(job.problems()[index].problem, job.platform(), options);
+            const Problem& problem = job.problems()[index].problem;
+            tune::prepare_ahead(problem, job.platform(), for_problem(options, job, problem));
           } catch (const std::exception&) {
             continue;  // The problem's own turn meets the same error, and reports it.
           }
@@ -72,7 +78,7 @@ class TuneRun {
  private:
   void tune_one(const import::ListedProblem& listed) {
     ++started_;
-    const tune::Outcome outcome = tune::tune(listed.problem, job_.platform(), tuning_);
+    const tune::Outcome outcome = tune::tune(listed.problem, job_.platform(), for_problem(tuning_, job_, listed.problem));
     for (const auto& [code, count] : outcome.rejections) rejections_[code] += count;
     for (const std::string& failure : outcome.failures) {
       warn(fmt::format("{}: {}", listed.text, failure));

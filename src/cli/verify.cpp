@@ -90,12 +90,12 @@ class Tally {
 // Without --all, the one that would be chosen; or the first rejected one, if none would.
 std::vector<Candidate> subjects(const Job& job, const Problem& problem, bool all) {
   const recipe::SearchSpace space = job.platform().space(job.pins());
-  if (all) return recipe::search(problem, space);
+  if (all) return job.candidates(problem);
   try {
     return {recipe::assess(problem, job.select(problem, false).solution->config(), space)};
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
-    return {recipe::search(problem, space).front()};
+    return {job.candidates(problem).front()};
   }
 }
 

@@ -69,6 +69,8 @@ ListedProblem& ProblemList::insert(const Problem& problem, int64_t count) {
   return problems[entry->second];
 }
 
+const ListedProblem& ProblemList::at(const Problem& problem) const { return problems[positions_.at(to_text(problem))]; }
+
 void require_valid(const GemmProblem& problem) try { validate(problem); } catch (const Error& error) {
   throw Error(error.kind() == ErrorKind::input ? ErrorKind::unsupported : error.kind(), error.what());
 }

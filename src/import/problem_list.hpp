@@ -42,6 +42,9 @@ struct ProblemList {
 
   ListedProblem& insert(const Problem& problem, int64_t count = 1);
 
+  /// The entry of a problem that is in the list.
+  [[nodiscard]] const ListedProblem& at(const Problem& problem) const;
+
  private:
   std::map<std::string, size_t> positions_;
 };

@@ -42,6 +42,10 @@ std::vector<Built> build_all(const Problem& problem, std::span<const Candidate> 
   return built;
 }
 
+std::vector<Candidate> ranking(const Problem& problem, const Platform& platform, const TuneOptions& options) {
+  return options.only.empty() ? recipe::search(problem, platform.space(options.pins)) : options.only;
+}
+
 // How many of the ranked candidates go into the first heat. Those estimated at twice the best's time cannot win.
 size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform, const TuneOptions& options) {
   const auto hopeful = std::ranges::count_if(ranked, [&](const Candidate& candidate) {
@@ -61,7 +65,7 @@ class Tuner {
         hot_(problem.flops() > kHotFlops) {}
 
   Outcome run() {
-    const std::vector<Candidate> ranked = recipe::search(problem_, space_);
+    const std::vector<Candidate> ranked = ranking(problem_, platform_, options_);
     for (const Candidate& candidate : ranked) {
       if (const auto& rejection = candidate.screening.rejection) note(*rejection);
     }
@@ -79,7 +83,7 @@ class Tuner {
       heat = std::clamp<int64_t>(options_.top_k - std::ssize(entrants_), 0, std::ssize(waiting));
     }
     if (bench_ && !entrants_.empty() && !problem_.empty()) {
-      refine();
+      if (options_.only.empty()) refine();
       race_finalists();
     }
 
@@ -224,7 +228,7 @@ class Tuner {
 }  // namespace
 
 void prepare_ahead(const Problem& problem, const Platform& platform, const TuneOptions& options) {
-  const std::vector<Candidate> ranked = recipe::search(problem, platform.space(options.pins));
+  const std::vector<Candidate> ranked = ranking(problem, platform, options);
   build_all(problem, std::span(ranked).first(first_heat(ranked, platform, options)), platform.target);
 }
 

@@ -11,6 +11,7 @@ struct TuneOptions {
   recipe::Pins pins;
   int top_k = 1;
   int candidates = 24;  // How many of the cost model's best are raced before the winners' neighbours are.
+  std::vector<recipe::Candidate> only;  // If there are any, they stand in for the search, and have no neighbours.
 };
 
 struct Trial {
