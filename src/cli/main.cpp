@@ -76,7 +76,8 @@ class CommandLine {
   static constexpr const char* kExample = " \"gemm m=16 n=4096 k=4096\"";
 
   void add_common_options(CLI::App& command) {
-    command.add_option("--target", options_.target, "sm_90a, gfx942, gfx950, gfx1201 or gfx1250. A Tensile file may name the default");
+    command.add_option("--target", options_.target,
+                       "sm_90a, gfx942, gfx950, gfx1201 or gfx1250. A Tensile file may name the default");
     command.add_flag("--json", options_.json, "Print one JSON object a line, and no summary");
   }
 

@@ -31,8 +31,9 @@ PinnedConfigs::PinnedConfigs(const import::ListedProblem& listed, const runtime:
       if (seen.insert(text).second) entries_.push_back({recipe::Pins(text)});
     }
   }
-  parallel_for(entries_.size(),
-               [&](size_t i) { entries_[i].best = recipe::search(problem_, platform.space(entries_[i].pins)).front(); });
+  parallel_for(entries_.size(), [&](size_t i) {
+    entries_[i].best = recipe::search(problem_, platform.space(entries_[i].pins)).front();
+  });
   std::ranges::stable_sort(entries_, {}, [](const Entry& entry) {
     return std::pair(!entry.best.accepted(), entry.best.accepted() ? entry.best.estimated_us : 0);
   });

@@ -78,7 +78,8 @@ class TuneRun {
  private:
   void tune_one(const import::ListedProblem& listed) {
     ++started_;
-    const tune::Outcome outcome = tune::tune(listed.problem, job_.platform(), for_problem(tuning_, job_, listed.problem));
+    const tune::Outcome outcome =
+        tune::tune(listed.problem, job_.platform(), for_problem(tuning_, job_, listed.problem));
     for (const auto& [code, count] : outcome.rejections) rejections_[code] += count;
     for (const std::string& failure : outcome.failures) {
       warn(fmt::format("{}: {}", listed.text, failure));

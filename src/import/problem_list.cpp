@@ -30,7 +30,8 @@ void read_line(const std::string& place, std::string_view line, RocmlirReader& r
   list.add(place, [&] { return parse_problem(line); });
 }
 
-void read_table_or_lines(const std::string& path, const std::string& text, const ReadOptions& options, ProblemList& list) {
+void read_table_or_lines(const std::string& path, const std::string& text, const ReadOptions& options,
+                         ProblemList& list) {
   const std::vector<std::string_view> lines = split(text, '\n');
   if (std::ranges::all_of(lines, [](std::string_view line) { return without_comment(line).empty(); })) return;
   if (read_aiter_csv(path, text, options, list)) return;
@@ -89,8 +90,8 @@ std::optional<std::string> Inputs::target() const {
   for (const Input& input : inputs_) {
     const std::optional<std::string> named = input.benchmark ? tensile::target_of(*input.benchmark) : std::nullopt;
     if (found && named && found != named) {
-      bad_input("{} is for {}, but an earlier file is for {}. Run them apart, or give --target.", input.argument, *named,
-                *found);
+      bad_input("{} is for {}, but an earlier file is for {}. Run them apart, or give --target.", input.argument,
+                *named, *found);
     }
     if (named) found = named;
   }

@@ -149,8 +149,8 @@ class Yaml::Builder : public YAML::EventHandler {
     parent.depth = std::max(parent.depth, child.node_->depth);
     parent.weight += child.node_->weight;
     if (parent.weight > kMostWeight) {
-      bad_input("{}:{}: its aliases expand to at least {}; the limit is {}. Use fewer, or split the file.", *path_, line,
-                describe_bytes(parent.weight), describe_bytes(kMostWeight));
+      bad_input("{}:{}: its aliases expand to at least {}; the limit is {}. Use fewer, or split the file.", *path_,
+                line, describe_bytes(parent.weight), describe_bytes(kMostWeight));
     }
   }
 

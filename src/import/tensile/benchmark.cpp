@@ -59,8 +59,7 @@ class Reader {
 
   static void count(int64_t& total, int64_t more, int64_t most, std::string_view what, const Yaml& where) {
     total += more;
-    if (total > most)
-      where.reject("the file gives at least {} {}; the limit is {}. Split it.", total, what, most);
+    if (total > most) where.reject("the file gives at least {} {}; the limit is {}. Split it.", total, what, most);
   }
 
   // One problem, without sizes, for each bias type and activation.
@@ -100,8 +99,9 @@ class Reader {
           is_mx(problem.w.type) ? scale_format_of(parameters, globals_, remarks_) : ScaleFormat::plain;
       std::vector<std::string>& of_format = configs[format];
       if (!target_.can.wavefronts) {
-        remarks_.changed.insert(fmt::format(
-            "its configs are for AMD's targets, so {} gets only its problems. Give --target to use them.", target_.name));
+        remarks_.changed.insert(
+            fmt::format("its configs are for AMD's targets, so {} gets only its problems. Give --target to use them.",
+                        target_.name));
         continue;
       }
       std::string config = config_of(parameters, problem, target_, remarks_);
@@ -120,7 +120,8 @@ class Reader {
       if (!is_one_of(name, {"ProblemSizes", "BiasTypeArgs", "ActivationArgs", "FactorDimArgs"})) ignore({name, value});
     }
     const std::span<const Yaml> entries = finals["ProblemSizes"].list("ProblemSizes");
-    if (entries.empty()) group.reject("this size group has no sizes. Give ProblemSizes in its BenchmarkFinalParameters.");
+    if (entries.empty())
+      group.reject("this size group has no sizes. Give ProblemSizes in its BenchmarkFinalParameters.");
 
     const std::vector<GemmProblem> epilogues = epilogues_of(type, finals, group);
     for (const auto& of_format : configs_of(type.problem(), group)) {
@@ -170,7 +171,8 @@ bool is_benchmark(std::string_view text) {
     line = line.substr(0, line.find('#'));
     return std::ranges::any_of(std::array<std::string_view, 2>{"BenchmarkProblems", "GlobalParameters"}, [&](auto key) {
       const size_t start = line.find(key);
-      const size_t next = start == std::string_view::npos ? start : line.find_first_not_of("\"' \t", start + key.size());
+      const size_t next =
+          start == std::string_view::npos ? start : line.find_first_not_of("\"' \t", start + key.size());
       return next != std::string_view::npos && line[next] == ':';
     });
   });

@@ -55,8 +55,9 @@ std::vector<Combination> combinations_of(const Yaml& group, std::span<const std:
   for (Axis& axis : axes_of(group, honoured, remarks)) {
     count *= std::ssize(axis);
     if (so_far + count > kMostCombinations) {
-      group.reject("the fork lists give at least {} configs; the limit for a file is {}. Shorten them, or split the file.",
-                   so_far + count, kMostCombinations);
+      group.reject(
+          "the fork lists give at least {} configs; the limit for a file is {}. Shorten them, or split the file.",
+          so_far + count, kMostCombinations);
     }
     if (axis.size() == 1 && !axes.empty() && axes.back().size() == 1) {
       for (const auto& [name, value] : axis.front()) axes.back().front()[name] = value;

@@ -6,10 +6,27 @@
 namespace kw::import::tensile {
 namespace {
 
-constexpr auto kRead = std::to_array<std::string_view>(
-    {"OperationType", "DataType", "DataTypeA", "DataTypeB", "DestDataType", "ComputeDataType", "DataTypeMXSA",
-     "DataTypeMXSB", "MXBlockA", "MXBlockB", "HighPrecisionAccumulate", "TransposeA", "TransposeB", "UseBeta",
-     "Batched", "StridedBatched", "UseBias", "BiasDataTypeList", "Activation", "ActivationType", "UseScaleAB"});
+constexpr auto kRead = std::to_array<std::string_view>({"OperationType",
+                                                        "DataType",
+                                                        "DataTypeA",
+                                                        "DataTypeB",
+                                                        "DestDataType",
+                                                        "ComputeDataType",
+                                                        "DataTypeMXSA",
+                                                        "DataTypeMXSB",
+                                                        "MXBlockA",
+                                                        "MXBlockB",
+                                                        "HighPrecisionAccumulate",
+                                                        "TransposeA",
+                                                        "TransposeB",
+                                                        "UseBeta",
+                                                        "Batched",
+                                                        "StridedBatched",
+                                                        "UseBias",
+                                                        "BiasDataTypeList",
+                                                        "Activation",
+                                                        "ActivationType",
+                                                        "UseScaleAB"});
 
 struct Lack {
   std::string_view key;
@@ -35,8 +52,8 @@ constexpr auto kLacks = std::to_array<Lack>({{"GroupedGemm", "grouped products"}
 DataType data_type(const Yaml& node, std::string_view key, char operand = 'A') {
   using enum DataType;
   static const std::map<std::string, DataType> kTypes = {
-      {"s", f32},   {"single", f32},   {"h", f16},        {"half", f16}, {"b", bf16},   {"bfloat16", bf16},
-      {"i8", i8},   {"int8", i8},      {"i", i32},        {"int32", i32}, {"f8", e4m3}, {"b8", e5m2},
+      {"s", f32},    {"single", f32},   {"h", f16},        {"half", f16},  {"b", bf16},  {"bfloat16", bf16},
+      {"i8", i8},    {"int8", i8},      {"i", i32},        {"int32", i32}, {"f8", e4m3}, {"b8", e5m2},
       {"f4", mxfp4}, {"f8n", e4m3fnuz}, {"b8n", e5m2fnuz}, {"e8", e8m0}};
   std::string name = lower_case(node.text(key));
   if (name.starts_with("f8b8") || name.starts_with("b8f8")) name.erase(operand == 'A' ? 2 : 0, 2);
@@ -108,15 +125,16 @@ DataType ProblemType::input_type(char operand, bool fnuz, Remarks& remarks) cons
   if (number(block, 1024) != 0) {
     const std::string scales = fmt::format("DataTypeMXS{}", operand);
     if (!type_[scales].null() && lower_case(type_[scales].text(scales)) != "e8")
-      fail(ErrorKind::unsupported, "{} is {}, but MX scales are e8m0. Give e8.", scales, quote(type_[scales].text(scales)));
+      fail(ErrorKind::unsupported, "{} is {}, but MX scales are e8m0. Give e8.", scales,
+           quote(type_[scales].text(scales)));
     if (stored == DataType::mxfp4) return stored;
     if (is_fp8(stored) && !is_fnuz(stored)) return stored == DataType::e4m3 ? DataType::mxfp8 : DataType::mxfp8_e5m2;
     fail(ErrorKind::unsupported, "{} is set, but {} has no MX form. Use F8, B8 or F4.", block, name_of(stored));
   }
   if (stored == DataType::mxfp4) fail(ErrorKind::unsupported, "F4 has kernels only with scales. Give {}: 32.", block);
   if (!is_fp8(stored) || is_fnuz(stored) == fnuz) return stored;
-  remarks.changed.insert(fmt::format("the target's fp8 is of the {} flavour, so {} is read as {}.", fnuz ? "FNUZ" : "OCP",
-                                     name_of(stored), name_of(in_flavour(stored, fnuz))));
+  remarks.changed.insert(fmt::format("the target's fp8 is of the {} flavour, so {} is read as {}.",
+                                     fnuz ? "FNUZ" : "OCP", name_of(stored), name_of(in_flavour(stored, fnuz))));
   return in_flavour(stored, fnuz);
 }
 
@@ -181,7 +199,8 @@ Activation ProblemType::activation(const Yaml& argument) const {
   }
   if (name == "gelu") return Activation::gelu_tanh;
   if (name == "none" || name == "relu" || name == "silu") return parse_name<Activation>("activation", name);
-  fail(ErrorKind::unsupported, "there are no kernels for the activation {}. Use none, relu, gelu or silu.", quote(name));
+  fail(ErrorKind::unsupported, "there are no kernels for the activation {}. Use none, relu, gelu or silu.",
+       quote(name));
 }
 
 void ProblemType::require_bias_along_m(const Yaml& factor_dimension) const {

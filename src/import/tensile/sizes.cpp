@@ -94,8 +94,9 @@ std::vector<Size> range(const Yaml& value, bool batched) {
       const int64_t earlier = std::ssize(rows.front());
       const int64_t source = dimension.integer("size", 0, kMaxExtent);
       if (source >= earlier) {
-        dimension.reject("a bare {0} in Range copies dimension {0}, but only {1} come before it. For a size, write [{0}].",
-                         source, earlier);
+        dimension.reject(
+            "a bare {0} in Range copies dimension {0}, but only {1} come before it. For a size, write [{0}].", source,
+            earlier);
       }
       for (std::vector<int64_t>& row : rows) row.push_back(row[source]);
       continue;
@@ -116,8 +117,8 @@ std::vector<Size> range(const Yaml& value, bool batched) {
 
 void lay_out(Storage& storage, const Size::Strides& strides, int64_t outer, int64_t inner) {
   if (strides.element != 1) {
-    fail(ErrorKind::unsupported, "a tensor's first stride is {}, but the elements of a column must be adjacent. Give 1.",
-         strides.element);
+    fail(ErrorKind::unsupported,
+         "a tensor's first stride is {}, but the elements of a column must be adjacent. Give 1.", strides.element);
   }
   if (!strides.at_least || strides.leading > (storage.transposed ? outer : inner)) storage.leading = strides.leading;
   storage.batch_stride = strides.batch;

@@ -37,14 +37,17 @@ class Translation {
     }
   }
 
-  static int64_t bytes_in(DataType type, int64_t elements) { return elements * bytes_of(type) / elements_in_unit(type); }
+  static int64_t bytes_in(DataType type, int64_t elements) {
+    return elements * bytes_of(type) / elements_in_unit(type);
+  }
 
   void pin_instruction_and_tile() {
     const auto found = parameters_.find("MatrixInstruction");
     if (found == parameters_.end()) return ignore({"DepthU"});
     const Yaml& node = found->second;
     std::vector<int64_t> numbers;
-    for (const Yaml& entry : node.list("MatrixInstruction")) numbers.push_back(entry.integer("MatrixInstruction", 1, 256));
+    for (const Yaml& entry : node.list("MatrixInstruction"))
+      numbers.push_back(entry.integer("MatrixInstruction", 1, 256));
     if (!numbers.empty() && numbers.size() != 4 && numbers.size() != 9)
       node.reject("MatrixInstruction has {} numbers. Give 4 or 9.", numbers.size());
     if (!numbers.empty()) pin_instruction(numbers[0], numbers[1], numbers[2]);
@@ -54,8 +57,9 @@ class Translation {
     columns_ = numbers[0] * blocks_along_m * numbers[5] * numbers[7];
     rows_ = numbers[1] * (numbers[3] / blocks_along_m) * numbers[6] * numbers[8];
     if (std::max(rows_, columns_) > kMostTileSide || std::max(numbers[7], numbers[8]) > 64) {
-      node.reject("MatrixInstruction gives a tile of {}x{} for {}x{} waves; the limits are {} and 64 a side. Give less.",
-                  columns_, rows_, numbers[7], numbers[8], kMostTileSide);
+      node.reject(
+          "MatrixInstruction gives a tile of {}x{} for {}x{} waves; the limits are {} and 64 a side. Give less.",
+          columns_, rows_, numbers[7], numbers[8], kMostTileSide);
     }
     depth_ = number("DepthU", -1, kMostTileSide).value_or(-1);
     if (depth_ <= 0) {
@@ -122,7 +126,8 @@ class Translation {
   }
 
   void pin_schedule() {
-    if (const auto algorithm = number("ScheduleIterAlg", 0, 4)) pin("schedule", *algorithm == 0 ? "plain" : "interleaved");
+    if (const auto algorithm = number("ScheduleIterAlg", 0, 4))
+      pin("schedule", *algorithm == 0 ? "plain" : "interleaved");
     if (const auto ahead = number("PrefetchLocalRead", 0, 128)) pin("local_prefetch", *ahead > 0 ? 1 : 0);
   }
 
@@ -132,7 +137,8 @@ class Translation {
     if (parts > 1) pin("reduce", "workspace");
     if (const auto found = parameters_.find("GlobalSplitUAlgorithm");
         parts > 1 && found != parameters_.end() && found->second.text(found->first) != "MultipleBuffer")
-      remarks_.changed.insert("a second kernel sums a split K, so every GlobalSplitUAlgorithm is read as MultipleBuffer.");
+      remarks_.changed.insert(
+          "a second kernel sums a split K, so every GlobalSplitUAlgorithm is read as MultipleBuffer.");
     const std::optional<int64_t> band = number("WorkGroupMapping", -1024, 1024);
     if (band > 0) pin("group_m", band.value_or(1));
     if (band && *band <= 0) remarks_.changed.insert("a WorkGroupMapping below 1 is left to the search.");
@@ -158,7 +164,8 @@ std::span<const std::string_view> honoured_parameters() {
   return kNames;
 }
 
-std::string config_of(const Combination& parameters, const GemmProblem& problem, const Target& target, Remarks& remarks) {
+std::string config_of(const Combination& parameters, const GemmProblem& problem, const Target& target,
+                      Remarks& remarks) {
   return Translation(parameters, problem, target, remarks).config();
 }
 
@@ -174,7 +181,8 @@ ScaleFormat scale_format_of(const Combination& parameters, const Yaml& globals, 
   }
   if (const auto mover = parameters.find("TDMInst");
       mover != parameters.end() && mover->second.integer("TDMInst", 0, 3) != 0)
-    remarks.changed.insert("MX scales are read as plain matrices, although with TDM Tensile's default is InMemorySwizzle.");
+    remarks.changed.insert(
+        "MX scales are read as plain matrices, although with TDM Tensile's default is InMemorySwizzle.");
   return ScaleFormat::plain;
 }
 

@@ -11,7 +11,8 @@ namespace kw::import::tensile {
 std::span<const std::string_view> honoured_parameters();
 
 /// The text of a config. Only the problem's types matter.
-std::string config_of(const Combination& parameters, const GemmProblem& problem, const Target& target, Remarks& remarks);
+std::string config_of(const Combination& parameters, const GemmProblem& problem, const Target& target,
+                      Remarks& remarks);
 
 enum class ScaleFormat : uint8_t { plain, host_swizzled, memory_swizzled };
 
