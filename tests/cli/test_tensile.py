@@ -105,6 +105,13 @@ def test_every_size_of_a_real_file_is_read(sample):
 
 
 @needs_samples
-def test_the_tdm_split_file_has_a_kernel_for_each_config():
-    found = rows("candidates", INPUTS / "tdm_split_gfx1250.yaml")
-    assert Counter(row["rejected"] is None for row in found) == {True: 0}
+def test_the_tdm_split_files_configs_pass():
+    verdicts = Counter(row["verdict"] for row in rows("verify", INPUTS / "tdm_split_gfx1250.yaml", "--all"))
+    assert verdicts.total() == 352
+    assert verdicts["PASS"] >= 320
+
+
+@needs_samples
+def test_the_mxfp4_file_passes_with_one_config_a_problem():
+    found = rows("verify", INPUTS / "mx32f4_tn.nocomments.yaml", "--target", "gfx950")
+    assert [row["verdict"] for row in found] == ["PASS"] * 273

@@ -31,7 +31,7 @@ class Reader {
       if (!is_one_of(entry.key, {"GlobalParameters", "BenchmarkProblems", "LibraryLogic"})) ignore(entry);
     }
     for (const Yaml::Entry& entry : globals_.map("GlobalParameters")) {
-      if (!is_factor(entry.key) && !is_one_of(entry.key, {"Architecture", "MXScaleFormat"})) ignore(entry);
+      if (!is_one_of(entry.key, {"Architecture", "MXScaleFormat"})) ignore(entry);
     }
     for (const Yaml& benchmark : file_["BenchmarkProblems"].list("BenchmarkProblems")) {
       const std::span<const Yaml> parts = benchmark.list("an entry of BenchmarkProblems");

@@ -65,14 +65,13 @@ DataType data_type(const Yaml& node, std::string_view key, char operand = 'A') {
 // Tensile's benchmarks run with 2 unless they are told otherwise.
 float factor(const Yaml& globals, const std::string& name, Remarks& remarks) {
   const std::string key = "DataInitType" + name;
+  remarks.ignored.erase(key);
   const int64_t mode = globals[key].null() ? 2 : globals[key].integer(key, 0, 99);
   if (mode > 2) remarks.changed.insert(fmt::format("{} {} is no constant, and is read as 2.", key, mode));
   return static_cast<float>(std::min<int64_t>(mode, 2));
 }
 
 }  // namespace
-
-bool is_factor(std::string_view key) { return key == "DataInitTypeAlpha" || key == "DataInitTypeBeta"; }
 
 ProblemType::ProblemType(const Yaml& type, const Yaml& globals, bool fnuz, Remarks& remarks) : type_(type) {
   for (const Yaml::Entry& entry : type.map("the problem type")) {
@@ -162,14 +161,12 @@ void ProblemType::read_scales(const Yaml& globals, Remarks& remarks) {
   }
 
   // Older files have True for Scalar.
-  constexpr auto kModes = std::to_array<std::string_view>({"false", "scalar", "vector", "0", "true"});
   const Yaml given = type_["UseScaleAB"];
   const std::string mode = given.null() ? "" : lower_case(given.text("UseScaleAB"));
-  if (mode.empty()) return;
-  const size_t index = std::ranges::find(kModes, mode) - kModes.begin();
-  if (index == kModes.size()) given.reject(R"(UseScaleAB is {}. Give "", Scalar or Vector.)", quote(mode));
-  if (index % 3 == 0) return;
-  const Scaling scaling = index % 3 == 1 ? Scaling::tensor : Scaling::row;
+  if (mode.empty() || mode == "false" || mode == "0") return;
+  if (mode != "scalar" && mode != "true" && mode != "vector")
+    given.reject(R"(UseScaleAB is {}. Give "", Scalar or Vector.)", quote(mode));
+  const Scaling scaling = mode == "vector" ? Scaling::row : Scaling::tensor;
   if (blocks) fail(ErrorKind::unsupported, "UseScaleAB is set, but MX inputs take no further scales. Leave it out.");
   if (scaling == Scaling::tensor && is_16_bit(problem_.w.type)) {
     problem_.alpha *= factor(globals, "ScaleA", remarks) * factor(globals, "ScaleB", remarks);

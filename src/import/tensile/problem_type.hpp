@@ -34,7 +34,4 @@ class ProblemType {
   GemmProblem problem_;
 };
 
-/// Whether a ProblemType reads this one of the GlobalParameters.
-bool is_factor(std::string_view key);
-
 }  // namespace kw::import::tensile

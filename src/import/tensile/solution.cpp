@@ -76,6 +76,7 @@ class Translation {
     const int block = is_mx(problem_.w.type) ? problem_.mx_block : 0;
     if (target_.instruction(MatrixScope::warp, problem_.a.type, problem_.w.type, name, block) != nullptr)
       return pin("mma", name);
+    if (target_.instruction(MatrixScope::warp, problem_.a.type, problem_.w.type, "", block) == nullptr) return;
     remarks_.changed.insert(fmt::format("no {} kernel for {} uses a {}x{}x{} instruction, so its tiles get another.",
                                         name_of(problem_.w.type), target_.name, m, n, k));
   }
@@ -96,6 +97,7 @@ class Translation {
     const std::optional<int64_t> direct = number("DirectToLds", 0, 3);
     if (mover.value_or(0) == 0) {
       if (direct > 1) remarks_.changed.insert("both inputs are copied alike, so DirectToLds 2 and 3 are read as 1.");
+      if (!mover) ignore({"TDMSplit", "TDMIterateMode"});
       if (mover || direct) pin("copy", direct > 0 ? "direct" : "buffer");
       return ignore({"LdsPadA", "LdsPadB", "LdsBlockSizePerPadA", "LdsBlockSizePerPadB"});
     }
