@@ -168,15 +168,18 @@ Draw draw_for_wavefronts(Dice& dice, const Target& target) {
   const auto extent = [&](int waves) {
     return 16 * std::max(waves * dice.between(1, 3) - (dice.one_in(5) ? 1 : 0), 1);
   };
-  config.tile = {
-      extent(config.waves.m), extent(config.waves.n),
-      (instruction != nullptr ? slice_depth(target, arithmetic, *instruction) : 128) * dice.among({1, 1, 2, 2, 3})};
+  config.tile = {extent(config.waves.m), extent(config.waves.n),
+                 (instruction != nullptr ? slice_depth(target, arithmetic, *instruction, instruction->k) : 128) *
+                     dice.among({1, 1, 2, 2, 3, 4})};
   if (config.copy == CopyMethod::tdm) {
     config.pad = dice.among({0, 16, 16, 48});
     config.tdm_split = dice.between(0, 1);
     config.tdm_share = dice.between(0, 1);
     config.tdm_iterate = std::has_single_bit<unsigned>(config.tile.k) ? dice.between(0, 1) : 1;
   }
+  while (config.stages > 2 &&
+         int64_t{config.stages} * arithmetic.stage_bytes(config.tile) > target.shared_bytes * 3 / 4)
+    --config.stages;
   return {problem, config};
 }
 

@@ -76,9 +76,10 @@ const MatrixInstruction* wave_instruction(const Target& target, const Arithmetic
                             arithmetic.scaling == BlockScaling::codes ? arithmetic.period : 0);
 }
 
-int slice_depth(const Target& target, const Arithmetic& arithmetic, const MatrixInstruction& instruction) {
+int slice_depth(const Target& target, const Arithmetic& arithmetic, const MatrixInstruction& instruction, int tile_k) {
   if (arithmetic.scaling == BlockScaling::floats) return arithmetic.period;
-  return std::max(instruction.k, target.warp_size / WaveInput::kFragment * kChunk / bytes_of(arithmetic.a));
+  const int wide = std::max(instruction.k, target.warp_size / WaveInput::kFragment * kChunk / bytes_of(arithmetic.a));
+  return tile_k % wide == 0 ? wide : instruction.k;
 }
 
 std::vector<PanelPlan> panels_of(const GemmTask& task, Side side) {
@@ -155,21 +156,21 @@ Values WaveInput::read_codes(Value stage, Value step, int slice, Value fragment)
   return {select(group + slice * blocks < left, code, 0)};
 }
 
-std::vector<Values> WaveInput::read(Value stage, Value step, int slice) const {
+Values WaveInput::read(Value stage, Value step, int slice, int rank) const {
   const Value row = b_.lane() % kFragment;
-  std::vector<Values> all(fragments_);
-  for (int i = 0; i < fragments_; ++i) {
-    const Value fragment = fragment_number(i);
-    for (int first = 0; first < slice_bytes_; first += groups_ * kChunk) {
-      const Value byte = b_.lane() / kFragment * kChunk + (slice * slice_bytes_ + first);
-      const Values words =
-          operand_.shuffled ? panels_[0].read(stage, b_.integer(0), fragment, byte * kDataGroup + row * kChunk, kChunk)
-                            : panels_[0].read(stage, row, fragment * kFragment, byte, kChunk);
-      all[i].insert(all[i].end(), words.begin(), words.end());
-    }
-    if (task_.arithmetic.scaling == BlockScaling::codes)
-      std::ranges::copy(read_codes(stage, step, slice, fragment), std::back_inserter(all[i]));
+  const Value fragment = fragment_number(rank);
+  const int bytes = std::min(kChunk, slice_bytes_ / groups_);
+  Values all;
+  for (int first = 0; first < slice_bytes_; first += groups_ * bytes) {
+    const Value byte = b_.lane() / kFragment * bytes + (slice * slice_bytes_ + first);
+    const Value in_group = bytes == kChunk ? byte * kDataGroup : byte / kChunk * kChunk * kDataGroup + byte % kChunk;
+    const Values words = operand_.shuffled
+                             ? panels_[0].read(stage, b_.integer(0), fragment, in_group + row * kChunk, bytes)
+                             : panels_[0].read(stage, row, fragment * kFragment, byte, bytes);
+    all.insert(all.end(), words.begin(), words.end());
   }
+  if (task_.arithmetic.scaling == BlockScaling::codes)
+    std::ranges::copy(read_codes(stage, step, slice, fragment), std::back_inserter(all));
   return all;
 }
 

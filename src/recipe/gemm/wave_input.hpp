@@ -11,8 +11,9 @@ enum class Side : uint8_t { a, w };
 /// W is its first operand, so that a lane's sums run along a row of D. Null if there is none.
 const MatrixInstruction* wave_instruction(const Target& target, const Arithmetic& arithmetic, std::string_view name);
 
-/// The K that is read from shared memory in one go. A lane takes 16 bytes at once, which may serve two instructions.
-int slice_depth(const Target& target, const Arithmetic& arithmetic, const MatrixInstruction& instruction);
+/// The K that is read from shared memory in one go. If the tile's K allows it, a lane takes 16 bytes at once, which may
+/// serve two instructions.
+int slice_depth(const Target& target, const Arithmetic& arithmetic, const MatrixInstruction& instruction, int tile_k);
 
 struct PanelPlan {
   ir::Tensor tensor;  // Of a shuffled input, each row is a whole group of rows.
@@ -44,8 +45,8 @@ class WaveInput {
   /// Of one of the panels, at a step counted from the start of K.
   [[nodiscard]] tile::Panel::Corner corner(size_t panel, ir::Value step) const;
 
-  /// `words` for each fragment.
-  [[nodiscard]] std::vector<ir::Values> read(ir::Value stage, ir::Value step, int slice) const;
+  /// The `words` of one of the wave's fragments.
+  [[nodiscard]] ir::Values read(ir::Value stage, ir::Value step, int slice, int rank) const;
 
   /// The f32 scale of each fragment's sums in a lane.
   [[nodiscard]] ir::Values read_block_scales(ir::Value stage, int slice) const;

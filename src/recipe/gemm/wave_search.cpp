@@ -54,8 +54,9 @@ Config complete(const GemmProblem& problem, Config config, const SearchSpace& sp
   if (const MatrixInstruction* instruction = wave_instruction(space.target, arithmetic, config.mma)) {
     config.mma = instruction->name;
     // With an odd number of slices, the prefetched one would have to be moved from register to register.
-    config.local_prefetch =
-        config.tile.k / slice_depth(space.target, arithmetic, *instruction) % 2 == 0 ? config.local_prefetch : 0;
+    config.local_prefetch = config.tile.k / slice_depth(space.target, arithmetic, *instruction, config.tile.k) % 2 == 0
+                                ? config.local_prefetch
+                                : 0;
   }
   if (config.copy == CopyMethod::tdm) {
     const double row_bytes = config.tile.k * std::max(bytes_per_element(arithmetic.a), bytes_per_element(arithmetic.w));

@@ -41,12 +41,13 @@ class WaveStaged {
       : task_(task),
         config_(task.config),
         instruction_(*wave_instruction(task.target, task.arithmetic, config_.mma)),
-        depth_(slice_depth(task.target, task.arithmetic, instruction_)),
+        depth_(slice_depth(task.target, task.arithmetic, instruction_, config_.tile.k)),
         b_(task.target, config_.waves.count()),
         split_(b_, task),
         a_(b_, task, Side::a, depth_),
         w_(b_, task, Side::w, depth_) {
     int live = sum_count() + (1 + config_.local_prefetch) * (a_.fragments() * a_.words() + w_.fragments() * w_.words());
+    live -= config_.local_prefetch * late_rows() * a_.words();
     each_piece([&](WaveInput& input, size_t panel, int piece) {
       live += piece == 0 ? input.panels()[panel].held_registers() : 0;
     });
@@ -89,6 +90,8 @@ class WaveStaged {
   [[nodiscard]] bool through_registers() const { return config_.copy == CopyMethod::buffer; }
   [[nodiscard]] bool has_float_scales() const { return task_.arithmetic.scaling == BlockScaling::floats; }
   [[nodiscard]] int slices() const { return config_.tile.k / depth_; }
+  // Of these fragments of A, the next slice's is read only when this slice's is spent, into the same registers.
+  [[nodiscard]] int late_rows() const { return std::max(a_.fragments() - 2, 0); }
   [[nodiscard]] int sum_count() const { return a_.fragments() * w_.fragments() * instruction_.sum.elements(); }
   [[nodiscard]] int first_sum(int row, int column) const {
     return (row * w_.fragments() + column) * instruction_.sum.elements();
@@ -102,14 +105,10 @@ class WaveStaged {
     }
   }
 
-  // The ring runs past the last step, which keeps the number of copies in flight constant. Lanes then fetch the last
-  // step again, from L2, and the mover whatever comes next.
+  // The ring runs past the last step, which keeps the number of copies in flight constant. Where nothing masks the end
+  // of K, the last step is fetched again.
   void fetch(WaveInput& input, size_t panel, int piece, Value stage, Value step) {
-    if (config_.copy != CopyMethod::tdm) {
-      const Value exists = with_slack(step < work_.steps, {.if_raised = "a step past the last is never multiplied"});
-      step =
-          select(exists, step, task_.whole_steps ? work_.steps - 1 : select(equal(work_.steps, 0), 0, work_.steps - 1));
-    }
+    if (task_.whole_steps) step = min(step, work_.steps - 1);
     input.panels()[panel].fetch(piece, stage, input.corner(panel, work_.first_step + step));
   }
 
@@ -146,11 +145,12 @@ class WaveStaged {
     if (config_.schedule == Schedule::plain) start_copies(pending_.size());
   }
 
-  Slice read(Value step, int slice) {
+  Slice read(Value step, int slice, int first_row = 0) {
     const Value stage = stage_.get();
-    Slice read;
-    read.w = w_.read(stage, work_.first_step + step, slice);
-    read.a = a_.read(stage, work_.first_step + step, slice);
+    Slice read{.a = std::vector<Values>(first_row)};
+    for (int i = 0; i < w_.fragments(); ++i) read.w.push_back(w_.read(stage, work_.first_step + step, slice, i));
+    for (int i = first_row; i < a_.fragments(); ++i)
+      read.a.push_back(a_.read(stage, work_.first_step + step, slice, i));
     if (has_float_scales()) read.w_scales = w_.read_block_scales(stage, slice);
     if (has_float_scales()) read.a_scales = a_.read_block_scales(stage, slice);
     return read;
@@ -167,8 +167,9 @@ class WaveStaged {
     turn(b_.integer(0), false);
     start_copies(pending_.size());
     Slice slice = read(b_.integer(0), 0);
-    const Registers words =
-        b_.vectors("first_slice", (a_.fragments() * a_.data_words() + w_.fragments() * w_.data_words()) / 4);
+    const int word_count = a_.fragments() * a_.data_words() + w_.fragments() * w_.data_words();
+    const Registers words = a_.data_words() % 4 == 0 ? b_.vectors("first_slice", word_count / 4)
+                                                     : b_.registers("first_slice", Type::i32, word_count);
     const int scale_count = has_float_scales() ? 1 : a_.words() - a_.data_words();
     const Registers scales = scale_count == 0 ? Registers()
                                               : b_.registers("first_scales", has_float_scales() ? Type::f32 : Type::i32,
@@ -193,9 +194,15 @@ class WaveStaged {
       each_value([](const Registers& in, int index, Value& value) { value = in.get(index); });
       for (int next = 1; next <= slices(); ++next) {
         if (next == slices()) turn(step + 1);
-        const Slice ahead = next == slices() ? read(step + 1, 0) : read(step, next);
+        const Value its_step = step + next / slices();
+        Slice ahead = read(its_step, next % slices(), late_rows());
         b_.keep_order();
-        multiply(slice);
+        multiply(slice, [&](int row) {
+          if (row >= late_rows()) return;
+          b_.keep_order();
+          ahead.a[row] = a_.read(stage_.get(), work_.first_step + its_step, next % slices(), row);
+          b_.keep_order();
+        });
         b_.keep_order();
         slice = ahead;
       }
@@ -230,9 +237,10 @@ class WaveStaged {
     }
   }
 
-  void multiply(const Slice& slice) {
+  void multiply(const Slice& slice, const std::function<void(int)>& after_row = {}) {
     for (int row = 0; row < a_.fragments(); ++row) {
       multiply_row(slice, row);
+      if (after_row) after_row(row);
       start_copies(ceil_div<size_t>(pending_.size(), a_.fragments() - row));
     }
   }
@@ -302,7 +310,7 @@ void check(const GemmTask& task, ShapeRules& rules) {
   }
   rules.multiple("the tile's M", config.tile.m, kFragment);
   rules.multiple("the tile's N", config.tile.n, kFragment);
-  rules.multiple("the tile's K", config.tile.k, slice_depth(task.target, task.arithmetic, *instruction));
+  rules.multiple("the tile's K", config.tile.k, slice_depth(task.target, task.arithmetic, *instruction, config.tile.k));
   rules.at_least("the number of stages", config.stages, 2);
   rules.at_most("the number of stages", config.stages, 8);
   rules.require(config.cluster_parts() == 1, "the staged family splits K only with reduce=workspace.");
