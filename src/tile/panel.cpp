@@ -100,13 +100,14 @@ void Panel::fetch_by_lanes(int piece, Value stage, const Corner& corner) const {
   for (int i = 0; i < std::ssize(words); ++i) held_.set(piece * shape_.vector / 4 + i, words[i]);
 }
 
-// Each piece has its own remainder. The descriptor takes it as unsigned, so it is clamped.
+// Each piece has its own remainder. The descriptor takes it as unsigned, so it is clamped wherever a piece can start
+// past the edge. A tile itself never does.
 void Panel::fetch_by_mover(int piece, Value stage, const Corner& corner) const {
   const int rows = shape_.rows_of_a_piece();
   const Value down = shape_.shared_out ? (b_.warp() + piece * shape_.waves) * rows : b_.integer(piece * rows);
   const Value row = corner.row + down;
-  Value rows_to_read = max(rows_left(row), 0);
-  const Value columns_to_read = max(columns_left(corner), 0);
+  Value rows_to_read = shape_.steps_down || rows < shape_.copied_rows() ? max(rows_left(row), 0) : rows_left(row);
+  const Value columns_to_read = shape_.steps_down ? columns_left(corner) : max(columns_left(corner), 0);
   if (!shape_.shared_out && shape_.waves > 1) rows_to_read = select(equal(b_.warp(), 0), rows_to_read, 0);
   b_.move_tile(buffer_, stage * shape_.stage_bytes() + down * shape_.pitch(), b_.global(tensor_), start_of(corner, row),
                b_.parameter(tensor_.name + "_leading", tensor_.leading, Type::i64), {rows_to_read, columns_to_read},

@@ -156,8 +156,15 @@ class WaveStaged {
     return read;
   }
 
-  void loop_plainly() {
+  void each_step(const ir::Builder::LoopBody& body) {
     b_.loop(work_.steps, [&](Value step) {
+      if (!task_.whole_steps && config_.split_k == 1) b_.note_loop_slack({.if_raised = "past the end of K come zeros"});
+      body(step);
+    });
+  }
+
+  void loop_plainly() {
+    each_step([&](Value step) {
       turn(step);
       for (int slice = 0; slice < slices(); ++slice) multiply(read(step, slice));
     });
@@ -190,7 +197,7 @@ class WaveStaged {
     };
     const auto keep = [](const Registers& in, int index, Value& value) { in.set(index, value); };
     each_value(keep);
-    b_.loop(work_.steps, [&](Value step) {
+    each_step([&](Value step) {
       each_value([](const Registers& in, int index, Value& value) { value = in.get(index); });
       for (int next = 1; next <= slices(); ++next) {
         if (next == slices()) turn(step + 1);
@@ -251,8 +258,10 @@ class WaveStaged {
     const tile::Position<Value> lane = tile::lane_position(b_, map);
     const Value first_row = work_.row + a_.first_row_of_wave() + lane.row;
     const Value first_column = work_.column + w_.first_row_of_wave() + lane.column;
+    const int stored_together = std::min(map.elements(), task_.out.whole_bytes / bytes_of(task_.out.d.type));
     Epilogue::Cursor cursor =
-        epilogue.at(work_.plane, first_row, first_column, w_.overhangs() ? work_.column + config_.tile.n : Value());
+        epilogue.at(work_.plane, first_row, first_column, w_.overhangs() ? work_.column + config_.tile.n : Value(),
+                    {.unit = stored_together});
     if (a_.overhangs()) cursor.rows_left = min(cursor.rows_left, work_.row + config_.tile.m - first_row);
     Values row_scales(a_.fragments());
     for (int row = 0; row < a_.fragments(); ++row)
