@@ -4,11 +4,11 @@
 #include "base/files.hpp"
 #include "base/hash.hpp"
 #include "cli/job.hpp"
-#include "compile/nvrtc.hpp"
 #include "print/cuda.hpp"
 #include "recipe/gemm/names.hpp"
 #include "runtime/loaded_plan.hpp"
 #include "runtime/verdict.hpp"
+#include "verify/bank_conflicts.hpp"
 
 namespace kw::cli {
 namespace {
@@ -25,6 +25,14 @@ std::string stem_of(const runtime::Solution& solution, size_t launch) {
   return recipe::file_stem(
       role == "product" ? recipe::readable_name(solution.problem(), solution.config(), recipe::NameOf::kernel) : role,
       solution.kernel_keys()[launch]);
+}
+
+std::string source_file(const runtime::Solution& solution, size_t launch) {
+  return stem_of(solution, launch) + (solution.target().can.wavefronts ? ".hip" : ".cu");
+}
+
+std::string binary_file(const runtime::Solution& solution, size_t launch) {
+  return stem_of(solution, launch) + (solution.target().can.wavefronts ? ".hsaco" : ".cubin");
 }
 
 JsonObject argument_for(int offset, std::string_view kind, const ir::BoundTensor& tensor) {
@@ -69,13 +77,14 @@ JsonObject plan_json(const runtime::Solution& solution) {
     const ir::ArgumentLayout layout(kernel);
     JsonObject entry;
     entry.set("key", solution.kernel_keys()[index])
-        .set("source", stem_of(solution, index) + ".cu")
-        .set("binary", stem_of(solution, index) + ".cubin")
+        .set("source", source_file(solution, index))
+        .set("binary", binary_file(solution, index))
         .set("entry", print::kEntryName)
         .set("blocks", launch.blocks)
         .set("threads", kernel.threads())
         .set("cluster", kernel.cluster)
-        .set("shared_bytes", kernel.shared_bytes())
+        .set("shared_bytes", runtime::dynamic_shared_bytes(kernel))
+        .set("static_shared_bytes", kernel.shared_bytes() - runtime::dynamic_shared_bytes(kernel))
         .set("dependent_launch", launch.overlaps)
         .set("argument_bytes", layout.bytes)
         .set("arguments", arguments_of(launch, layout));
@@ -96,11 +105,30 @@ void write_sources(const runtime::Solution& solution, const std::string& folder)
   make_folders(folder);
   require_writable(folder + "/plan.json");
   for (size_t i = 0; i < solution.sources().size(); ++i) {
-    const std::string stem = folder + "/" + stem_of(solution, i);
-    replace_file(stem + ".cu", solution.sources()[i]);
-    replace_file(stem + ".ir", ir::dump(solution.plan().launches[i].kernel));
+    replace_file(folder + "/" + source_file(solution, i), solution.sources()[i]);
+    replace_file(folder + "/" + stem_of(solution, i) + ".ir", ir::dump(solution.plan().launches[i].kernel));
   }
   replace_file(folder + "/plan.json", plan_json(solution).indented_text() + "\n");
+}
+
+// The figures that stand in for a timing. They go into `row`, and come back as a line of text.
+std::string report_code_object(JsonObject& row, const runtime::Solution& solution, const compile::Audit& audit) {
+  const std::optional<int> conflicts = verify::bank_conflicts(solution.plan(), {solution.problem(), solution.sizes()},
+                                                              solution.config().stages, solution.target());
+  std::optional<double> ratio;
+  if (audit.loop_matrix_instructions > 0)
+    ratio = static_cast<double>(audit.loop_instructions) / audit.loop_matrix_instructions;
+  row.set("config", to_text(solution.config()))
+      .set("accumulator_registers", audit.accumulators)
+      .set("scalar_registers", audit.scalar_registers)
+      .set("occupancy", audit.occupancy)
+      .set("bank_conflicts", conflicts)
+      .set("loop_instructions", audit.loop_instructions)
+      .set("loop_matrix_instructions", audit.loop_matrix_instructions)
+      .set("instructions_per_matrix_instruction", ratio);
+  return fmt::format("  waves on a SIMD: {}; bank conflicts: {}; instructions per matrix instruction: {}\n",
+                     audit.occupancy, conflicts ? std::to_string(*conflicts) : "unknown",
+                     ratio ? fmt::format("{:.2f}", *ratio) : "no main loop");
 }
 
 }  // namespace
@@ -109,7 +137,7 @@ int compile(const Options& options) {
   Job job(options);
   job.for_each([&](const import::ListedProblem& listed) {
     const Problem& problem = listed.problem;
-    const runtime::SolutionPointer solution = job.select(problem, compile::Nvrtc::find() != nullptr).solution;
+    const runtime::SolutionPointer solution = job.select(problem, job.platform().compiler() != nullptr).solution;
     require_verified(*solution);
     const std::string folder = job.lone() ? options.output
                                           : fmt::format("{}/{}_{}", options.output,
@@ -119,23 +147,24 @@ int compile(const Options& options) {
     const auto kernels =
         with_context("only the source and the plan are in " + folder, [&] { return solution->compile(); });
     for (size_t i = 0; i < kernels.size(); ++i)
-      replace_file(fmt::format("{}/{}.cubin", folder, stem_of(*solution, i)), *kernels[i].binary);
+      replace_file(folder + "/" + binary_file(*solution, i), *kernels[i].binary);
 
     const std::vector<ir::Launch>& launches = solution->plan().launches;
     const size_t main = std::ranges::find(launches, "product", &ir::Launch::role) - launches.begin();
-    const std::string stem = folder + "/" + stem_of(*solution, main);
+    const std::string binary = folder + "/" + binary_file(*solution, main);
     const compile::Audit& audit = kernels[main].audit;
     JsonObject row;
     set_names(row.set("problem", listed.text), problem, solution->config())
         .set("key", solution->key())
-        .set("source", stem + ".cu")
-        .set("binary", stem + ".cubin")
+        .set("source", folder + "/" + source_file(*solution, main))
+        .set("binary", binary)
         .set("plan", folder + "/plan.json")
         .set("registers", audit.registers)
         .set("spills", audit.spilled_bytes)
         .set("shared_bytes", solution->plan().shared_bytes());
-    job.print(row, fmt::format("{}\n  {}: {} registers, {} of shared memory\n  {}.cubin", listed.text, solution->name(),
-                               audit.registers, describe_bytes(solution->plan().shared_bytes()), stem));
+    const std::string more = solution->target().can.wavefronts ? report_code_object(row, *solution, audit) : "";
+    job.print(row, fmt::format("{}\n  {}: {} registers, {} of shared memory\n{}  {}", listed.text, solution->name(),
+                               audit.registers, describe_bytes(solution->plan().shared_bytes()), more, binary));
   });
   return job.status();
 }

@@ -9,8 +9,8 @@ namespace kw::cli {
 int info(const Options& options) {
   const runtime::Platform platform = runtime::Platform::detect(options.target);
   const Target& target = platform.target;
-  const compile::Nvrtc* nvrtc = compile::Nvrtc::find();
-  const auto compiler = nvrtc != nullptr ? std::optional(nvrtc->version()) : std::nullopt;
+  const compile::Compiler* compiler = platform.compiler();
+  const auto version = compiler != nullptr ? std::optional(compiler->version()) : std::nullopt;
   std::vector<JsonObject> devices;
   std::string device_lines;
   for (const device::Device& device : device::devices()) {
@@ -37,7 +37,7 @@ int info(const Options& options) {
         .set("shared_bytes_source", target.shared_bytes_source)
         .set("workspace_limit", platform.workspace.bytes)
         .set("workspace_limit_source", platform.workspace.source)
-        .set("compiler", compiler)
+        .set("compiler", version)
         .set("peer", tune::peer_version())
         .set("cache", compile::cache_folder());
     fmt::print("{}\n", report.text());
@@ -50,7 +50,7 @@ int info(const Options& options) {
   fmt::print("shared memory    {} a block, from {}\n", describe_bytes(target.shared_bytes), target.shared_bytes_source);
   fmt::print("workspace limit  {}, from {}\n", describe_bytes(platform.workspace.bytes), platform.workspace.source);
   fmt::print("compiler         {}\n",
-             nvrtc != nullptr ? fmt::format("{} ({})", nvrtc->version(), nvrtc->path()) : "none");
+             compiler != nullptr ? fmt::format("{} ({})", compiler->version(), compiler->path()) : "none");
   fmt::print("peer             {}\n", tune::peer_version().value_or("none"));
   fmt::print("cache            {}\n", compile::cache_folder().value_or("none"));
   return kDone;
@@ -101,7 +101,7 @@ int candidates(const Options& options) {
 int explain(const Options& options) {
   Job job(options);
   job.for_each([&](const import::ListedProblem& listed) {
-    const auto [solution, source, reason, us] = job.select(listed.problem, compile::Nvrtc::find() != nullptr);
+    const auto [solution, source, reason, us] = job.select(listed.problem, job.platform().compiler() != nullptr);
     const std::string config = to_text(solution->config());
     const int64_t workspace = solution->bind().workspace_bytes;
     JsonObject row;

@@ -14,6 +14,10 @@ int number_before(std::string_view log, std::string_view phrase) {
 
 }  // namespace
 
+Audit audit(const CompilerOutput& output, const ir::Kernel& kernel, const Target& target) {
+  return kernel.wavefronts ? audit_code_object(output, kernel) : audit(output.log, kernel, target);
+}
+
 Audit audit(std::string_view log, const ir::Kernel& kernel, const Target& target) {
   Audit result{.registers = number_before(log, " registers"),
                .spilled_bytes = number_before(log, " bytes spill stores")};

@@ -30,7 +30,7 @@ Attempt fetch_or_compile(const std::string& key, const std::string& source, cons
     fail(ErrorKind::unsupported, "kernel {} is not in the cache, and KERNWRIGHT_NO_COMPILE forbids compiling it.", key);
   }
   try {
-    CompilerOutput output = Nvrtc::require().compile(source, architecture);
+    CompilerOutput output = Compiler::require(architecture).compile(source, architecture);
     write_cache("kernel", key, output.log + '\0' + output.binary);
     return {std::move(output)};
   } catch (const Error& error) {
@@ -62,9 +62,9 @@ bool write_cache(std::string_view kind, const std::string& key, const std::strin
 }
 
 std::string kernel_key(const std::string& source, const std::string& architecture) {
-  const Nvrtc* compiler = Nvrtc::find();
+  const Compiler* compiler = Compiler::find(architecture);
   const std::string version = compiler != nullptr ? compiler->version() : "no compiler";
-  return sha256(fmt::format("{}\n{}\n{}", version, join(Nvrtc::flags(architecture), " "), source));
+  return sha256(fmt::format("{}\n{}\n{}", version, join(Compiler::flags(architecture), " "), source));
 }
 
 std::optional<std::string> cache_folder() {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "compile/nvrtc.hpp"
+#include "compile/compiler.hpp"
 
 namespace kw::compile {
 

@@ -1,34 +1,21 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "base/shared_library.hpp"
+#include "compile/compiler.hpp"
 
 namespace kw::compile {
 
-struct CompilerOutput {
-  std::string binary;
-  std::string log;
-};
-
-/// NVIDIA's run-time compiler. It needs no GPU, and any number of threads may use it at once.
-class Nvrtc {
+/// NVIDIA's run-time compiler.
+class Nvrtc : public Compiler {
  public:
   /// Null if there is none. KERNWRIGHT_NVRTC names the library, or turns it off with "none".
   static const Nvrtc* find();
-
-  /// `find`, or a system error that says how to get one.
   static const Nvrtc& require();
-
-  /// The flags that decide the binary.
   static std::vector<std::string> flags(const std::string& architecture);
 
-  [[nodiscard]] std::string version() const;
-  [[nodiscard]] const std::string& path() const { return library_.path(); }
-
-  /// An internal error, with the log, if the source does not compile.
-  [[nodiscard]] CompilerOutput compile(const std::string& source, const std::string& architecture) const;
+  [[nodiscard]] std::string version() const override;
+  [[nodiscard]] const std::string& path() const override { return library_.path(); }
+  [[nodiscard]] CompilerOutput compile(const std::string& source, const std::string& architecture) const override;
 
  private:
   using Program = struct OpaqueProgram*;

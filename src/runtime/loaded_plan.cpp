@@ -4,12 +4,13 @@
 
 #include "compile/audit.hpp"
 #include "compile/cache.hpp"
-#include "print/cuda.hpp"
+#include "print/source.hpp"
 
 namespace kw::runtime {
 namespace {
 
 constexpr int kMostArgumentBytes = 1024;
+constexpr int64_t kMostHipThreads = (int64_t{1} << 32) - 1;
 
 }  // namespace
 
@@ -35,12 +36,18 @@ LoadedPlan::LoadedPlan(ir::BoundPlan bound, const device::Device& device)
   const Target target = find_target(device.architecture);
   for (const ir::BoundLaunch& launch : bound_.launches) {
     const ir::Kernel& kernel = *launch.kernel;
-    const std::string source = print::cuda_source(kernel);
+    if (kernel.wavefronts && launch.blocks > kMostHipThreads / kernel.threads()) {
+      fail(ErrorKind::unsupported,
+           "a launch needs {} blocks of {} threads; HIP allows {} threads in all. Use a larger tile, or run the "
+           "problem in parts.",
+           launch.blocks, kernel.threads(), kMostHipThreads);
+    }
+    const std::string source = print::source_of(kernel);
     const compile::CompilerOutput& compiled = compile::compile_cached(source, target.name);
-    if (const auto rejection = compile::audit(compiled.log, kernel, target).rejection)
+    if (const auto rejection = compile::audit(compiled, kernel, target).rejection)
       fail(ErrorKind::unsupported, "{}", rejection->message);
     loaded_.push_back({device::Function::load(device, compile::kernel_key(source, target.name), compiled.binary,
-                                              print::kEntryName, kernel.threads(), kernel.shared_bytes()),
+                                              print::kEntryName, kernel.threads(), dynamic_shared_bytes(kernel)),
                        ir::ArgumentLayout(kernel)});
     if (loaded_.back().layout.bytes > kMostArgumentBytes) internal_error("a kernel's arguments outgrow the launcher");
   }

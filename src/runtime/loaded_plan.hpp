@@ -27,6 +27,9 @@ class LoadedPlan {
   std::vector<Loaded> loaded_;
 };
 
+/// What a launch asks for. An AMD kernel declares its shared memory itself.
+inline int64_t dynamic_shared_bytes(const ir::Kernel& kernel) { return kernel.wavefronts ? 0 : kernel.shared_bytes(); }
+
 /// How the driver is told about map number `index` of a launch, given its tensor's address.
 device::TensorMapShape tensor_map_shape(const ir::BoundLaunch& launch, size_t index, void* address);
 

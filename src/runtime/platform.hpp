@@ -1,6 +1,7 @@
 // The target with its limits as they apply here, and the GPU of that architecture if there is one.
 #pragma once
 
+#include "compile/compiler.hpp"
 #include "device/device.hpp"
 #include "recipe/dispatch.hpp"
 
@@ -20,6 +21,9 @@ struct Platform {
   /// An error unless that GPU exists and is of the target's architecture.
   static Platform on_device(int ordinal, const std::optional<std::string>& target,
                             std::optional<int64_t> max_workspace_bytes = {});
+
+  /// The target's. Null if there is none.
+  [[nodiscard]] const compile::Compiler* compiler() const { return compile::Compiler::find(target.name); }
 
   /// As table rows name it.
   [[nodiscard]] std::string device_name() const { return device != nullptr ? device->name : "none"; }

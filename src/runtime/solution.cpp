@@ -29,7 +29,7 @@ std::vector<CompiledKernel> Solution::compile() const {
   std::vector<CompiledKernel> kernels;
   for (size_t i = 0; i < sources_.size(); ++i) {
     const compile::CompilerOutput& output = compile::compile_cached(sources_[i], target_.name);
-    kernels.push_back({&output.binary, compile::audit(output.log, plan_.launches[i].kernel, target_)});
+    kernels.push_back({&output.binary, compile::audit(output, plan_.launches[i].kernel, target_)});
   }
   return kernels;
 }

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/parallel.hpp"
-#include "compile/nvrtc.hpp"
 #include "runtime/verdict.hpp"
 #include "tune/cublaslt.hpp"
 
@@ -28,7 +27,7 @@ Built build(const Problem& problem, const Candidate& candidate, const Target& ta
   const auto solution = std::make_shared<const runtime::Solution>(problem, candidate.config, target);
   if (const auto finding = verdict_on(*solution).finding)
     return {.failure = fmt::format("{}: {}", finding->kind, finding->message)};
-  if (compile::Nvrtc::find() == nullptr) return {solution};
+  if (compile::Compiler::find(target.name) == nullptr) return {solution};
   const std::optional<ir::Rejection> rejection = solution->audit();
   return {rejection ? nullptr : solution, rejection};
 } catch (const Error& error) {
@@ -70,7 +69,7 @@ class Tuner {
       if (const auto& rejection = candidate.screening.rejection) note(*rejection);
     }
     if (platform_.device != nullptr && ranked.front().accepted()) {
-      compile::Nvrtc::require();
+      compile::Compiler::require(platform_.target.name);
       bench_ = std::make_unique<Workbench>(*platform_.device, problem_);
     }
 
@@ -192,7 +191,7 @@ class Tuner {
 
   [[nodiscard]] runtime::TableRow row_for(const Entrant& entrant) const {
     const runtime::Solution& solution = *entrant.solution;
-    const compile::Nvrtc* compiler = compile::Nvrtc::find();
+    const compile::Compiler* compiler = platform_.compiler();
     JsonObject row;
     row.set("format", runtime::kTableFormat)
         .set("problem", to_text(problem_))

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+
+#include "target/target.hpp"
+#include "verify/witness.hpp"
+
+namespace kw::verify {
+
+/// The cycles that conflicts add to one wave's read of 16 bytes a lane from these shared addresses, of which a masked
+/// lane's is -1. Nothing if it is not known which of the target's lanes share a cycle.
+std::optional<int> conflict_cycles(const Target& target, std::span<const int64_t> addresses);
+
+/// The most of those among the reads of the problem's corner blocks. Nothing if there is no such read either.
+std::optional<int> bank_conflicts(const ir::Plan& plan, const Witness& real, int stages, const Target& target);
+
+}  // namespace kw::verify
