@@ -16,3 +16,4 @@ add_test(NAME TheCExampleMultiplies COMMAND c_example)
 set_tests_properties(TheCExampleMultiplies PROPERTIES PASS_REGULAR_EXPRESSION "^6 -2 15 -2\n")
 
 add_library(mock_nvrtc SHARED compile/mock_nvrtc.c)
+add_library(mock_hip SHARED device/mock_hip.c)

@@ -14,7 +14,7 @@ def _no_settings_from_outside(monkeypatch):
 def gpu():
     from program import info
 
-    if info()["device"] == "none":
+    if info()["device"] == "none" or info()["target"] != "sm_90a":
         pytest.skip("needs a Hopper GPU")
     return "cuda"
 
@@ -25,6 +25,14 @@ def compiler():
 
     if info()["compiler"] is None:
         pytest.skip("needs NVRTC")
+
+
+@pytest.fixture
+def clang():
+    from program import rows
+
+    if rows("info", "--target", "gfx942")[0]["compiler"] is None:
+        pytest.skip("needs clang-22, lld-22 and llvm-22")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

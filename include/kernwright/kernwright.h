@@ -25,8 +25,8 @@ typedef enum kw_status {
 
 typedef struct kw_options {
   size_t size;                       /* sizeof(kw_options) */
-  int device;                        /* A CUDA device's number, or KW_DEVICE_EMULATOR. */
-  const char* target;                /* NULL: sm_90a. */
+  int device;                        /* A CUDA or HIP device's number, or KW_DEVICE_EMULATOR. */
+  const char* target;                /* NULL: the device's own, or sm_90a on the emulator. */
   const char* config;                /* Keys to pin, as in "tile=128x256x64 stages=4". NULL: none. */
   const char* tables;                /* A ':' list of tables. NULL: those of KERNWRIGHT_TABLES. */
   const size_t* max_workspace_bytes; /* NULL: the environment's limit, else the device's. */
@@ -72,7 +72,7 @@ kw_status kw_prepare(const char* problem, const kw_options* options, kw_plan** p
 
 kw_status kw_workspace_bytes(const kw_plan* plan, size_t* bytes);
 
-/* Enqueues the plan on `stream`, a CUstream or cudaStream_t. It does not allocate, compile or wait, so it can be
+/* Enqueues the plan on `stream`, a cudaStream_t or hipStream_t. It does not allocate, compile or wait, so it can be
  * captured in a graph, and several threads may run one plan at once. On the emulator it computes the result before
  * it returns, and ignores the stream. */
 kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, void* stream);

@@ -10,7 +10,7 @@ from kernwright import _launch
 from kernwright._library import Plan
 from kernwright._operand import Operand
 from kernwright._route import Call, Route, route
-from kernwright._tensors import device_of, overlap, packed_copy, view_of
+from kernwright._tensors import device_of, overlap, packed_copy, target_for, view_of
 from kernwright._unwrap import unwrap_a, unwrap_w
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def gemm(
         beta, c = 0.0, None
     elif c is None:
         raise ValueError(f"beta is {beta}, but c is not given. Give c, or leave beta out.")
-    of_a, of_w = unwrap_a(a, a_scale), unwrap_w(w, w_scale, target, a_scale)
+    of_a, of_w = unwrap_a(a, a_scale), unwrap_w(w, w_scale, target_for(target, a), a_scale)
     inputs = of_a.tensors("a", "a_scale") | of_w.tensors("w", "w_scale")
     inputs |= {name: tensor for name, tensor in (("c", c), ("bias", bias)) if tensor is not None}
     device = device_of(inputs if out is None else inputs | {"out": out})

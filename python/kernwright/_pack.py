@@ -11,7 +11,7 @@ from kernwright._library import Unsupported, pack, packed_bytes, target_name
 from kernwright._operand import Operand
 from kernwright._packed import PackedWeight
 from kernwright._scaling import MX16, as_matrices, readings
-from kernwright._tensors import device_of, movable, packed_copy, require_matrix
+from kernwright._tensors import device_of, movable, packed_copy, require_matrix, target_for
 from kernwright._types import FP4, elements_in_unit
 from kernwright._unwrap import Unwrapped, unwrap_w
 
@@ -82,6 +82,7 @@ def pack_weight(
     if isinstance(w, PackedWeight):
         raise ValueError(f"w is packed already, for {w.target}. Give the weights that it was made from.")
     source = unwrap_w(w, w_scale, target)
+    target = target_for(target, source.data)
     device_of(source.tensors("w", "w_scale"))
     operand = source.operand("w")
     require_matrix("w", operand.data.shape)

@@ -40,8 +40,17 @@ def device_of(tensors: dict[str, Tensor]) -> int:
         if tensor.device != device:
             raise ValueError(f"{name} is on {tensor.device}, but {first} is on {device}. Move them together.")
     if device is None or device.type not in ("cpu", "cuda"):
-        raise Unsupported(f"{first} is on {device}. Give tensors on a CUDA device, or on the CPU for the emulator.")
+        raise Unsupported(f"{first} is on {device}. Give tensors on a GPU, or on the CPU for the emulator.")
     return EMULATOR if device.type == "cpu" else device.index
+
+
+def target_for(target: str | None, tensor: object) -> str | None:
+    """`target`, else the architecture of the AMD GPU that holds `tensor`. PyTorch calls those devices "cuda" too."""
+    import torch
+
+    if target is not None or not getattr(torch.version, "hip", None) or not isinstance(tensor, torch.Tensor):
+        return target
+    return str(torch.cuda.get_device_properties(tensor.device).gcnArchName) if tensor.is_cuda else None
 
 
 def movable(tensor: Tensor) -> Tensor:

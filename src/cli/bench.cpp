@@ -9,8 +9,8 @@ int bench(const Options& options) {
   const device::Device* device = job.platform().device;
   if (device == nullptr) {
     fail(ErrorKind::unsupported,
-         "bench needs a GPU of the architecture {}, and there is none. Use explain for an estimate.",
-         job.platform().target.name);
+         "bench needs a GPU of the architecture {}, and there is none{}. Use explain for an estimate.",
+         job.platform().target.name, device::devices().empty() ? ": " + device::Driver::why_absent() : "");
   }
   Ratios ratios;
   job.for_each([&](const import::ListedProblem& listed) {
@@ -29,18 +29,18 @@ int bench(const Options& options) {
         .set("device", device->name)
         .set("us", result.us)
         .set("us_without_overlap", result.us_without_overlap)
-        .set("peer", listed.problem.gemm() != nullptr ? tune::peer_version() : std::nullopt)
+        .set("peer", listed.problem.gemm() != nullptr && !device::driver().hip ? tune::peer_version() : std::nullopt)
         .set("peer_us", result.peer_us)
         .set("floor_us", result.floor_us)
         .set("tflops", tflops)
         .set("error", result.error);
-    job.print(
-        row,
-        fmt::format(
-            "{}\n  {:.2f} us, {:.0f} TFLOP/s ({:.2f} us without dependent launch); {}; data-sheet floor {:.2f} us\n"
-            "  {}, from the {}",
-            listed.text, result.us, tflops, result.us_without_overlap, peer, result.floor_us,
-            selection.solution->name(), selection.source == "model" ? "cost model" : "table"));
+    const std::string alone = job.platform().target.can.dependent_launch
+                                  ? fmt::format(" ({:.2f} us without dependent launch)", result.us_without_overlap)
+                                  : "";
+    const std::string floor = result.floor_us ? fmt::format("; data-sheet floor {:.2f} us", *result.floor_us) : "";
+    job.print(row, fmt::format("{}\n  {:.2f} us, {:.0f} TFLOP/s{}; {}{}\n  {}, from the {}", listed.text, result.us,
+                               tflops, alone, peer, floor, selection.solution->name(),
+                               selection.source == "model" ? "cost model" : "table"));
   });
   job.say(ratios.summary(device->name));
   return job.status();

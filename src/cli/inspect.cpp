@@ -11,6 +11,7 @@ int info(const Options& options) {
   const Target& target = platform.target;
   const compile::Compiler* compiler = platform.compiler();
   const auto version = compiler != nullptr ? std::optional(compiler->version()) : std::nullopt;
+  const auto peer = target.can.wavefronts ? std::nullopt : tune::peer_version();
   std::vector<JsonObject> devices;
   std::string device_lines;
   for (const device::Device& device : device::devices()) {
@@ -38,7 +39,7 @@ int info(const Options& options) {
         .set("workspace_limit", platform.workspace.bytes)
         .set("workspace_limit_source", platform.workspace.source)
         .set("compiler", version)
-        .set("peer", tune::peer_version())
+        .set("peer", peer)
         .set("cache", compile::cache_folder());
     fmt::print("{}\n", report.text());
     return kDone;
@@ -51,7 +52,7 @@ int info(const Options& options) {
   fmt::print("workspace limit  {}, from {}\n", describe_bytes(platform.workspace.bytes), platform.workspace.source);
   fmt::print("compiler         {}\n",
              compiler != nullptr ? fmt::format("{} ({})", compiler->version(), compiler->path()) : "none");
-  fmt::print("peer             {}\n", tune::peer_version().value_or("none"));
+  fmt::print("peer             {}\n", peer.value_or("none"));
   fmt::print("cache            {}\n", compile::cache_folder().value_or("none"));
   return kDone;
 }

@@ -134,7 +134,7 @@ class TuneRun {
     if (job_.platform().device == nullptr) {
       job_.say(
           "No GPU was used: the rows are the cost model's choices, checked on the emulator, and marked estimated.");
-    } else {
+    } else if (!job_.platform().target.can.wavefronts) {
       const std::string summary = ratios_.summary(job_.platform().device_name());
       job_.say(summary.empty() ? "No peer was raced: cuBLASLt is not installed, or cannot do these problems."
                                : summary);

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "device/hip.hpp"
 
 namespace kw::device {
 namespace {
@@ -39,7 +40,8 @@ const std::vector<Device>& devices() {
     if (Driver::find() != nullptr) driver().device_count(&count);
     std::vector<Device> found;
     found.reserve(count);
-    for (int ordinal = 0; ordinal < count; ++ordinal) found.push_back(describe(ordinal));
+    for (int ordinal = 0; ordinal < count; ++ordinal)
+      found.push_back(driver().hip ? describe_hip_device(ordinal) : describe(ordinal));
     return found;
   }();
   return kDevices;

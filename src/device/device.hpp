@@ -11,7 +11,7 @@ namespace kw::device {
 struct Device {
   int ordinal = 0;
   std::string name;
-  std::string architecture;  // As targets are named: "sm_90a".
+  std::string architecture;  // As targets are named: "sm_90a", "gfx942".
   int compute_units = 0;
   int64_t shared_bytes = 0;  // The most that one block may have.
   int64_t memory_bytes = 0;

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/shared_library.hpp"
+#include "device/hip.hpp"
 
 namespace kw::device {
 namespace {
@@ -25,12 +26,13 @@ Driver bound_to(const SharedLibrary& library) {
 }
 
 std::string explain(const Driver& driver, int status) {
+  if (driver.hip) return explain_hip_status(status);
   const char* text = nullptr;
   driver.error_string.unchecked(status, &text);
   return fmt::format("{} (CUDA error {})", text != nullptr ? text : "unknown", status);
 }
 
-Loaded load() try {
+Loaded load_cuda() try {
   const auto library = SharedLibrary::open({"libcuda.so.1"});
   if (!library) return {std::nullopt, "no NVIDIA driver is installed"};
   const Driver driver = bound_to(*library);
@@ -38,6 +40,18 @@ Loaded load() try {
   return {driver, {}};
 } catch (const Error& error) {
   return {std::nullopt, error.what()};
+}
+
+Loaded load() {
+  Loaded cuda = hip_is_chosen() ? Loaded{} : load_cuda();
+  if (cuda.driver) return cuda;
+  std::string why = "HIP is not installed";
+  try {
+    if (const std::optional<Driver> hip = load_hip()) return {hip, {}};
+  } catch (const Error& error) {
+    why = error.what();
+  }
+  return {std::nullopt, cuda.why_absent.empty() ? why : fmt::format("{}, and {}", cuda.why_absent, why)};
 }
 
 const Loaded& loaded() {

@@ -1,4 +1,5 @@
 // The part of the CUDA driver's interface that we use, declared here so that building needs no toolkit.
+// Where there is no NVIDIA GPU, hip.cpp fills the same table with HIP's functions. A process uses one vendor's GPUs.
 #pragma once
 
 #include <array>
@@ -46,6 +47,8 @@ struct Driver {
   /// Null if there is no driver or it does not start; `why_absent` then says which.
   static const Driver* find();
   static std::string why_absent();
+
+  bool hip = false;  // It then lacks the calls that describe a device, set an attribute or encode a map.
 
   Call<unsigned> initialise{"cuInit"};
   Call<int, const char**> error_string{"cuGetErrorString"};

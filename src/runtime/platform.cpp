@@ -12,6 +12,18 @@ constexpr int64_t kGiB = int64_t{1} << 30;
 
 Target target_named(const std::optional<std::string>& name) { return find_target(name.value_or("sm_90a")); }
 
+// The target of the first of `devices` that has one.
+std::optional<std::string> target_among(std::span<const device::Device> devices) {
+  for (const device::Device& device : devices) {
+    try {
+      return find_target(device.architecture).name;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
 recipe::WorkspaceLimit workspace_limit(const device::Device* device, std::optional<int64_t> callers) {
   if (callers) return {*callers, "the caller's max_workspace_bytes", "max_workspace_bytes"};
   for (const char* variable : {"KERNWRIGHT_MAX_WORKSPACE_BYTES", "ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES"}) {
@@ -34,7 +46,7 @@ Platform make_platform(Target target, const device::Device* device, std::optiona
 }
 
 Platform Platform::detect(const std::optional<std::string>& target) {
-  Target wanted = target_named(target);
+  Target wanted = target_named(target ? target : target_among(device::devices()));
   const std::vector<device::Device>& all = device::devices();
   const auto found = std::ranges::find(all, wanted.name, &device::Device::architecture);
   return make_platform(std::move(wanted), found == all.end() ? nullptr : &*found);
@@ -52,6 +64,7 @@ Platform Platform::on_device(int ordinal, const std::optional<std::string>& targ
   if (ordinal < 0 || ordinal >= std::ssize(all))
     bad_input("there is no device {}. Give 0 to {}.", ordinal, all.size() - 1);
   const device::Device& chosen = all[ordinal];
+  if (!target) wanted = target_named(target_among({&chosen, 1}));
   if (chosen.architecture != wanted.name) {
     fail(ErrorKind::unsupported, "device {} ({}) is {}, but the kernels are for {}.", ordinal, chosen.name,
          chosen.architecture, wanted.name);

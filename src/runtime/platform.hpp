@@ -12,13 +12,13 @@ struct Platform {
   recipe::WorkspaceLimit workspace;
   const device::Device* device = nullptr;
 
-  /// With the first GPU of the target's architecture, if any. The target defaults to sm_90a.
+  /// With the first GPU of the target's architecture, if any. The target defaults to a GPU's, else to sm_90a.
   static Platform detect(const std::optional<std::string>& target);
 
   /// Never touches a driver.
   static Platform emulated(const std::optional<std::string>& target, std::optional<int64_t> max_workspace_bytes = {});
 
-  /// An error unless that GPU exists and is of the target's architecture.
+  /// An error unless that GPU exists and is of the target's architecture. The target defaults to its own.
   static Platform on_device(int ordinal, const std::optional<std::string>& target,
                             std::optional<int64_t> max_workspace_bytes = {});
 

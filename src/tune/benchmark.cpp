@@ -6,7 +6,8 @@ namespace kw::tune {
 
 Measurement benchmark(const runtime::SolutionPointer& solution, const device::Device& device, double sustain_seconds) {
   const Problem& problem = solution->problem();
-  Measurement result{.floor_us = recipe::floor_microseconds(problem)};
+  Measurement result;
+  if (!solution->target().can.wavefronts) result.floor_us = recipe::floor_microseconds(problem);
   if (problem.empty()) return result;
 
   recipe::Config alone = solution->config();

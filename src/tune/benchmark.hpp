@@ -8,7 +8,7 @@ struct Measurement {
   double us = 0;
   double us_without_overlap = 0;  // The same kernel with dependent launch off, as the peer runs.
   std::optional<double> peer_us;
-  double floor_us = 0;  // From the data sheet, not measured.
+  std::optional<double> floor_us;  // From the H100's data sheet, not measured. Missing on AMD's targets.
   double error = 0;
 };
 

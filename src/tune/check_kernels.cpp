@@ -5,6 +5,7 @@
 
 #include "compile/cache.hpp"
 #include "problem/gemm_reference.hpp"
+#include "tune/hip_prelude.hpp"
 
 namespace kw::tune {
 namespace {
@@ -146,7 +147,8 @@ KERNEL count_strays(Strays p) {
 )";
 
 device::Function load(const device::Device& device, const char* entry,
-                      const std::string& source = CheckKernels::source()) {
+                      const std::string& cuda = CheckKernels::source()) {
+  const std::string source = in_dialect_of(device.architecture, cuda);
   return device::Function::load(device, compile::kernel_key(source, device.architecture),
                                 compile::compile_cached(source, device.architecture).binary, entry, kThreads, 0);
 }

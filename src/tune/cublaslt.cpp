@@ -238,7 +238,7 @@ std::optional<std::string> peer_version() {
 
 std::optional<Contender> best_peer(Workbench& bench) {
   const auto* gemm = dynamic_cast<const GemmExaminer*>(&bench.examiner());
-  if (gemm == nullptr) return std::nullopt;
+  if (gemm == nullptr || device::driver().hip) return std::nullopt;
   const std::optional<GemmProblem> problem = peer_problem(gemm->problem());
   const Library* library = find_library();
   if (library == nullptr || !problem) return std::nullopt;

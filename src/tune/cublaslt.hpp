@@ -9,8 +9,8 @@ namespace kw::tune {
 std::optional<std::string> peer_version();
 
 /// The fastest correct one of the algorithms that cuBLASLt suggests, with 128 MiB of workspace. Nothing if the
-/// library is missing or cannot do the problem in one call, as with attention. Its scales are laid out for it
-/// beforehand, and for bf16 with MXFP4 it gets the weights dequantised to bf16.
+/// GPU is AMD's, or the library is missing or cannot do the problem in one call, as with attention. Its scales are laid
+/// out for it beforehand, and for bf16 with MXFP4 it gets the weights dequantised to bf16.
 std::optional<Contender> best_peer(Workbench& bench);
 
 }  // namespace kw::tune

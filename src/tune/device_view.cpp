@@ -23,7 +23,17 @@ __device__ u64 noise(i64 offset, u64 seed) {
   return x ^ x >> 31;
 }
 
-__device__ unsigned encode(int type, float x) {  // For the floating-point types of 8 bits or more.
+// `encode` is for the floating-point types of 8 bits or more.
+#ifdef __AMDGCN__
+__device__ unsigned encode(int type, float x) {
+  if (type == F32) return __float_as_uint(x);
+  if (type == F16) return __builtin_bit_cast(unsigned short, (_Float16)x);
+  if (type == BF16) return __builtin_bit_cast(unsigned short, (__bf16)x);
+  return encode_fp8(x, type == E4M3 || type == MX_E4M3 || type == E4M3_FNUZ, type == E4M3_FNUZ || type == E5M2_FNUZ);
+}
+__device__ float from_f16(unsigned bits) { return __builtin_bit_cast(_Float16, (unsigned short)bits); }
+#else
+__device__ unsigned encode(int type, float x) {
   unsigned short half;
   if (type == F32) return __float_as_uint(x);
   if (type == F16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
@@ -37,9 +47,13 @@ __device__ float from_f16(unsigned bits) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
   return x;
 }
+#endif
 // A narrow format's fields go to the same fields of an f32, and a factor makes up for the bias of the exponent.
 __device__ double decode(int type, unsigned bits) {
   const float nan = __uint_as_float(~0u);
+#ifdef __AMDGCN__
+  if (type == E4M3_FNUZ || type == E5M2_FNUZ) return decode_fnuz(bits, type == E4M3_FNUZ);
+#endif
   if (type == F32 || type == BF16) return __uint_as_float(type == F32 ? bits : bits << 16);
   if (type == F16 || type == E5M2 || type == MX_E5M2) return from_f16(type == F16 ? bits : bits << 8);
   if (type == I8 || type == I32) return type == I8 ? (signed char)bits : (int)bits;

@@ -118,7 +118,7 @@ TEST(Conformance, EveryCaseCompilesAndPassesTheAudit) {
 }
 
 TEST(Conformance, TheCardAndTheEmulatorGiveTheSameBytes) {
-  const device::Device* card = runtime::Platform::detect(std::nullopt).device;
+  const device::Device* card = runtime::Platform::detect("sm_90a").device;
   if (card == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
   for (const Case& each : all_cases()) {
     const ir::BoundPlan bound = ir::bind(each.plan, each.sizes);

@@ -37,7 +37,7 @@ TEST(AttentionExaminer, SamplesOnlyBigProblemsAndThenThousandsOfRows) {
 }
 
 TEST(AttentionExaminer, PassesTheRightKernelAndNotAWrongScale) {
-  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  const runtime::Platform platform = runtime::Platform::detect("sm_90a");
   if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
   for (const std::string keys : {
            "seq_q=200 seq_kv=333 head_dim=128",
@@ -59,7 +59,7 @@ TEST(AttentionExaminer, PassesTheRightKernelAndNotAWrongScale) {
 }
 
 TEST(AttentionExaminer, CountsWhatIsLeftOutAndWhatIsWrittenOutside) {
-  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  const runtime::Platform platform = runtime::Platform::detect("sm_90a");
   if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
   const std::string line = "attention seq_q=50 seq_kv=70 head_dim=64 ldv=72 ldo=72";
   Workbench bench(*platform.device, parse_problem(line + " lse=1"));

@@ -22,7 +22,7 @@ TEST(Workbench, ItsKernelsCompile) {
 }
 
 TEST(Workbench, PassesOnlyTheRightResultInTheRightPlace) {
-  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  const runtime::Platform platform = runtime::Platform::detect("sm_90a");
   if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
   Workbench bench(*platform.device, parse_problem("gemm m=70 n=88 k=4096 ldd=96"));
   const auto verdict_on = [&](const char* line) { return bench.check(kernel_for(line, platform)); };
@@ -36,7 +36,7 @@ TEST(Workbench, PassesOnlyTheRightResultInTheRightPlace) {
 }
 
 TEST(Workbench, PassesAQuantisedKernelOnlyIfItReadsItsInputsAsTheyLie) {
-  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  const runtime::Platform platform = runtime::Platform::detect("sm_90a");
   if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
   // Each problem, and a misreading of it that stays inside its tensors.
   const std::vector<std::pair<std::string, std::string>> cases = {
@@ -62,7 +62,7 @@ TEST(Workbench, PassesAQuantisedKernelOnlyIfItReadsItsInputsAsTheyLie) {
 }
 
 TEST(Workbench, AgreesWithThePeerOnQuantisedProblems) {
-  const runtime::Platform platform = runtime::Platform::detect(std::nullopt);
+  const runtime::Platform platform = runtime::Platform::detect("sm_90a");
   if (platform.device == nullptr || !peer_version()) GTEST_SKIP() << "needs a Hopper GPU and cuBLASLt";
   for (const std::string keys : {"a=e4m3", "a=e5m2 w=e4m3 scale=tensor", "a=e4m3 scale=row lda_scale=3 preshuffled=1",
                                  "a=e4m3 scale=row fast_accum=1", "a=e4m3 scale=block128", "a=i8 out=i32",
