@@ -1,0 +1,40 @@
+"""Prints what the code objects of the 4096-cubed GEMMs say of themselves. Needs clang-22, and no GPU."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+PROGRAM = Path(__file__).resolve().parents[1] / "build" / "kernwright"
+COLUMNS = {
+    "Registers": "registers",
+    "Spills": "spills",
+    "Waves on a SIMD": "occupancy",
+    "LDS bytes": "shared_bytes",
+    "Bank conflicts": "bank_conflicts",
+    "Instructions per matrix instruction": "instructions_per_matrix_instruction",
+}
+SHOWN_KEYS = ("tile=", "waves=", "stages=", "copy=")
+
+
+def cells(target: str, kind: str) -> list[str]:
+    problem = f"gemm m=4096 n=4096 k=4096 a={kind} w={kind} out=bf16" + ("" if kind == "bf16" else " scale=row")
+    with tempfile.TemporaryDirectory() as folder:
+        command = [str(PROGRAM), "compile", problem, "--target", target, "--out", folder, "--json"]
+        row = json.loads(subprocess.check_output(command))
+    config = " ".join(setting for setting in row["config"].split() if setting.startswith(SHOWN_KEYS))
+    figures = ["unknown" if row[key] is None else str(round(row[key], 2)) for key in COLUMNS.values()]
+    return [target, kind, f"`{config}`", *figures]
+
+
+def main() -> None:
+    heading = ["Target", "Inputs", "Config", *COLUMNS]
+    print("|", " | ".join(heading), "|")
+    print("|---" * len(heading) + "|")
+    for target in ("gfx942", "gfx950", "gfx1201", "gfx1250"):
+        for kind in ("bf16", "e4m3fnuz" if target == "gfx942" else "e4m3"):
+            print("|", " | ".join(cells(target, kind)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

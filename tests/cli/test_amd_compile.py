@@ -1,0 +1,82 @@
+"""Code objects for AMD's targets, which are compiled and audited with no card."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from program import refusal, rows, run
+
+TARGETS = ("gfx942", "gfx950", "gfx1201", "gfx1250")
+LARGE = "gemm m=4096 n=4096 k=4096"
+SMALL = "gemm m=256 n=256 k=512"
+
+
+@pytest.mark.parametrize("fp8", [False, True], ids=["bf16", "fp8"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_large_choices_have_lean_main_loops(clang, tmp_path, target, fp8):
+    kind = "e4m3fnuz" if target == "gfx942" else "e4m3"
+    problem = f"{LARGE} a={kind} w={kind} out=bf16 scale=row" if fp8 else LARGE
+    [row] = rows("compile", problem, "--target", target, "--out", tmp_path)
+    assert row["spills"] == 0
+    assert row["bank_conflicts"] == (0 if target in ("gfx942", "gfx950") else None)
+    assert 1 < row["instructions_per_matrix_instruction"] <= 4
+    assert row["occupancy"] >= 1
+    assert row["registers"] > row["accumulator_registers"]
+
+    binary = Path(row["binary"]).read_bytes()
+    assert (binary[:4], binary[18]) == (b"\x7fELF", 0xE0)
+    assert target.encode() in binary
+    [launch] = json.loads(Path(row["plan"]).read_text())["launches"]
+    assert (launch["shared_bytes"], launch["static_shared_bytes"]) == (0, row["shared_bytes"])
+    assert (tmp_path / launch["source"]).suffix == ".hip"
+    assert tmp_path / launch["binary"] == Path(row["binary"])
+
+
+def test_our_verdict_on_shared_memory_is_clangs(clang, tmp_path):
+    config = ("--config", "tile=256x128x64 waves=2x2 stages=2 split_k=1 copy=buffer")
+    accepted, rejected = (rows("candidates", LARGE, "--target", target, *config)[0] for target in ("gfx950", "gfx942"))
+    assert accepted["rejected"] is None
+    assert rejected["rejected"]["code"] == "shared_memory"
+    needed, limit = rejected["rejected"]["needed"], rejected["rejected"]["limit"]
+
+    # The audit compares this count with the code object's.
+    [row] = rows("compile", LARGE, "--target", "gfx950", *config, "--out", tmp_path)
+    assert row["shared_bytes"] == needed
+
+    # The same kernel, with gfx942's matrix instruction left out since that is not what is being judged.
+    source = re.sub(r"(?m)^.*mfma.*$", "", Path(row["source"]).read_text())
+    flags = "-xhip -std=c++20 -O3 -w --offload-device-only --no-gpu-bundle-output -nogpulib -nogpuinc".split()
+    command = ["clang-22", *flags, "--offload-arch=gfx942", "-", "-o", tmp_path / "other"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    assert f"local memory ({needed}) exceeds limit ({limit})" in done.stderr
+
+
+def test_a_binary_does_not_depend_on_where_it_was_built(clang, tmp_path):
+    def build(name):
+        env = {"KERNWRIGHT_CACHE": str(tmp_path / name / "cache")}
+        [row] = rows("compile", SMALL, "--target", "gfx1201", "--out", tmp_path / name, env=env)
+        return row["key"], Path(row["binary"]).read_bytes()
+
+    assert build("first") == build("second")
+
+
+def test_the_cache_holds_all_that_the_audit_needs(clang, tmp_path):
+    env = {"KERNWRIGHT_CACHE": str(tmp_path / "cache")}
+    arguments = ("compile", SMALL, "--target", "gfx950", "--out", tmp_path)
+    assert "forbids" in refusal(*arguments, env=env | {"KERNWRIGHT_NO_COMPILE": "1"})
+    assert rows(*arguments, env=env) == rows(*arguments, env=env | {"KERNWRIGHT_NO_COMPILE": "1"})
+
+
+def test_without_clang_the_source_is_written_and_the_way_out_is_given(tmp_path):
+    done = run("compile", SMALL, "--target", "gfx950", "--out", tmp_path, status=1, env={"KERNWRIGHT_CLANG": "none"})
+    assert "Install clang-22, lld-22 and llvm-22" in done.stderr
+    assert list(tmp_path.glob("*.hip"))
+
+
+@pytest.mark.parametrize(("chosen", "fault"), [("/no/clang", "not a program"), ("true", "not clang")])
+def test_a_wrong_compiler_is_named(chosen, fault):
+    message = refusal("info", "--target", "gfx950", env={"KERNWRIGHT_CLANG": chosen})
+    assert "KERNWRIGHT_CLANG" in message
+    assert fault in message
