@@ -66,9 +66,10 @@ int current_context(Handle* context) {
 int set_context(Handle context) { return own.set_device(static_cast<int>(std::bit_cast<intptr_t>(context) - 1)); }
 
 int launch(const LaunchConfig* config, Handle function, void** arguments, void** extra) {
-  const auto& [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
-  return own.launch(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes, stream, arguments,
-                    extra);
+  const std::array<unsigned, 3>& grid = config->grid;
+  const std::array<unsigned, 3>& block = config->block;
+  return own.launch(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], config->shared_bytes,
+                    config->stream, arguments, extra);
 }
 
 Driver bound_to(const SharedLibrary& library) {

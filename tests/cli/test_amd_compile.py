@@ -1,7 +1,6 @@
 """Code objects for AMD's targets, which are compiled and audited with no card."""
 
 import json
-import re
 import subprocess
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def test_the_large_choices_have_lean_main_loops(clang, tmp_path, target, fp8):
 
 
 def test_our_verdict_on_shared_memory_is_clangs(clang, tmp_path):
-    config = ("--config", "tile=256x128x64 waves=2x2 stages=2 split_k=1 copy=buffer")
+    config = ("--config", "tile=256x128x64 waves=2x2 stages=2 split_k=1 copy=buffer mma=m16n16k16")
     accepted, rejected = (rows("candidates", LARGE, "--target", target, *config)[0] for target in ("gfx950", "gfx942"))
     assert accepted["rejected"] is None
     assert rejected["rejected"]["code"] == "shared_memory"
@@ -45,9 +44,8 @@ def test_our_verdict_on_shared_memory_is_clangs(clang, tmp_path):
     [row] = rows("compile", LARGE, "--target", "gfx950", *config, "--out", tmp_path)
     assert row["shared_bytes"] == needed
 
-    # The same kernel, with gfx942's matrix instruction left out since that is not what is being judged.
-    source = re.sub(r"(?m)^.*mfma.*$", "", Path(row["source"]).read_text())
-    flags = "-xhip -std=c++20 -O3 -w --offload-device-only --no-gpu-bundle-output -nogpulib -nogpuinc".split()
+    source = Path(row["source"]).read_text()  # Both targets have its matrix instruction.
+    flags = ["-xhip", "-std=c++20", "-O3", "-w", "--offload-device-only", "-nogpulib", "-nogpuinc"]
     command = ["clang-22", *flags, "--offload-arch=gfx942", "-", "-o", tmp_path / "other"]
     done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
     assert f"local memory ({needed}) exceeds limit ({limit})" in done.stderr

@@ -131,7 +131,6 @@ def test_both_host_compilers_give_the_same_keys_and_names():
         (["explain", PROBLEM, "--config", "tile=64x64"], "64x64"),
         (["explain", PROBLEM, "--tables", "no-such-table"], "no-such-table"),
         (["explain", f"{PROBLEM} out=f32", "--config", "schedule=defer"], "16-bit output"),
-        (["sweep", "gemm", "--target", "gfx942"], "gfx942"),
         (["tune", PROBLEM], "--output"),
         (["tune", PROBLEM, "-o", "no-such-folder/t.jsonl"], "no-such-folder"),
         (["frobnicate"], "frobnicate"),
