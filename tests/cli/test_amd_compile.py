@@ -33,6 +33,11 @@ def test_the_large_choices_have_lean_main_loops(clang, tmp_path, target, fp8):
     assert tmp_path / launch["binary"] == Path(row["binary"])
 
 
+def test_rows_shorter_than_half_the_banks_conflict(clang, tmp_path):
+    [row] = rows("compile", SMALL, "--target", "gfx950", "--config", "tile=64x64x32 waves=2x2", "--out", tmp_path)
+    assert row["bank_conflicts"] > 0
+
+
 def test_our_verdict_on_shared_memory_is_clangs(clang, tmp_path):
     config = ("--config", "tile=256x128x64 waves=2x2 stages=2 split_k=1 copy=buffer mma=m16n16k16")
     accepted, rejected = (rows("candidates", LARGE, "--target", target, *config)[0] for target in ("gfx950", "gfx942"))
