@@ -12,6 +12,6 @@ std::vector<ProblemField> fields_of(const AttentionProblem& problem);
 std::string to_text(const AttentionProblem& problem);
 
 /// Reads and validates what follows the word "attention".
-AttentionProblem parse_attention(std::string_view keys);
+AttentionProblem parse_attention(std::string_view text);
 
 }  // namespace kw

@@ -18,7 +18,7 @@ class Problem {
   [[nodiscard]] const AttentionProblem* attention() const { return std::get_if<AttentionProblem>(&operation_); }
 
   template <typename Visitor>
-  auto visit(const Visitor& visitor) const {
+  [[nodiscard]] auto visit(const Visitor& visitor) const {
     return std::visit(visitor, operation_);
   }
 

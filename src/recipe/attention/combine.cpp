@@ -18,6 +18,7 @@ constexpr int kPartsOfALane = 8;
 
 // The highest score, the sum of weights, and two columns of the weighted sum. Only the first `kPairs` lanes get them.
 Values blend_parts(ir::Builder& b, const AttentionTask& task, Value row, Value column, Value inside) {
+  if (!task.partials) internal_error("there is no split to combine");
   const Partials& partials = *task.partials;
   const int ways = task.target.warp_size / kPairs;
   const int64_t columns = round_up(task.problem.head_dim_v, 2);
@@ -56,7 +57,6 @@ Values blend_parts(ir::Builder& b, const AttentionTask& task, Value row, Value c
 }  // namespace
 
 ir::Launch combine_launch(const AttentionTask& task) {
-  if (!task.partials) internal_error("there is no split to combine");
   ir::Builder b(task.target.warp_size, kWarps);
   const auto dimension = static_cast<int>(task.problem.head_dim_v);
   const int run_columns = 2 * kPairs;

@@ -94,7 +94,7 @@ class Staged {
   }
 
   // Whether a lane's element, `across` from its first, lies within the head. Lanes lie two elements apart.
-  [[nodiscard]] Value within(Value exists, Value first, int across, int64_t dimension, int width) const {
+  [[nodiscard]] static Value within(Value exists, Value first, int across, int64_t dimension, int width) {
     if (dimension % width == 0 || (width >= dimension && across + 8 <= dimension)) return exists;
     return exists & with_slack(first + across < static_cast<int>(dimension), {.unit = 2});
   }
