@@ -33,13 +33,16 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
       {1, 3, 3, wrapping - 3, {wrapping + 4}, wrapping - 9, 7, parts, 1, Scores::steep},  // The ring wraps twice.
       {1, 1, 18, 3 * n + 16, {3 * n + 16, 2 * n + 14}, 2 * n - 18, 3, parts},  // A window and a length hide keys.
       {1, 1, 16, 3 * n + 1, {3 * n + 1}, 3 * n - 1, 16, parts},  // The window hides one key, and a page holds one.
+      {1, 1, 1, 3 * n + 17, {3 * n + 17, 3 * n + 17}, 3 * n, 16, parts},  // The last pages hold one key each.
       {1, 2, 2, 3 * n, {3 * n - 1}, 3 * n, 9, parts, 1, Scores::huge},
       // The diagonal crosses several tiles, and a block takes some of each length.
       {tile.persistent ? 3 : 1, 1, square, square + 1, {square + 1}, n + 1, 19, parts, 2},
       {2, 1, m + n + 2, 2, {5}, 3, 1, parts},  // More queries than keys, so each tile takes one step.
   };
-  if (tile.split_at_run_time)
+  if (tile.split_at_run_time) {
     shapes.push_back({1, 7, 1, 34 * n, {34 * n}, 34 * n, 48, 33});  // More parts than are blended at once.
+    shapes.push_back({1, 7, 1, 8 * n, {8 * n}, 8 * n, 16, 8, 1, Scores::steep});  // Each has its own highest score.
+  }
   return shapes;
 }
 

@@ -43,13 +43,19 @@ class Planter {
   void run() {
     const std::vector<bool> matters = consequential(kernel_);
     std::map<std::tuple<std::string, unsigned, Opcode, int>, std::vector<int>> bounds;
+    std::map<std::tuple<std::string, int64_t, Opcode>, std::vector<int>>
+        exchanges;  // By their use too: a sum or a maximum.
     for (int index = 0; index < std::ssize(kernel_.ops); ++index) {
       const Op& op = kernel_.ops[index];
       if (signature_of(op.code).role == ir::Role::synchronises) break_synchronisation(index);
-      if (matters[index] && is_bound(op))
+      if (matters[index] && op.code == Opcode::exchange)
+        exchanges[{ir::describe(op.place), kernel_.values[op.operands[1]].constant.value_or(0), first_use_of(index)}]
+            .push_back(index);
+      if (matters[index] && is_bound(op) && !only_holds_a_wait(index))
         bounds[{ir::describe(op.place), op.place.column(), op.code, op.slack.unit}].push_back(index);
     }
     for (const auto& [place, ops] : bounds) shift_bound(ops);
+    for (const auto& [place, ops] : exchanges) add("keep the lane's own value in", ops, Change::clear_operand, 0, 1);
   }
 
  private:
@@ -57,6 +63,18 @@ class Planter {
     constexpr std::array kBounds = {Opcode::loop_begin, Opcode::less, Opcode::less_equal, Opcode::minimum,
                                     Opcode::maximum};
     return std::ranges::find(kBounds, op.code) != kBounds.end() && kernel_.values[op.operands[0]].type != ir::Type::f32;
+  }
+
+  [[nodiscard]] Opcode first_use_of(int index) const {
+    return std::find_if(
+               kernel_.ops.begin() + index, kernel_.ops.end(),
+               [&](const Op& op) { return std::ranges::count(op.operands, kernel_.ops[index].results[0]) > 0; })
+        ->code;
+  }
+
+  // Such a loop is there for the compiler's sake. Not to run it is to delete the wait, which is a mutant already.
+  [[nodiscard]] bool only_holds_a_wait(int index) const {
+    return kernel_.ops[index].partner == index + 2 && kernel_.ops[index + 1].code == Opcode::await_previous_kernel;
   }
 
   void add(std::string_view verb, const std::vector<int>& ops, Change change, int amount = 0, size_t operand = 0) {
@@ -121,6 +139,7 @@ ir::Plan Mutant::applied_to(ir::Plan plan) const {
       case Change::remove: kernel.ops.erase(kernel.ops.begin() + index); break;
       case Change::add_to_immediate: kernel.ops[index].immediate += amount; break;
       case Change::add_to_operand: adjust_operand(kernel, index, operand, Opcode::add, amount); break;
+      case Change::clear_operand: adjust_operand(kernel, index, operand, Opcode::bit_and, 0); break;
       case Change::flip_parity: adjust_operand(kernel, index, operand, Opcode::bit_xor, amount); break;
     }
   }

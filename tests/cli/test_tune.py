@@ -43,7 +43,7 @@ def test_top_k_keeps_distinct_configs_in_order(tmp_path):
 
 
 def test_tuning_again_replaces_only_that_problems_rows(tmp_path):
-    foreign = table_row("attention batch=1 heads_q=8", "anything=1", note="kept")
+    foreign = table_row("attention seq_q=1 seq_kv=9 head_dim=64", "family=staged tile=16x32x64 waves=1x1", note="kept")
     other_card = table_row(SMALL, "family=staged tile=64x64x32 waves=2x2", device="Another card", evidence="run")
     table = write_table(tmp_path / "t.jsonl", foreign, other_card)
     run("tune", SMALL, "-o", table, "--top-k", 2, env=NO_GPU)

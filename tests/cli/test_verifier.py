@@ -55,7 +55,8 @@ def test_every_mutant_is_caught_or_has_its_reason(problem, config):
     assert all(mutant["reason"] for mutant in listed)
     assert 10 * len(listed) <= len(mutants)
     assert all(mutant["findings"] for mutant in mutants if mutant["caught"])
-    assert {mutant["mutant"].split()[0] for mutant in mutants} >= {"delete", "raise", "lower", "count"}
+    assert {mutant["mutant"].split()[0] for mutant in mutants} >= {"delete", "raise", "lower"}
+    assert "waves=1x1" in config or any(mutant["mutant"].startswith("count") for mutant in mutants)
 
 
 def test_a_seeded_sweep_has_no_failure_and_mostly_valid_draws():

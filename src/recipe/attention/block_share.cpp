@@ -44,10 +44,10 @@ void BlockShare::find_keys(int alignment) {
 
 Value BlockShare::steps() const {
   const int step = task_.config.tile.n;
-  const ir::Slack idle{.if_raised = "a step with no keys changes nothing", .if_lowered = "no step comes of it either"};
-  Value keys = seen.end - first_key;
-  if (task_.problem.causal != Causal::none || task_.partials) keys = with_slack(max(keys, 0), idle);
-  const Value tiles = (keys + (step - 1)) / step;
+  Value reach = seen.end - first_key + (step - 1);
+  if (task_.problem.causal != Causal::none || task_.partials)
+    reach = with_slack(max(reach, 0), {.if_raised = "no step comes of it either"});
+  const Value tiles = reach / step;
   if (!task_.partials) return tiles;
   const tile::Divisor count(b_, "parts", parts(task_));
   return count.divide(tiles + count.value() - 1).quotient;

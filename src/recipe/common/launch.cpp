@@ -17,10 +17,7 @@ void join_kernel_chain(ir::Builder& b, const Target& target, const ir::Values& o
     b.await_previous_kernel();
   } else {
     // The compiler moves a wait to the top of its basic block, and a loop gives it one of its own.
-    b.loop(b.parameter("once", 1), [&](Value /*turn*/) {
-      b.note_loop_slack({.if_raised = "a second wait passes at once"});
-      b.await_previous_kernel();
-    });
+    b.loop(b.parameter("once", 1), [&](Value /*turn*/) { b.await_previous_kernel(); });
   }
   b.when(not_equal(early, 0), [&] { b.start_next_kernel(); });
 }
