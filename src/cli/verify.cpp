@@ -141,7 +141,7 @@ void mutate(Job& job, const Trial& trial) {
 
 std::pair<Problem, recipe::Config> draw(const Options& options, uint64_t number, const Target& target) {
   const auto of = [](const auto& drawn) { return std::pair<Problem, recipe::Config>(drawn.problem, drawn.config); };
-  return options.operation == "attention" ? of(recipe::draw_attention(options.seed, number))
+  return options.operation == "attention" ? of(recipe::draw_attention(options.seed, number, target))
                                           : of(recipe::draw(options.seed, number, target));
 }
 

@@ -37,6 +37,7 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
       // The diagonal crosses several tiles, and a block takes some of each length.
       {tile.persistent ? 3 : 1, 1, square, square + 1, {square + 1}, n + 1, 19, parts, 2},
       {2, 1, m + n + 2, 2, {5}, 3, 1, parts},  // More queries than keys, so each tile takes one step.
+      {1, 1, 2, 0, {0}, 1, 2, parts},          // No keys at all.
   };
   if (tile.split_at_run_time)
     shapes.push_back({1, 7, 1, 34 * n, {34 * n}, 34 * n, 48, 33});  // More parts than are blended at once.

@@ -14,11 +14,11 @@ using ir::Values;
 
 constexpr int kWarps = 6;  // No power of two, so that the witnesses reach the row mask.
 constexpr int kPairs = 8;  // Of columns, for a warp. Its other lanes share out the parts, since this is all latency.
-constexpr int kPartsOfALane = 8;
+constexpr int kPartsTogether = 32;
 
 // The highest score, the sum of weights, and two columns of the weighted sum. Only the first `kPairs` lanes get them.
-Values blend_parts(ir::Builder& b, const AttentionTask& task, Value row, Value column, Value inside) {
-  const Partials& partials = *task.partials;
+Values blend_parts(ir::Builder& b, const AttentionTask& task, const Partials& partials, Value row, Value column,
+                   Value inside) {
   const int ways = task.target.warp_size / kPairs;
   const int64_t columns = round_up(task.problem.head_dim_v, 2);
   const Value way = b.lane() / kPairs;
@@ -32,10 +32,10 @@ Values blend_parts(ir::Builder& b, const AttentionTask& task, Value row, Value c
   const auto so_far = [&] { return Values{all.get(0), all.get(1), all.get(2), all.get(3)}; };
   all.fill(0.0F);
   all.set(0, kNoScore);
-  b.loop(0, parts, ways * kPartsOfALane, [&](Value first) {
+  b.loop(0, parts, kPartsTogether, [&](Value first) {
     b.note_loop_slack({.if_raised = "a part past the last is masked"});
     std::vector<Values> loaded = {so_far()};
-    for (int part = 0; part < ways * kPartsOfALane; part += ways) {
+    for (int part = 0; part < kPartsTogether; part += ways) {
       const Value wanted = inside & (parts - first - way > part);
       const Value down = widen(first + part) * rows;
       const Values weights = b.load(b.global(partials.weights), (first_row + down) * 2, 8, Type::f32, wanted);
@@ -57,6 +57,7 @@ Values blend_parts(ir::Builder& b, const AttentionTask& task, Value row, Value c
 
 ir::Launch combine_launch(const AttentionTask& task) {
   if (!task.partials) internal_error("there is no split to combine");
+  const Partials& partials = *task.partials;
   ir::Builder b(task.target, kWarps);
   const auto dimension = static_cast<int>(task.problem.head_dim_v);
   const int run_columns = 2 * kPairs;
@@ -69,7 +70,7 @@ ir::Launch combine_launch(const AttentionTask& task) {
   const auto [head, query] = tile::Divisor(b, "seq_q", Expr::symbol("seq_q")).divide(run.row);
   const RowPlace place{run.plane, head, query};
 
-  const Values all = blend_parts(b, task, place.number(b), column, inside);
+  const Values all = blend_parts(b, task, partials, place.number(b), column, inside);
   const RowStore store(b, task, place, all[0], all[1]);
   const Value stores = inside & equal(b.lane() / kPairs, 0);
   store.store_weights(stores & equal(column, 0));

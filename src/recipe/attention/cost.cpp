@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "recipe/attention/buffer_tiles.hpp"
 #include "recipe/attention/unit_order.hpp"
 
 namespace kw::recipe {
@@ -127,6 +128,52 @@ double staged(const AttentionProblem& problem, const Config& config, int64_t sha
   return 3 + std::hypot(compute, bytes_of_keys(problem) / kBytesInAMicrosecond);
 }
 
+// Clocks counted from instructions, and fitted to no card. A unit has four SIMDs, whose waves hide each other's waits.
+double staged_on_wavefronts(const AttentionProblem& problem, const Config& config, int64_t shared_bytes,
+                            const Target& target) {
+  constexpr double kMatrixClocks = 16;
+  constexpr double kBarrierClocks = 100;
+  constexpr double kMemoryClocks = 1000;
+  constexpr double kBytesInAClock = 10;  // From memory, for each unit.
+  const MatrixInstruction* instruction = staged_instruction(target, problem.type(), config.mma);
+  if (instruction == nullptr) return 0;
+  const RowLayout layout(target, *instruction);
+  const auto [rows, keys, columns] = config.tile;
+  const int waves = config.waves.m;
+  const int depth = round_up(static_cast<int>(problem.head_dim), layout.slab);
+  const double fragments = real(rows) / waves / kRowsInAFragment;
+  const double tile_bytes = 2.0 * keys * (depth + columns);
+  const double loads = tile_bytes / 16 / waves / target.warp_size;
+  const double multiplying = fragments * tile_bytes / 2 / (instruction->m * instruction->k) * kMatrixClocks;
+  const bool direct = config.copy != tile::CopyMethod::buffer;
+  const double turning = direct ? layout.elements(keys) * columns / 32.0 : 0;
+  const double copying = config.copy == tile::CopyMethod::tdm ? 0 : loads * (direct ? 5 : 8);
+  const double weighing =
+      (fragments * (layout.elements(12 * keys + columns) + 20) + turning + copying) * (target.warp_size == 64 ? 4 : 1);
+  const double of_a_wave = multiplying + weighing;
+  const double of_shared = tile_bytes * (waves + (direct ? 1 : 2)) / (4 * target.banks);
+
+  const double registers =
+      fragments * (layout.elements(depth / 2 + keys + columns) + 12) + (direct ? copying / 2 + 16 : 6 * loads) + 64;
+  const double resident =
+      std::clamp(std::floor(std::min(real(target.shared_bytes) / real(shared_bytes),
+                                     target.registers_per_unit / (registers * waves * target.warp_size))),
+                 1.0, 16.0);
+  const double on_a_unit = std::ceil(blocks_of_a_part(problem, config) * config.split_k / target.compute_units);
+  const double together = std::min(resident, on_a_unit);
+  const bool in_flight =
+      direct || keys * std::max(depth, columns) / 8 <= BufferTiles::kMostLoads * waves * target.warp_size;
+  const double chain = of_a_wave + of_shared / waves + kBarrierClocks * (config.stages == 1 ? 2 : 1);
+  const double latency = kMemoryClocks / (direct ? std::max(config.stages - 1, 1) : 1);
+  const double alone = in_flight ? std::max(chain, latency) : chain + latency * loads / 8;
+  const double busy = std::max({std::ceil(together * waves / 4) * of_a_wave, together * of_shared,
+                                together * tile_bytes / (4 * kBytesInAClock)});
+  const double steps = std::ceil(keys_of_a_tile(problem, config) / keys / config.split_k);
+  const double compute = on_a_unit / together * (steps * std::hypot(alone, busy) + 3 * kMemoryClocks);
+  return 3 +
+         std::hypot(compute, bytes_of_keys(problem) / kBytesInAClock / target.compute_units) / kClocksInAMicrosecond;
+}
+
 }  // namespace
 
 int64_t keys_read(const AttentionProblem& problem) {
@@ -152,6 +199,7 @@ double estimated_microseconds(const AttentionProblem& problem, const Config& con
   const double warps =
       real(problem.batch) * real(problem.heads_q * problem.seq_q) * real(ceil_div(problem.head_dim_v, 16));
   const double combining = config.split_k > 1 ? ceil_div(config.split_k, 32) * (0.75 + warps / 3100) : 0;
+  if (target.can.wavefronts) return combining + staged_on_wavefronts(problem, config, shared_bytes, target);
   return combining + (config.family == Family::skinny ? skinny(problem, config, target)
                                                       : staged(problem, config, shared_bytes, target));
 }

@@ -1,5 +1,6 @@
 #include "recipe/attention/draw.hpp"
 
+#include "recipe/attention/key_ring.hpp"
 #include "recipe/common/dice.hpp"
 
 namespace kw::recipe {
@@ -79,6 +80,25 @@ Config draw_staged(Dice& dice, const AttentionProblem& problem) {
   return config;
 }
 
+Config draw_on_wavefronts(Dice& dice, const AttentionProblem& problem, const Target& target) {
+  const MatrixInstruction* shallow = staged_instruction(target, problem.type(), "m16n16k16");
+  const RowLayout layout(target,
+                         dice.one_in(4) && shallow != nullptr ? *shallow : *staged_instruction(target, problem.type()));
+  Config config{.waves = {dice.among({1, 2, 3, 4, 4, 8}), 1},
+                .stages = dice.between(1, 2),
+                .copy = tile::CopyMethod::buffer,
+                .mma = layout.instruction.name};
+  const auto chunks = static_cast<int>(ceil_div(problem.head_dim_v, dice.among({128, 128, 48})));
+  config.tile = {16 * config.waves.m * dice.among({1, 1, 1, 2}), layout.slab * dice.among({1, 1, 2, 2, 3}),
+                 round_up(ceil_div(static_cast<int>(problem.head_dim_v), chunks), 16)};
+  const std::optional<tile::CopyMethod> direct = direct_copy_of(target);
+  if (!direct || !can_be_copied_directly(problem) || dice.one_in(4)) return config;
+  config.copy = *direct;
+  config.stages = dice.between(2, 4);
+  config.tile.k = round_up(config.tile.k, 32);
+  return config;
+}
+
 Config draw_skinny(Dice& dice, int columns) {
   const int warps = dice.among({1, 2, 4, 8});
   return {.family = Family::skinny, .tile = {8, 16 * warps * dice.among({1, 1, 2, 3}), columns}, .waves = {1, warps}};
@@ -97,14 +117,21 @@ Config draw_specialised(Dice& dice, int columns) {
 
 }  // namespace
 
-AttentionDraw draw_attention(uint64_t seed, uint64_t number) {
+AttentionDraw draw_attention(uint64_t seed, uint64_t number, const Target& target) {
   Dice dice(seed, number);
-  const Family family = dice.among({Family::specialised, Family::skinny, Family::staged, Family::staged});
+  const bool amd = target.can.wavefronts;
+  const Family family =
+      amd ? Family::staged : dice.among({Family::specialised, Family::skinny, Family::staged, Family::staged});
   const AttentionProblem problem = draw_problem(dice, family);
   const auto columns = static_cast<int>(problem.head_dim_v);
-  Config config = family == Family::staged ? draw_staged(dice, problem)
-                                           : (family == Family::skinny ? draw_skinny : draw_specialised)(dice, columns);
-  config.overlap = dice.among({Overlap::early, Overlap::late, Overlap::off});
+  Config config;
+  if (amd) {
+    config = draw_on_wavefronts(dice, problem, target);
+  } else {
+    config = family == Family::staged ? draw_staged(dice, problem)
+                                      : (family == Family::skinny ? draw_skinny : draw_specialised)(dice, columns);
+    config.overlap = dice.among({Overlap::early, Overlap::late, Overlap::off});
+  }
   if (family != Family::specialised) config.split_k = dice.among({1, 1, 3});
   if (problem.split_kv > 0) config.split_k = problem.split_kv;
   if (config.split_k > 1) config.reduce = Reduce::workspace;

@@ -12,6 +12,6 @@ struct AttentionDraw {
 };
 
 /// The same on every machine. Most problems are small and ragged; some are huge, and ask for splits that do not fit.
-AttentionDraw draw_attention(uint64_t seed, uint64_t number);
+AttentionDraw draw_attention(uint64_t seed, uint64_t number, const Target& target);
 
 }  // namespace kw::recipe

@@ -24,15 +24,15 @@ tile::LaneTiles stages_of(ir::Builder& b, const AttentionTask& task, const HeadT
 
 }  // namespace
 
-KeyTiles::KeyTiles(ir::Builder& b, const AttentionTask& task, Role role, int instruction_depth)
+KeyTiles::KeyTiles(ir::Builder& b, const AttentionTask& task, KeyRole role, int instruction_depth)
     : b_(b),
       task_(task),
-      tensor_(role == Role::keys ? task.k : task.v),
-      chunked_(role == Role::values && task.chunks() > 1),
-      dimension_(static_cast<int>(role == Role::keys ? task.problem.head_dim : task.problem.head_dim_v)),
-      width_(role == Role::keys ? round_up(dimension_, instruction_depth) : task.config.tile.k),
+      tensor_(role == KeyRole::keys ? task.k : task.v),
+      chunked_(role == KeyRole::values && task.chunks() > 1),
+      dimension_(static_cast<int>(role == KeyRole::keys ? task.problem.head_dim : task.problem.head_dim_v)),
+      width_(role == KeyRole::keys ? round_up(dimension_, instruction_depth) : task.config.tile.k),
       vector_(vector_of(task, tensor_)),
-      tiles_(stages_of(b, task, tensor_, role == Role::values, width_)) {}
+      tiles_(stages_of(b, task, tensor_, role == KeyRole::values, width_)) {}
 
 Value KeyTiles::source_of(const BlockShare& share, Value key, Value dimension, Value key_exists) const {
   const BlockShare::Place place = share.place_of(key, share.fetch_page(key, key_exists));

@@ -1,15 +1,13 @@
 // K or V in each stage of a ring that all lanes fill: a tile of keys by a stretch of the head's dimension.
 #pragma once
 
-#include "recipe/attention/block_share.hpp"
+#include "recipe/attention/key_ring.hpp"
 
 namespace kw::recipe {
 
 class KeyTiles {
  public:
-  enum class Role : uint8_t { keys, values };
-
-  KeyTiles(ir::Builder& b, const AttentionTask& task, Role role, int instruction_depth);
+  KeyTiles(ir::Builder& b, const AttentionTask& task, KeyRole role, int instruction_depth);
 
   /// Otherwise `copy` has stored the tile when it returns.
   [[nodiscard]] bool asynchronous() const { return vector_ > 1; }

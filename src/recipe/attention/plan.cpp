@@ -1,6 +1,7 @@
 #include "recipe/attention/plan.hpp"
 
 #include "recipe/attention/kernels.hpp"
+#include "recipe/attention/key_ring.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -31,6 +32,10 @@ class Wiring {
     if (problem.paged())
       task_.page_table = head_tensor("page_table", 1, 1, batch, ceil_divide(keys, stored_keys)).tensor;
     assume_of_sizes();
+    if (target.can.wavefronts && !problem.paged()) {
+      try_window(task_.k);
+      try_window(task_.v);
+    }
     if (config.split_k == 1) return;
     const auto partial = [&](const char* name, int64_t columns) {
       return plan_.allocate({.name = name,
@@ -71,6 +76,13 @@ class Wiring {
       all.push_back({"shape", needed, Expr::symbol("window"), "the window that the tile's keys need",
                      "Use fewer keys in a tile, or family=staged."});
     }
+  }
+
+  void try_window(HeadTensor& of) {
+    of.windowed = matrices_.at(of.tensor.name).leading <= kLongestRowInAWindow;
+    if (!of.windowed) return;
+    plan_.preconditions.push_back(
+        {"shape", of.row_step, kLongestRowInAWindow, of.row_step.text(), "Make a plan for this problem."});
   }
 
   void assume_equal(const char* name, int64_t value) {
@@ -120,18 +132,36 @@ std::string_view idle_key(const Config& config) {
   if (config.k_groups != 1) return "k_groups";
   if (config.cluster.count() != 1) return "cluster";
   if (config.family != Family::specialised && config.schedule != Schedule::plain) return "schedule";
+  if (config.local_prefetch != 0) return "local_prefetch";
+  if (config.pad != 0) return "pad";
+  if (config.tdm_split != 0) return "tdm_split";
+  if (config.tdm_share != 0) return "tdm_share";
+  if (config.tdm_iterate != 0) return "tdm_iterate";
   return config.prefetch != 0 ? "prefetch" : foreign_key(config);
+}
+
+void check_target(const AttentionProblem& problem, const Config& config, const Target& target, ShapeRules& rules) {
+  const bool amd = target.can.wavefronts;
+  rules.require(!amd || config.family == Family::staged,
+                fmt::format("{} has no {} attention. Use family=staged.", target.name, name_of(config.family)));
+  const bool direct = config.copy == direct_copy_of(target);
+  rules.require(amd ? direct || config.copy == tile::CopyMethod::buffer : !config.on_wavefronts(),
+                fmt::format("attention on {} has no copy={}. Use {}.", target.name, name_of(config.copy),
+                            amd ? "copy=buffer" : "copy=async or copy=registers"));
+  rules.require(
+      !direct || can_be_copied_directly(problem),
+      fmt::format("copy={} needs a K and a V without pages or transposition, whose rows are aligned multiples "
+                  "of 16 bytes, at most {} elements apart. Use copy=buffer.",
+                  name_of(config.copy), kLongestRowInAWindow));
 }
 
 }  // namespace
 
 Screening screen(const AttentionProblem& problem, const Config& config, const Target& target,
                  const WorkspaceLimit& workspace) {
-  if (target.instruction(MatrixScope::warp, problem.type(), problem.type(), "") == nullptr)
-    return {ir::Rejection{"target", 1, 0,
-                          fmt::format("there are no attention kernels for {}. Use the target sm_90a.", target.name)}};
   const Wiring wiring(problem, config, target);
   ShapeRules rules;
+  check_target(problem, config, target, rules);
   const std::string_view unused = idle_key(config);
   rules.require(unused.empty(),
                 fmt::format("{} attention has no use for {}. Leave it out.", name_of(config.family), unused));
@@ -139,7 +169,7 @@ Screening screen(const AttentionProblem& problem, const Config& config, const Ta
   rules.require(
       problem.split_kv == 0 || problem.split_kv == config.split_k,
       fmt::format("split_k is {}, but the problem has split_kv={}. Leave one out.", config.split_k, problem.split_kv));
-  recipe_of(config.family).check(wiring.task(), rules);
+  if (!rules.first_broken()) recipe_of(config.family).check(wiring.task(), rules);
   if (rules.first_broken()) return {rules.first_broken()};
 
   ir::Plan outline = wiring.bare_plan();

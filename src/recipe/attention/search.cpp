@@ -70,7 +70,8 @@ std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace
   for (Config style : styles_of(problem, space)) {
     for (const int parts : splits_of(problem, style, space.target)) {
       // Blocks that start while those of a split still run are spread unevenly. That only pays in the shortest.
-      if (parts > 1 && floor_microseconds(problem) > 4) style.overlap = Overlap::late;
+      if (parts > 1 && space.target.can.dependent_launch && floor_microseconds(problem) > 4)
+        style.overlap = Overlap::late;
       Candidate candidate = assess(problem, split_into(style, parts, space.pins), space);
       while (automatic && lacks_workspace(candidate))
         candidate = assess(problem, split_into(style, candidate.config.split_k * 3 / 4, space.pins), space);
@@ -100,7 +101,8 @@ std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace
 std::vector<Candidate> neighbours(const AttentionProblem& problem, const Config& config, const SearchSpace& space) {
   std::vector<Config> near(5, config);
   near[4].schedule = config.schedule == Schedule::plain ? Schedule::pingpong : Schedule::plain;
-  near[0].overlap = config.overlap == Overlap::early ? Overlap::late : Overlap::early;
+  if (space.target.can.dependent_launch)
+    near[0].overlap = config.overlap == Overlap::early ? Overlap::late : Overlap::early;
   ++near[1].stages;
   --near[2].stages;
   near[3].tile.n *= 2;

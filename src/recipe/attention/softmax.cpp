@@ -19,7 +19,9 @@ Value log_sum_exp(Value top, Value sum, float lift) {
 }
 
 Value over_row(ir::Builder& b, Value mine, Value (*combine)(const ir::Operand&, const ir::Operand&)) {
-  for (const int mask : {1, 2}) mine = combine(mine, b.exchange(mine, mask));
+  const ir::Kernel& kernel = b.declared();
+  const int end = kernel.wavefronts ? kernel.warp_size : 4;
+  for (int mask = kernel.wavefronts ? 16 : 1; mask < end; mask *= 2) mine = combine(mine, b.exchange(mine, mask));
   return mine;
 }
 

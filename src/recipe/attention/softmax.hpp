@@ -21,7 +21,7 @@ ir::Value normaliser(ir::Value sum);
 /// Minus infinity for a row that saw nothing.
 ir::Value log_sum_exp(ir::Value top, ir::Value sum, float lift);
 
-/// Combines the values of the four neighbouring lanes that share a row of a matrix instruction's sums.
+/// Combines the values of the lanes that share a row of scores: four neighbours, or on wavefronts every 16th.
 ir::Value over_row(ir::Builder& b, ir::Value mine, ir::Value (*combine)(const ir::Operand&, const ir::Operand&));
 
 /// Merges the results over several sets of keys, in order. Each is its highest score, its sum of weights, and then any

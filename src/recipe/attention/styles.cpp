@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "recipe/attention/kernels.hpp"
+#include "recipe/attention/key_ring.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -47,26 +48,41 @@ std::vector<Config> skinny(const AttentionProblem& problem) {
   return styles;
 }
 
-std::vector<Config> staged(const AttentionProblem& problem, const Target& target) {
-  const MatrixInstruction* instruction = target.instruction(MatrixScope::warp, problem.type(), problem.type(), "");
+std::vector<Config> staged(const AttentionProblem& problem, const Target& target, tile::CopyMethod copy) {
+  constexpr int kMostSums = 144;  // Of both products, in a lane of a wavefront. More spill even if registers are left.
+  const RowLayout layout(target, *staged_instruction(target, problem.type()));
+  const bool amd = target.can.wavefronts;
+  const bool buffer = copy == tile::CopyMethod::buffer;
+  const int fewest_columns = amd ? 32 : 64;
+  const int fewest_stages = buffer ? 1 : 2;
+  const int column_unit = layout.instruction.n * (amd && !buffer ? 2 : 1);
   std::vector<Config> styles;
   for (const auto& [rows, warps] :
        {std::pair(128, 4), std::pair(128, 8), std::pair(64, 4), std::pair(32, 2), std::pair(16, 1)}) {
-    for (const int keys : {64, 32, 16}) {
-      for (const int chunks : {1, 2, 4, 8}) {
-        const auto columns = static_cast<int>(round_up(ceil_div(problem.head_dim_v, chunks), 8));
-        if (chunks > 1 && (columns < 64 || problem.head_dim + problem.head_dim_v <= 256)) continue;
-        for (const int stages : {2, 3}) {
+    for (int keys = 64; keys >= layout.slab; keys /= 2) {
+      for (const int chunks : {1, 2, 4, 8, 16}) {
+        const auto columns = static_cast<int>(round_up(ceil_div(problem.head_dim_v, chunks), column_unit));
+        if (chunks > 1 && (columns < fewest_columns || problem.head_dim + problem.head_dim_v <= 256)) continue;
+        if (amd && rows / warps * (keys + columns) / target.warp_size > kMostSums) continue;
+        for (const int stages : {fewest_stages, fewest_stages + 1}) {
           styles.push_back({.tile = {rows, keys, columns},
                             .waves = {warps, 1},
                             .stages = stages,
-                            .copy = target.can.async_copy ? tile::CopyMethod::async : tile::CopyMethod::registers,
-                            .mma = instruction == nullptr ? "" : instruction->name});
+                            .copy = copy,
+                            .mma = layout.instruction.name});
         }
       }
     }
   }
   return styles;
+}
+
+std::vector<tile::CopyMethod> staged_copies(const AttentionProblem& problem, const SearchSpace& space) {
+  if (space.pins.has("copy")) return {space.pins.values().copy};
+  if (!space.target.can.wavefronts) return {tile::CopyMethod::async};
+  const std::optional<tile::CopyMethod> direct = direct_copy_of(space.target);
+  if (direct && can_be_copied_directly(problem)) return {tile::CopyMethod::buffer, *direct};
+  return {tile::CopyMethod::buffer};
 }
 
 }  // namespace
@@ -75,7 +91,8 @@ std::vector<Config> styles_of(const AttentionProblem& problem, const SearchSpace
   constexpr int kMostSkinnyRows = 32;
   const Pins& pins = space.pins;
   const auto wanted = [&](Family family, bool serves) {
-    return pins.has("family") ? pins.values().family == family : serves;
+    return pins.has("family") ? pins.values().family == family
+                              : serves && (family == Family::staged || !space.target.can.wavefronts);
   };
   const bool splits = problem.split_kv > 1 || pins.values().split_k > 1;
   const bool few_rows = problem.group() * problem.seq_q <= kMostSkinnyRows;
@@ -83,7 +100,9 @@ std::vector<Config> styles_of(const AttentionProblem& problem, const SearchSpace
   const auto add = [&](const std::vector<Config>& more) {
     for (const Config& style : more) styles.push_back(pins.applied_to(style));
   };
-  if (wanted(Family::staged, true)) add(staged(problem, space.target));
+  for (const tile::CopyMethod copy : staged_copies(problem, space)) {
+    if (wanted(Family::staged, true)) add(staged(problem, space.target, copy));
+  }
   if (wanted(Family::specialised, !splits && objection_of_specialised(problem, space.target).empty()))
     add(specialised(problem, pins));
   if (wanted(Family::skinny, few_rows && objection_of_skinny(problem, space.target).empty())) add(skinny(problem));

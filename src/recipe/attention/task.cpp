@@ -1,5 +1,7 @@
 #include "recipe/attention/task.hpp"
 
+#include <numeric>
+
 namespace kw::recipe {
 
 using ir::Type;
@@ -13,6 +15,18 @@ Value HeadTensor::start_of(ir::Builder& b, Value entry, Value head) const {
 Value HeadTensor::offset(ir::Builder& b, Value outer, Value inner) const {
   return widen(transposed ? inner : outer) * b.parameter(tensor.name + "_row_step", row_step, Type::i64) +
          widen(transposed ? outer : inner);
+}
+
+Value HeadTensor::short_row_step(ir::Builder& b) const {
+  return b.parameter(tensor.name + "_short_row_step", row_step);
+}
+
+Value HeadTensor::offset_in_window(ir::Builder& b, Value outer, Value inner) const {
+  return (transposed ? inner : outer) * short_row_step(b) + (transposed ? outer : inner);
+}
+
+int HeadTensor::whole_vector(int64_t inner) const {
+  return transposed ? 1 : static_cast<int>(std::gcd(tensor.alignment / bytes_of(tensor.type), inner));
 }
 
 }  // namespace kw::recipe

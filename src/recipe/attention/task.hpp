@@ -11,11 +11,19 @@ namespace kw::recipe {
 struct HeadTensor {
   ir::Tensor tensor;
   bool transposed = false;
-  ir::Expr row_step;  // Between stored rows. It is 0 if one row stands for all.
+  ir::Expr row_step;      // Between stored rows. It is 0 if one row stands for all.
+  bool windowed = false;  // On wavefronts: any tile of it lies within one window.
 
   /// Of the matrix of one head.
   [[nodiscard]] ir::Value start_of(ir::Builder& b, ir::Value entry, ir::Value head) const;
   [[nodiscard]] ir::Value offset(ir::Builder& b, ir::Value outer, ir::Value inner) const;
+
+  /// These two are i32, and need `windowed`.
+  [[nodiscard]] ir::Value short_row_step(ir::Builder& b) const;
+  [[nodiscard]] ir::Value offset_in_window(ir::Builder& b, ir::Value outer, ir::Value inner) const;
+
+  /// The most neighbours of the inner dimension, up to 16 bytes, that are aligned and never straddle a row's end.
+  [[nodiscard]] int whole_vector(int64_t inner) const;
 
   /// Whether the neighbours 2i and 2i + 1 of the inner dimension make one aligned word.
   [[nodiscard]] bool has_pairs(int64_t inner) const { return !transposed && tensor.alignment >= 4 && inner % 2 == 0; }
@@ -29,6 +37,10 @@ struct Partials {
 
 /// The skinny family's unit of keys, which never straddles two pages.
 constexpr int kKeysInARun = 16;
+
+/// So many stored rows of K or V, at most so many elements apart, fit a window of 2 GiB.
+constexpr int kMostRowsInAWindow = 512;
+constexpr int kLongestRowInAWindow = 1 << 20;
 
 inline ir::Expr group_size() { return floor_divide(ir::Expr::symbol("heads_q"), ir::Expr::symbol("heads_kv")); }
 
