@@ -5,6 +5,7 @@ include(GoogleTest)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
 target_include_directories(unit_tests PRIVATE .)
+target_compile_definitions(unit_tests PRIVATE KW_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(unit_tests PRIVATE -O0)  # Tests are short, and their macros are slow to optimise.
 target_link_libraries(unit_tests PRIVATE kw_tune kw_import kw_capi GTest::gmock GTest::gtest_main rapidcheck)
 target_link_options(unit_tests PRIVATE -static-libstdc++ -static-libgcc)

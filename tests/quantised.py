@@ -159,11 +159,11 @@ def scales_as_aiter(scales, padding=0xFF):
     return _scattered(scales, (256, 8), aiter_scale_offset, padding)
 
 
-def in_layout(a, w, layout, padding=0xFF):
+def in_layout(a, w, layout, padding=0xFF, target=None):
     """The arguments of `gemm`. The layout "aiter" is that of the weights and of all e8m0 scales."""
     arguments = {"a": a.codes, "w": w.codes, "a_scale": a.scales, "w_scale": w.scales}
     if layout == "packed":
-        arguments |= {"w": kw.pack_weight(w.codes, w.scales), "w_scale": None}
+        arguments |= {"w": kw.pack_weight(w.codes, w.scales, target=target), "w_scale": None}
     if layout == "aiter":
         n, k = w.unscaled().shape[-2:]
         arguments["w"] = kw.aiter_weight(weight_as_aiter(w.codes, padding), n=n, k=k)
@@ -183,7 +183,7 @@ def product(a, w, *, layout="plain", padding=0xFF, out_dtype=F32, **options):
     """Into an output full of NaN."""
     batch = torch.broadcast_shapes(a.codes.shape[:-2], w.codes.shape[:-2])
     out = poisoned(*batch, a.codes.shape[-2], w.codes.shape[-2], device=a.codes.device, dtype=out_dtype)
-    return kw.gemm(**in_layout(a, w, layout, padding) | {"out": out} | options)
+    return kw.gemm(**in_layout(a, w, layout, padding, options.get("target")) | {"out": out} | options)
 
 
 def check_product(a, w, **options):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from kernwright._aiter import AiterScale, AiterWeight
+from kernwright._aiter import AiterScale, AiterWeight, shuffle_weight
 from kernwright._layout import Shape
 from kernwright._library import Unsupported, pack, packed_bytes, target_name
 from kernwright._operand import Operand
@@ -60,11 +60,26 @@ def _pack_into(packed: Tensor, source: Unwrapped, problem: str, target: str | No
 
 
 def _kept_scale(source: Unwrapped, operand: Operand) -> Tensor | None:
-    if source.scale is None or operand.dtype in FP4:
+    if source.scale is None:
         return None
     if source.aiter_block:
         return movable(AiterScale(source.scale, source.aiter_block).unshuffled(*operand.shape[-2:]))
     return packed_copy(movable(source.scale))
+
+
+def _for_scaled_instructions(source: Unwrapped, operand: Operand, target: str) -> PackedWeight:
+    """AMD's matrix cores take MXFP4 as it is, and its kernels read aiter's layout in place."""
+    *_, n, k = operand.shape
+    plain = AiterWeight(source.data, n, k).unshuffled() if source.shuffled else source.data
+    return PackedWeight(
+        data=shuffle_weight(plain).data,
+        scale=_kept_scale(source, operand),
+        shape=operand.shape,
+        dtype=source.data.dtype,
+        target=target,
+        wide_scales=False,
+        in_aiter_layout=True,
+    )
 
 
 def pack_weight(
@@ -88,8 +103,10 @@ def pack_weight(
     require_matrix("w", operand.data.shape)
     problem = _problem(operand)
 
-    # A matrix may end before the padding of its last row does, so the distance between two is what each one gets.
     used = packed_bytes(problem, target)
+    if operand.dtype in FP4 and target_name(target).startswith("gfx"):
+        return _for_scaled_instructions(source, operand, target_name(target))
+    # A matrix may end before the padding of its last row does, so the distance between two is what each one gets.
     size = packed_bytes(f"{problem} batch=2", target) - used
     unit = movable(source.data).dtype
     packed = torch.empty((*operand.shape[:-2], 1, size // unit.itemsize), dtype=unit, device="cpu")
@@ -97,7 +114,7 @@ def pack_weight(
     wide_scales = packed.numel() > 0 and _pack_into(packed, source, problem, target)
     return PackedWeight(
         data=packed.to(source.data.device),
-        scale=_kept_scale(source, operand),
+        scale=None if operand.dtype in FP4 else _kept_scale(source, operand),
         shape=operand.shape,
         dtype=source.data.dtype,
         target=target_name(target),

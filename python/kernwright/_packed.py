@@ -21,6 +21,7 @@ class PackedWeight:
     dtype: torch.dtype  # Of the source.
     target: str
     wide_scales: bool  # Whether MXFP4 needs the slower decode that takes every scale code.
+    in_aiter_layout: bool = False  # So is MXFP4 for AMD, in place of the above, and its scales are apart.
 
     @property
     def device(self) -> torch.device:

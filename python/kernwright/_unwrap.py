@@ -59,7 +59,7 @@ def _unwrap_packed(w: PackedWeight, w_scale: Tensor | AiterScale | None, target:
     dtype = str(w.dtype)
     if w_scale is not None and (w.scale is not None or dtype in FP4):
         raise ValueError("w_scale is given, but w was packed with its scales and carries them. Leave w_scale out.")
-    shuffled = Shuffled("packed", w.shape[-2], w.shape[-1], dtype, w.wide_scales)
+    shuffled = Shuffled("aiter" if w.in_aiter_layout else "packed", w.shape[-2], w.shape[-1], dtype, w.wide_scales)
     return _with_scale(w.data, w.scale if w_scale is None else w_scale, shuffled)
 
 

@@ -1,6 +1,7 @@
 // The rules that make a problem's sizes, strides, types and scales fit together.
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "problem/gemm.hpp"
 
@@ -112,6 +113,8 @@ void validate_storage(std::string_view name, const Storage& storage, DataType ty
     bad_input("shuffle_{0}=aiter is for e8m0 scales, but {0} is f32. Leave it out.", name);
   if (storage.shuffle == Shuffle::packed && storage.leading)
     bad_input("ld{}={} is given, but packing chooses it. Leave it out.", name, *storage.leading);
+  if (!std::has_single_bit<uint32_t>(storage.alignment))
+    bad_input("align_{}={} is not a power of two. Give 1, 2, 4, 8 or 16.", name, storage.alignment);
   const bool weights = storage.shuffle != Shuffle::none && type != DataType::e8m0;
   if (weights && storage.alignment < kFullAlignment)
     bad_input("align_{}={}, but shuffled weights must be aligned to 16 bytes. Copy them.", name, storage.alignment);

@@ -107,6 +107,8 @@ std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan,
     const int parts = shapes.front().parts;
     shapes.push_back({3, 5, 0, parts});  // The ring starts to fill even so.
     shapes.push_back({tiling.m + tiling.m / 2, tiling.n + tiling.n / 2, tiling.k, parts});  // A half is just empty.
+    // The loop has copies of its own, apart from those that fill the ring, and each brings only a piece of the tile.
+    shapes.push_back({tiling.m, tiling.n, int64_t{tiling.stages + 1} * tiling.k, 1});
   }
   const Shape multiples = multiples_of(real, plan, shapes[1], wavefronts ? tiling.k : 1);
   std::vector<Witness> found;
