@@ -1,0 +1,103 @@
+"""The emulator runs the IR. These tests run the printed source, with AMD's builtins stood in for on the host."""
+
+import pytest
+from attending import assert_attention, qkv
+from outside_launcher import run_plan
+from program import run
+from quantised import (
+    E4M3,
+    E4M3FNUZ,
+    E5M2,
+    E5M2FNUZ,
+    I8,
+    U8,
+    assert_product,
+    drawn,
+    scales_as_aiter,
+    weight_as_aiter,
+)
+from tensors import BF16, F16, F32, assert_right, normal, poisoned, torch
+
+M, N = 41, 24
+TILE = "tile=32x16x{} waves=2x1 split_k=1"
+
+
+@pytest.fixture
+def launch(clang, tmp_path):
+    torch.manual_seed(0)
+
+    def compile_and_run(problem, target, config, tensors, **scalars):
+        run("compile", problem, "--target", target, "--config", config, "--out", tmp_path)
+        run_plan(tmp_path, tensors, **{"alpha": 1.0} | scalars)
+
+    return compile_and_run
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "k", "config"),
+    [
+        ("gfx942", BF16, 77, "tile=32x16x32 waves=2x1 split_k=2"),
+        ("gfx942", F16, 72, f"{TILE.format(16)} copy=direct"),
+        ("gfx950", BF16, 200, f"{TILE.format(64)} local_prefetch=1"),
+        ("gfx1201", F16, 72, TILE.format(32)),
+        ("gfx1250", BF16, 200, f"{TILE.format(64)} tdm_split=1 pad=16"),
+        ("gfx1250", F16, 200, f"{TILE.format(96)} tdm_split=1 tdm_share=0 tdm_iterate=1 pad=48"),
+    ],
+)
+def test_a_product_with_its_epilogue(launch, target, dtype, k, config):
+    a, w, c, bias = (normal(*shape, dtype=dtype) for shape in ((M, k), (N, k), (M, N), (N,)))
+    d = poisoned(M, N, dtype=dtype)
+    problem = f"gemm m={M} n={N} k={k} a={'f16' if dtype == F16 else 'bf16'} bias=1 beta=2 activation=gelu"
+    launch(problem, target, config, {"a": a, "w": w, "c": c, "bias": bias, "d": d}, beta=2.0)
+    assert_right(d, a, w, bias=bias, c=c, beta=2.0, activation="gelu")
+
+
+@pytest.mark.parametrize(
+    ("target", "keys", "of_a", "of_w"),
+    [
+        ("gfx942", "a=e4m3fnuz w=e5m2fnuz scale=block128", (E4M3FNUZ, "1x128"), (E5M2FNUZ, "128x128")),
+        ("gfx942", "a=i8 scale=row", (I8, "row"), (I8, "row")),
+        ("gfx950", "a=e5m2 w=e4m3 scale=row", (E5M2, "row"), (E4M3, "row")),
+        ("gfx950", "a=mxfp8_e5m2 w=mxfp4", (E5M2, "mx32"), (U8, "mx32")),
+        ("gfx950", "a=bf16 w=mxfp4", (BF16, None), (U8, "mx32")),
+        ("gfx1201", "a=e4m3 w=e5m2 scale=tensor", (E4M3, "tensor"), (E5M2, "tensor")),
+        ("gfx1201", "a=i8 scale=row", (I8, "row"), (I8, "row")),
+        ("gfx1250", "a=e4m3 w=e5m2 scale=block128", (E4M3, "1x128"), (E5M2, "128x128")),
+        ("gfx1250", "a=i8 scale=row", (I8, "row"), (I8, "row")),
+        ("gfx1250", "a=mxfp8 w=mxfp8_e5m2 mx_block=16", (E4M3, "mx16"), (E5M2, "mx16")),
+        ("gfx1250", "a=mxfp8 w=mxfp4", (E4M3, "mx32"), (U8, "mx32")),
+    ],
+)
+def test_a_quantised_product(launch, target, keys, of_a, of_w):
+    a, w, d = drawn(*of_a, M, 384), drawn(*of_w, N, 384), poisoned(M, N, dtype=F32)
+    tensors = {"a": a.codes, "w": w.codes, "a_scale": a.scales, "w_scale": w.scales, "d": d}
+    launch(f"gemm m={M} n={N} k=384 out=f32 {keys}", target, TILE.format(128), tensors)
+    assert_product(d, a, w)
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
+def test_mxfp4_in_aiters_layouts(launch, target):
+    a, w, d = drawn(U8, "mx32", M, 320), drawn(U8, "mx32", N, 320), poisoned(M, N, dtype=F32)
+    scales = {"a_scale": scales_as_aiter(a.scales), "w_scale": scales_as_aiter(w.scales)}
+    problem = f"gemm m={M} n={N} k=320 a=mxfp4 out=f32 preshuffled=aiter shuffle_a_scale=aiter shuffle_w_scale=aiter"
+    tensors = {"a": a.codes, "w": weight_as_aiter(w.codes), "d": d} | scales
+    launch(problem, target, "tile=32x32x256 waves=2x1 split_k=1", tensors)
+    assert_product(d, a, w)
+
+
+@pytest.mark.parametrize(
+    ("target", "copy", "parts"),
+    [("gfx942", "buffer", 2), ("gfx950", "direct", 1), ("gfx1201", "buffer", 1), ("gfx1250", "tdm", 3)],
+)
+def test_attention(launch, target, copy, parts):
+    q, k, v = (x.contiguous() for x in qkv(batch=1, heads=(2, 1), seq=(19, 70), dim=64))
+    o, lse = poisoned(1, 2, 19, 64, dtype=BF16), poisoned(1, 2, 19, dtype=F32)
+    problem = f"attention heads_q=2 heads_kv=1 seq_q=19 seq_kv=70 head_dim=64 causal=1 lse=1 split_kv={parts}"
+    launch(
+        problem,
+        target,
+        f"tile=32x32x64 waves=2x1 copy={copy}",
+        {"q": q, "k": k, "v": v, "o": o, "lse": lse},
+        scale=0.125,
+    )
+    assert_attention(o, lse, q, k, v, causal=True)
