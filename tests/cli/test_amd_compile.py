@@ -83,3 +83,33 @@ def test_a_wrong_compiler_is_named(chosen, fault):
     message = refusal("info", "--target", "gfx950", env={"KERNWRIGHT_CLANG": chosen})
     assert "KERNWRIGHT_CLANG" in message
     assert fault in message
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("keys", "config"),
+    [
+        ("seq_q=4096 head_dim=128 causal=1", ""),
+        ("seq_q=1 head_dim=64 dtype=f16 kv_lens=1 page_size=16 split_kv=4", ""),
+        ("seq_q=9 head_dim=16 trans_k=1 bias=1", "tile=64x64x16 waves=4x1 stages=1 copy=buffer"),
+    ],
+)
+def test_attention_compiles_and_passes_the_audit(clang, tmp_path, target, keys, config):
+    problem = f"attention batch=2 heads_q=8 heads_kv=2 seq_kv=4096 {keys}"
+    [row] = rows("compile", problem, "--target", target, "--config", config, "--out", tmp_path)
+    assert row["spills"] == 0
+    assert row["loop_matrix_instructions"] > 0
+
+
+@pytest.mark.parametrize("waves", ["1x4", "2x2", "4x1"])
+@pytest.mark.parametrize("tile", ["128x32x256", "256x224x256"])
+def test_shuffled_scales_go_through_shared_memory_in_one_kernel_for_all_sizes(clang, tmp_path, tile, waves):
+    def compiled(sizes):
+        problem = f"gemm {sizes} a=mxfp4 preshuffled=aiter shuffle_a_scale=aiter shuffle_w_scale=aiter"
+        config = f"tile={tile} waves={waves} split_k=1"
+        return rows("compile", problem, "--target", "gfx950", "--config", config, "--out", tmp_path)[0]
+
+    row = compiled("m=1024 n=1024 k=8192")
+    assert (row["spills"], row["bank_conflicts"]) == (0, 0)
+    assert len(json.loads(Path(row["plan"]).read_text())["launches"]) == 1
+    assert compiled("m=77 n=4096 k=512")["key"] == row["key"]

@@ -84,8 +84,12 @@ BufferTiles::Copy BufferTiles::locate(Value first_key, Value skipped, int first,
     const auto [row, column] = position_of(thread, number);
     Piece& piece = copy.pieces.emplace_back();
     if (number + threads > end) piece.in_tile = with_slack(thread < end - number, slack);
-    for (int line = 0; line < lines_; ++line)
+    for (int line = 0; line < lines_; ++line) {
       piece.lines.push_back(line_at(first_key, row * lines_ + line, column * vector_, piece.in_tile));
+      // No lane would want a load of K's padding. The compiler would drop it, and the audit then miss it.
+      if (!values_ && tensor_.transposed && vector_ == 1 && number / keys_ * lines_ + line >= dimension_)
+        piece.lines.back().words = {b_.integer(0)};
+    }
   }
   return copy;
 }
@@ -105,6 +109,7 @@ void BufferTiles::start(Copy& copy) const {
   const Value corner = tensor_.windowed ? source_of(copy.first_key, first_column, {}) : Value();
   for (Piece& piece : copy.pieces) {
     for (Line& line : piece.lines) {
+      if (!line.words.empty()) continue;
       if (tensor_.windowed) {
         const Value offset = tensor_.offset_in_window(b_, line.source_key, line.dimension);
         line.words = b_.load_window(from, corner, offset, 2 * vector_, line.wanted);
