@@ -52,8 +52,10 @@ SUBSTITUTIONS = [
 ENDING = """
 extern "C" void launch(const void* arguments, int blocks, int threads) {
   amd::machine.arguments = arguments;
-  amd::launch([] { ENTRY(*(const Arguments*)amd::machine.arguments); amd::machine.fibers[amd::machine.thread].done = true; },
-              blocks, threads);
+  amd::launch([] {
+    ENTRY(*(const Arguments*)amd::machine.arguments);
+    amd::machine.fibers[amd::machine.thread].done = true;
+  }, blocks, threads);
 }
 extern "C" __bf16 __truncsfbf2(float x) {  // Older versions of libgcc lack it.
   return __builtin_bit_cast(__bf16, (u16)(x != x ? 0x7fc0 : (as_int(x) + 0x7fffu + (as_int(x) >> 16 & 1)) >> 16));
