@@ -42,7 +42,8 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
   };
   if (tile.split_at_run_time) {
     shapes.push_back({1, 7, 1, 34 * n, {34 * n}, 34 * n, 48, 33});  // More parts than are blended at once.
-    shapes.push_back({1, 7, 1, 8 * n, {8 * n}, 8 * n, 16, 8, 1, Scores::steep});  // Each has its own highest score.
+    // Between these two, every part's highest score differs from the first one's.
+    for (const int keys : {8 * n, 9 * n}) shapes.push_back({1, 7, 1, keys, {keys}, keys, 16, 8, 1, Scores::steep});
   }
   return shapes;
 }

@@ -143,7 +143,11 @@ void BufferTiles::finish(const Copy& copy, Value stage) const {
     for (const Piece& piece : batch.pieces) store(piece, stage);
   };
   const int batch = kLoadsInABatch / lines_ * b_.declared().threads();
-  b_.loop(pieces() / batch, [&](Value turn) { copy_now(turn * batch, 0, batch); });
+  b_.loop(pieces() / batch, [&](Value turn) {
+    if (lines_ > 1 && vector_ < kDepthOfARead)
+      b_.note_loop_slack({.if_raised = "one more batch lands in the rows' padding"});
+    copy_now(turn * batch, 0, batch);
+  });
   copy_now({}, pieces() / batch * batch, pieces());
 }
 

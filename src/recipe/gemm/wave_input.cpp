@@ -132,10 +132,8 @@ tile::Panel::Corner WaveInput::corner(size_t panel, Value step) const {
 
 Value WaveInput::fragment_number(int fragment) const {
   const Value number = wave_ * fragments_ + fragment;
-  const int last = extent_ / kFragment - 1;
-  if ((waves_ - 1) * fragments_ + fragment <= last) return number;
-  return with_slack(min(number, last), {.if_raised = "the sums of a fragment past the tile are not stored",
-                                        .if_lowered = "no wave's fragment of this rank is the tile's last"});
+  const int count = extent_ / kFragment;
+  return (waves_ - 1) * fragments_ + fragment < count ? number : number % count;
 }
 
 // With four groups of lanes, each gives the scale of one block. With two, a lane gives all of its row's.

@@ -29,7 +29,8 @@ class WaveInput {
 
   WaveInput(ir::Builder& b, const GemmTask& task, Side side, int slice_depth);
 
-  /// Of each wave. Where the waves do not divide the tile, the last ones repeat its last fragment.
+  /// Of each wave. Where the waves do not divide the tile, the last ones repeat its first fragments, and store nothing
+  /// of them.
   [[nodiscard]] int fragments() const { return fragments_; }
   [[nodiscard]] bool overhangs() const { return fragments_ * waves_ * kFragment > extent_; }
   [[nodiscard]] ir::Value first_row_of_wave() const { return wave_ * (fragments_ * kFragment); }
