@@ -15,6 +15,7 @@ constexpr int kBadUsage = 2;  // Also unreadable input, and a lone problem that 
 struct Options {
   std::vector<std::string> problems;
   std::optional<std::string> family;
+  std::optional<int> tensor_parallel;
   std::optional<std::string> target;
   std::optional<std::string> tables;
   std::string config;

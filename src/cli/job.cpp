@@ -22,7 +22,8 @@ Job::Job(const Options& options, const import::Inputs& inputs)
       platform_(runtime::Platform::detect(options.target ? options.target : inputs.target())),
       pins_(with_context("--config", [&] { return recipe::Pins(options.config); })),
       list_(inputs.problems(platform_.target,
-                            options.family ? std::optional(import::parse_family(*options.family)) : std::nullopt)) {
+                            options.family ? std::optional(import::parse_family(*options.family)) : std::nullopt,
+                            options.tensor_parallel)) {
   if (lone() && !list_.refusals.empty()) fail(ErrorKind::unsupported, "{}", list_.refusals.front());
   for (const std::string& notice : list_.notices) warn(notice);
   for (const std::string& refusal : list_.refusals) {

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "cli/bench_flags.hpp"
 #include "cli/job.hpp"
 
 namespace kw::cli {
@@ -61,7 +62,8 @@ class CommandLine {
 
   int run(int argc, char** argv) {
     try {
-      app_.parse(argc, argv);
+      const std::vector<std::string> arguments = fold_bench_flags({argv + 1, argv + argc});
+      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));  // CLI11 takes them from the back.
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
@@ -94,6 +96,8 @@ class CommandLine {
     command.add_option(
         "--family", options_.family,
         "aiter's family for CSV files, whatever their names say: " + join(spellings(import::AiterFamily{}), ", "));
+    command.add_option("--tp", options_.tensor_parallel, "How many GPUs share the model of a config.json (default 1)")
+        ->check(CLI::Range(1, 65536));
     command.add_option("--config", options_.config, "Keys to pin, as in \"tile=128x256x64 stages=4\"");
     return command;
   }

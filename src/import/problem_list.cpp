@@ -98,8 +98,9 @@ std::optional<std::string> Inputs::target() const {
   return found;
 }
 
-ProblemList Inputs::problems(const Target& target, std::optional<AiterFamily> family) const {
-  const ReadOptions options{family, target.can.fnuz};
+ProblemList Inputs::problems(const Target& target, std::optional<AiterFamily> family,
+                             std::optional<int> tensor_parallel) const {
+  const ReadOptions options{family, target.can.fnuz, tensor_parallel};
   ProblemList list;
   for (const auto& [argument, text, benchmark] : inputs_) {
     if (benchmark) {

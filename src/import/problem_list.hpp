@@ -15,8 +15,9 @@ namespace kw::import {
 
 /// These concern CSV files. A problem line says all there is to say about itself.
 struct ReadOptions {
-  std::optional<AiterFamily> family;  // In place of the one that a file's name tells.
-  bool fnuz = false;                  // The flavour that fp8 is read in, whichever a file names.
+  std::optional<AiterFamily> family;   // In place of the one that a file's name tells.
+  bool fnuz = false;                   // The flavour that fp8 is read in, whichever a file names.
+  std::optional<int> tensor_parallel;  // How many GPUs share a model.
 };
 
 /// The texts of configs, which many problems share.
@@ -61,7 +62,8 @@ class Inputs {
   /// The target that Tensile files name, if any does. An error if they differ.
   [[nodiscard]] std::optional<std::string> target() const;
 
-  [[nodiscard]] ProblemList problems(const Target& target, std::optional<AiterFamily> family) const;
+  [[nodiscard]] ProblemList problems(const Target& target, std::optional<AiterFamily> family,
+                                     std::optional<int> tensor_parallel) const;
 
  private:
   struct Input {
