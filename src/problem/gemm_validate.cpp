@@ -26,7 +26,7 @@ bool go_together(DataType a, DataType w) {
   if (w == DataType::mxfp4) return a == DataType::bf16 || is_mx(a);
   if (is_mx(w)) return is_mx(a) && a != DataType::mxfp4;
   if (is_fp8(w)) return is_fp8(a) && is_fnuz(a) == is_fnuz(w);
-  return a == w && (is_16_bit(w) || w == DataType::i8);
+  return a == w && (is_16_bit(w) || w == DataType::f32 || w == DataType::i8);
 }
 
 void require_float(std::string_view key, DataType type) {
@@ -38,13 +38,18 @@ void validate_types(const GemmProblem& problem) {
   const DataType input = problem.a.type;
   if (!go_together(input, problem.w.type)) {
     fail(ErrorKind::unsupported,
-         "a={} with w={}: both inputs must be bf16, both f16, both i8, both fp8 of one flavour (OCP or FNUZ) or both "
-         "mxfp8; or w must be mxfp4, with a in bf16, mxfp8 or mxfp4.",
+         "a={} with w={}: both inputs must be bf16, both f16, both f32, both i8, both fp8 of one flavour (OCP or "
+         "FNUZ) or both mxfp8; or w must be mxfp4, with a in bf16, mxfp8 or mxfp4.",
          name_of(input), name_of(problem.w.type));
   }
   if (is_16_bit(problem.w.type) && problem.d.type != input && problem.d.type != DataType::f32) {
     fail(ErrorKind::unsupported, "out={0} with {1} inputs: the output must be {1} or f32.", name_of(problem.d.type),
          name_of(input));
+  }
+  if (input == DataType::f32 && problem.w.shuffle == Shuffle::aiter) {
+    fail(ErrorKind::unsupported,
+         "preshuffled=aiter with w=f32: only narrower weights are read in aiter's layout. Give plain weights, or "
+         "preshuffled=1.");
   }
   if (problem.d.type != DataType::i32 || input != DataType::i8) {
     require_float("out", problem.d.type);
@@ -67,9 +72,9 @@ void validate_scaling(std::string_view input, DataType type, Scaling scaling) {
     bad_input("{0}={1} with {0}_scale={2}: the MX types have e8m0 scales, and no other type does. Leave scale out.",
               input, name_of(type), name_of(scaling));
   }
-  if (is_16_bit(type) && scaling != Scaling::none) {
-    fail(ErrorKind::unsupported, "{0}={1} with {0}_scale={2}: 16-bit inputs are not scaled. Use alpha, or fp8.", input,
-         name_of(type), name_of(scaling));
+  if ((is_16_bit(type) || type == DataType::f32) && scaling != Scaling::none) {
+    fail(ErrorKind::unsupported, "{0}={1} with {0}_scale={2}: {3}-bit inputs are not scaled. Use alpha, or fp8.", input,
+         name_of(type), name_of(scaling), 8 * bytes_of(type));
   }
   if (scaling == Scaling::block128 && !is_fp8(type)) {
     fail(ErrorKind::unsupported, "{}={} with block128 scales: only fp8 has those. Use scale=row or scale=tensor.",

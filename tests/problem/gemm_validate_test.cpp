@@ -16,7 +16,11 @@ void expect_errors(ErrorKind kind, const Cases& cases) {
 
 TEST(Validation, TypesAndScalesWithoutKernelsAreUnsupported) {
   expect_errors(ErrorKind::unsupported,
-                {{"a=f32", "a=f32 with w=f32"},
+                {{"a=i32", "a=i32 with w=i32"},
+                 {"a=f32 w=bf16", "a=f32 with w=bf16"},
+                 {"a=f32 out=i32", "out=i32: there are no kernels"},
+                 {"a=f32 scale=row", "32-bit inputs are not scaled"},
+                 {"a=f32 preshuffled=aiter", "preshuffled=aiter with w=f32"},
                  {"a=bf16 w=e4m3", "a=bf16 with w=e4m3"},
                  {"a=e4m3 w=e4m3fnuz", "fp8 of one flavour"},
                  {"a=mxfp4 w=mxfp8", "a=mxfp4 with w=mxfp8"},
