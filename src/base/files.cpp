@@ -66,6 +66,20 @@ void replace_file(const std::string& path, std::string_view content) {
   }
 }
 
+void append_to_file(const std::string& path, std::string_view content) {
+  const File file(std::fopen(path.c_str(), "abe"));
+  if (!file) fail(ErrorKind::system, "cannot write {}: {}.", path, system_reason());
+  const int descriptor = fileno(file.get());
+  const off_t before = lseek(descriptor, 0, SEEK_END);
+  ssize_t written = 0;
+  while (!content.empty() && (written = write(descriptor, content.data(), content.size())) >= 0)
+    content.remove_prefix(written);
+  if (content.empty() && fsync(descriptor) == 0) return;
+  const std::string reason = system_reason();
+  const bool undone = ftruncate(descriptor, before) == 0;
+  fail(ErrorKind::system, "cannot write {}: {}.{}", path, reason, undone ? " What it held before is unchanged." : "");
+}
+
 void require_writable(const std::string& path) {
   const fs::path destination = resolved(path);
   std::error_code ignored;
@@ -97,6 +111,10 @@ FolderLock::FolderLock(const std::string& path)
 
 FolderLock::~FolderLock() {
   if (descriptor_ >= 0) close(descriptor_);
+}
+
+void FolderLock::flush() const {
+  if (descriptor_ >= 0) fsync(descriptor_);
 }
 
 std::optional<std::string> environment(const char* name) {

@@ -14,6 +14,9 @@ std::string read_file(const std::string& path);
 /// An existing file keeps its permissions, and a symbolic link is followed.
 void replace_file(const std::string& path, std::string_view content);
 
+/// Adds to the end, creating the file if need be, and waits for the disk. If that fails, the file is as it was.
+void append_to_file(const std::string& path, std::string_view content);
+
 /// An input error unless `replace_file(path)` can be expected to work.
 void require_writable(const std::string& path);
 
@@ -28,6 +31,9 @@ class FolderLock {
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
+
+  /// Waits until the folder's list of files, and so any rename in it, is on the disk.
+  void flush() const;
 
  private:
   int descriptor_;

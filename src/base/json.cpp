@@ -67,6 +67,50 @@ double JsonObject::number(std::string_view key) const {
   return value.get<double>();
 }
 
+JsonObject JsonObject::object(std::string_view key) const {
+  if (!find(key).starts_with('{')) wrong_type(key, find(key), "an object");
+  return parse(find(key));
+}
+
+std::vector<JsonObject> JsonObject::objects(std::string_view key) const {
+  const Json list = Json::parse(find(key));
+  if (!list.is_array()) wrong_type(key, find(key), "a list");
+  std::vector<JsonObject> all;
+  for (const Json& item : list) all.push_back(parse(item.dump()));
+  return all;
+}
+
+std::vector<std::string> JsonObject::strings(std::string_view key) const {
+  const Json list = Json::parse(find(key));
+  if (!list.is_array() || !std::ranges::all_of(list, &Json::is_string)) wrong_type(key, find(key), "a list of strings");
+  return list.get<std::vector<std::string>>();
+}
+
+bool JsonObject::starts_with_one_of(std::string_view key, std::string_view characters) const {
+  return std::ranges::any_of(members_, [&](const auto& member) {
+    return member.first == key && characters.find(member.second.front()) != std::string_view::npos;
+  });
+}
+
+std::optional<std::string> JsonObject::find_string(std::string_view key) const {
+  return starts_with_one_of(key, "\"") ? std::optional(string(key)) : std::nullopt;
+}
+
+std::optional<double> JsonObject::find_number(std::string_view key) const {
+  return starts_with_one_of(key, "-0123456789") ? std::optional(number(key)) : std::nullopt;
+}
+
+std::optional<JsonObject> JsonObject::find_object(std::string_view key) const {
+  return starts_with_one_of(key, "{") ? std::optional(object(key)) : std::nullopt;
+}
+
+std::vector<std::string> JsonObject::keys() const {
+  std::vector<std::string> all;
+  all.reserve(members_.size());
+  for (const auto& [key, value] : members_) all.push_back(key);
+  return all;
+}
+
 std::string JsonObject::text() const {
   std::string body;
   for (const auto& [key, value] : members_)

@@ -25,6 +25,16 @@ class JsonObject {
   [[nodiscard]] std::string string(std::string_view key) const;
   [[nodiscard]] int64_t integer(std::string_view key) const;
   [[nodiscard]] double number(std::string_view key) const;
+  [[nodiscard]] JsonObject object(std::string_view key) const;
+  [[nodiscard]] std::vector<JsonObject> objects(std::string_view key) const;
+  [[nodiscard]] std::vector<std::string> strings(std::string_view key) const;
+
+  // Each gives nothing in place of that error.
+  [[nodiscard]] std::optional<std::string> find_string(std::string_view key) const;
+  [[nodiscard]] std::optional<double> find_number(std::string_view key) const;
+  [[nodiscard]] std::optional<JsonObject> find_object(std::string_view key) const;
+
+  [[nodiscard]] std::vector<std::string> keys() const;
 
   /// On one line.
   [[nodiscard]] std::string text() const;
@@ -59,6 +69,7 @@ class JsonObject {
 
   JsonObject& set_encoded(std::string_view key, std::string value);
   [[nodiscard]] const std::string& find(std::string_view key) const;
+  [[nodiscard]] bool starts_with_one_of(std::string_view key, std::string_view characters) const;
 
   std::vector<std::pair<std::string, std::string>> members_;
 };

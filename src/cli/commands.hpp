@@ -12,7 +12,24 @@ constexpr int kDone = 0;
 constexpr int kFailed = 1;    // A kernel failed, or a problem was left without a result.
 constexpr int kBadUsage = 2;  // Also unreadable input, and a lone problem that was refused.
 
+struct TuneFlags {
+  int top_k = 1;
+  int candidates = 24;
+  std::optional<std::string> profile;
+  std::optional<std::string> budget;
+  std::string timeout = "120";
+  std::optional<std::string> devices;
+  std::optional<int> first_devices;
+  std::optional<std::string> shard;
+  std::optional<double> error_ratio;
+
+  int slurm_tasks = 0;
+  std::vector<std::string> sbatch;
+  std::optional<int> slurm_task;  // Set in one of the array's tasks.
+};
+
 struct Options {
+  std::vector<std::string> arguments;  // As they were given, without the program's name.
   std::vector<std::string> problems;
   std::optional<std::string> family;
   std::optional<int> tensor_parallel;
@@ -30,9 +47,8 @@ struct Options {
   std::int64_t seed = 0;
 
   std::string output;
-  std::optional<std::string> profile;
-  int top_k = 1;
-  int candidates = 24;
+  TuneFlags tuning;
+  std::vector<std::string> inputs;  // Tables, for the commands that take no problems.
   double sustain_seconds = 2;
 };
 
@@ -45,5 +61,8 @@ int sweep(const Options& options);
 int compile(const Options& options);
 int tune(const Options& options);
 int bench(const Options& options);
+int merge(const Options& options);
+int write_report(const Options& options);
+int export_csv(const Options& options);
 
 }  // namespace kw::cli

@@ -4,12 +4,31 @@
 #include <cmath>
 #include <cstdio>
 
+#include "base/parallel.hpp"
 #include "cli/pinned.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::cli {
+namespace {
+
+void warn_if_torn(const runtime::Table& table) {
+  static Memo<bool> warned;
+  if (!table.torn) return;
+  warned.get(*table.torn, [&] {
+    warn(fmt::format("{} was cut off while it was written, and is left out. Run the same tune again.", *table.torn));
+    return true;
+  });
+}
+
+}  // namespace
 
 void warn(std::string_view message) { fmt::print(stderr, "kernwright: {}\n", message); }
+
+std::shared_ptr<const runtime::Table> read_table(const std::string& path) {
+  std::shared_ptr<const runtime::Table> table = runtime::load_table(path);
+  warn_if_torn(*table);
+  return table;
+}
 
 int exit_status_of(const Error& error) {
   return error.kind() == ErrorKind::input || error.kind() == ErrorKind::unsupported ? kBadUsage : kFailed;
@@ -44,6 +63,7 @@ std::vector<recipe::Candidate> Job::candidates(const Problem& problem) const {
 
 runtime::Selection Job::select(const Problem& problem, bool audited) const {
   const runtime::SelectionRequest request{platform_, pins_, runtime::load_tables(options_.tables), audited};
+  for (const auto& table : request.tables) warn_if_torn(*table);
   const import::ListedProblem& listed = list_.at(problem);
   return listed.configs.empty() ? runtime::select(problem, request)
                                 : PinnedConfigs(listed, platform_, options_.config).select(request);
@@ -54,12 +74,16 @@ void Job::for_each(const std::function<void(const import::ListedProblem&)>& body
     try {
       body(listed);
     } catch (const Error& error) {
-      if (lone() || error.kind() == ErrorKind::input) throw;
-      const std::string_view message = error.what();
-      warn(message.find(listed.text) == std::string_view::npos ? fmt::format("{}: {}", listed.text, message) : message);
-      note_failure();
+      note_error(listed, error);
     }
   }
+}
+
+void Job::note_error(const import::ListedProblem& listed, const Error& error) {
+  if (lone() || error.kind() == ErrorKind::input) throw Error(error);
+  const std::string_view message = error.what();
+  warn(message.find(listed.text) == std::string_view::npos ? fmt::format("{}: {}", listed.text, message) : message);
+  note_failure();
 }
 
 void Job::print(const JsonObject& object, std::string_view text) const {

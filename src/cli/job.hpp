@@ -10,6 +10,9 @@ namespace kw::cli {
 /// One line on stderr.
 void warn(std::string_view message);
 
+/// Reads a table, and warns if its last line is torn.
+std::shared_ptr<const runtime::Table> read_table(const std::string& path);
+
 int exit_status_of(const Error& error);
 
 class Job {
@@ -34,6 +37,9 @@ class Job {
 
   /// Runs `body` for each problem. Unless it is the only one, a problem's error is a warning and the rest go on.
   void for_each(const std::function<void(const import::ListedProblem&)>& body);
+
+  /// What `for_each` does with an error.
+  void note_error(const import::ListedProblem& listed, const Error& error);
 
   /// With --json the object, otherwise the text.
   void print(const JsonObject& object, std::string_view text) const;

@@ -1,8 +1,10 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstdio>
 
 #include "cli/bench_flags.hpp"
 #include "cli/job.hpp"
+#include "tune/worker.hpp"
 
 namespace kw::cli {
 namespace {
@@ -48,22 +50,19 @@ class CommandLine {
         ->check(CLI::Range(0.0, 60.0))
         ->capture_default_str();
 
-    CLI::App& tuning = with_problems(
-        add("tune", tune, "Find the fastest checked kernel for each problem", " shapes.csv -o table.jsonl"));
-    tuning.add_option("-o,--output", options_.output, "The table to create or update")->required();
-    tuning.add_option("--top-k", options_.top_k, "Rows to keep for each problem")
-        ->check(CLI::Range(1, 1000))
-        ->capture_default_str();
-    tuning.add_option("--candidates", options_.candidates, "How many of the cost model's best to race on the GPU")
-        ->check(CLI::Range(1, 1000))
-        ->capture_default_str();
-    tuning.add_option("--profile", options_.profile, "A file for the time of every candidate that was raced");
+    add_tune();
+    with_tables(add("merge", merge, "Put tables together, whatever their order", " part*.jsonl -o table.jsonl"));
+    with_tables(add("report", write_report, "Write one HTML page about tables", " table.jsonl -o report.html"));
+    with_tables(add("export", export_csv, "Write tables' best rows with aiter's columns", " table.jsonl -o tuned.csv"))
+        .add_option("--family", options_.family, "Which of aiter's families, if the tables hold several");
   }
 
   int run(int argc, char** argv) {
     try {
-      const std::vector<std::string> arguments = fold_bench_flags({argv + 1, argv + argc});
-      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));  // CLI11 takes them from the back.
+      options_.arguments = {argv + 1, argv + argc};
+      std::vector<std::string> arguments = fold_bench_flags(options_.arguments);
+      std::ranges::replace(arguments, std::string("-o2"), "--profile");  // CLI11 would read it as -o 2.
+      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));     // CLI11 takes them from the back.
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
@@ -91,8 +90,54 @@ class CommandLine {
     return command;
   }
 
-  CLI::App& with_problems(CLI::App& command) {
-    command.add_option("PROBLEM", options_.problems, "Files of problems, or quoted problem lines")->required();
+  void add_tune() {
+    CLI::App& command = with_problems(
+        add("tune", tune, "Find the fastest checked kernel for each problem", " shapes.csv -o table.jsonl"),
+        "PROBLEM,-i,--untune_file,--input_file");
+    TuneFlags& flags = options_.tuning;
+    command
+        .add_option("-o,--output,--tune_file,--tuned_file", options_.output,
+                    "The table to create or update. FILE.csv gets aiter's columns, beside the table FILE.csv.jsonl")
+        ->required();
+    command.add_option("--top-k", flags.top_k, "Rows to keep for each problem")
+        ->check(CLI::Range(1, 1000))
+        ->capture_default_str();
+    command.add_option("--candidates", flags.candidates, "How many of the cost model's best to race on the GPU")
+        ->check(CLI::Range(1, 1000))
+        ->capture_default_str();
+    command.add_option("--profile,--profile_file", flags.profile,
+                       "A file that gets a line for every candidate; also -o2");
+    command.add_flag("--all", options_.all, "Also tune the problems that the table has already");
+    command.add_option("--budget", flags.budget,
+                       "Take the heaviest problems first, and start none after this long: 90, 10m, 2h");
+    command.add_option("--timeout", flags.timeout, "How long one candidate may take to build, or to run")
+        ->capture_default_str();
+    CLI::Option* devices = command.add_option("--devices", flags.devices, "The GPUs to use, as in 0,2,3, or all");
+    command.add_option("--mp", flags.first_devices, "Use the first N GPUs; all if there are not N")->excludes(devices);
+    CLI::Option* shard =
+        command.add_option("--shard", flags.shard, "I/N: tune only part I of N, counting from 0 or from 1");
+    CLI::Option* slurm =
+        command
+            .add_option("--slurm", flags.slurm_tasks, "Tune in a Slurm job array of N tasks, and merge their tables")
+            ->check(CLI::Range(1, 1000))
+            ->excludes(shard);
+    command.add_option("--sbatch", flags.sbatch, "An option for sbatch, as in --sbatch=--gpus=1")
+        ->allow_extra_args(false)
+        ->needs(slurm);
+    command.add_option("--slurm-task", flags.slurm_task)->group("")->needs(slurm);
+    command.add_flag("-k,--splitK")->description("Accepted for aiter's sake: splits of K are always tried");
+    command.add_option("--errRatio", flags.error_ratio, "Accepted for aiter's sake: no element may ever be wrong")
+        ->check(CLI::Range(0.0, 1.0));
+  }
+
+  CLI::App& with_tables(CLI::App& command) {
+    command.add_option("TABLE", options_.inputs, "Tables that tune has written")->required();
+    command.add_option("-o,--output", options_.output, "The file to write")->required();
+    return command;
+  }
+
+  CLI::App& with_problems(CLI::App& command, const char* names = "PROBLEM") {
+    command.add_option(names, options_.problems, "Files of problems, or quoted problem lines")->required();
     command.add_option(
         "--family", options_.family,
         "aiter's family for CSV files, whatever their names say: " + join(spellings(import::AiterFamily{}), ", "));
@@ -117,6 +162,8 @@ class CommandLine {
 }  // namespace kw::cli
 
 int main(int argc, char** argv) try {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files is then an error like a full disk.
+  if (argc == 2 && std::string_view(argv[1]) == kw::tune::kWorkerCommand) kw::tune::work();
   return kw::cli::CommandLine().run(argc, argv);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kernwright: %s\n", error.what());

@@ -66,6 +66,34 @@ std::string reason_for(const Match& match, const std::vector<Match>& all) {
   return reason;
 }
 
+// What a reader of the reason should know before trusting the row's time.
+std::string doubts_about(const Match& match, const Solution& solution, const SelectionRequest& request) {
+  const TableRow& row = *match.row;
+  std::string doubts;
+  const Platform& platform = request.platform;
+  if (row.measured && platform.device != nullptr &&
+      (row.device != platform.device_name() || row.compute_units != platform.target.compute_units)) {
+    doubts += fmt::format("; it is foreign: this is {} with {} compute units, not {}", platform.device_name(),
+                          platform.target.compute_units, row.compute_units);
+  }
+  const bool same_request =
+      row.json.string("problem") == to_text(solution.problem()) && row.config == solution.config();
+  if (same_request && row.json.find_string("key").value_or(solution.key()) != solution.key())
+    doubts += "; it is stale: the kernel's source or its compiler has changed since";
+  return doubts;
+}
+
+std::string note_on_other_targets(const Problem& problem, const SelectionRequest& request) {
+  const std::string key = lookup_key(problem);
+  for (const std::shared_ptr<const Table>& table : request.tables) {
+    for (const TableRow& row : *table) {
+      if (row.lookup_key == key && row.target != request.platform.target.name)
+        return fmt::format(" ({} holds it, but for {})", row.place, quote(row.target));
+    }
+  }
+  return {};
+}
+
 std::optional<ir::Rejection> compiler_objection(const Solution& solution) try {
   return solution.audit();
 } catch (const Error& error) {
@@ -97,8 +125,8 @@ Selection select(const Problem& problem, const SelectionRequest& request) {
   const std::vector<Match> rows = matches(problem, request);
   for (const Match& match : rows) {
     if (SolutionPointer solution = attempt(recipe::assess(problem, space.pins.applied_to(match.row->config), space))) {
-      return {std::move(solution), match.exact ? "table" : "near", passed_over + reason_for(match, rows),
-              match.row->us};
+      std::string reason = passed_over + reason_for(match, rows) + doubts_about(match, *solution, request);
+      return {std::move(solution), match.exact ? "table" : "near", std::move(reason), match.row->us};
     }
     if (objection) passed_over += fmt::format("{} is passed over: {} ", match.row->place, objection->message);
   }
@@ -108,7 +136,8 @@ Selection select(const Problem& problem, const SelectionRequest& request) {
   for (const recipe::Candidate& candidate : candidates) {
     if (SolutionPointer solution = attempt(candidate)) {
       const char* why = request.tables.empty() ? "no tables are given" : "no table has a usable row for it";
-      return {std::move(solution), "model", fmt::format("{}{}, so the cost model chose", passed_over, why),
+      return {std::move(solution), "model",
+              fmt::format("{}{}{}, so the cost model chose", passed_over, why, note_on_other_targets(problem, request)),
               candidate.estimated_us};
     }
     if (first_objection || !objection) continue;

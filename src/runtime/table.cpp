@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -11,23 +12,35 @@
 namespace kw::runtime {
 namespace {
 
+// Every row that we write starts alike. After a power cut, zeros may stand for what never reached the disk.
+bool is_torn_row(std::string_view line) {
+  constexpr std::string_view kStart = R"({"format":)";
+  const std::string_view written = line.substr(0, line.find('\0'));
+  if (!written.starts_with(kStart) && !kStart.starts_with(written)) return false;
+  try {
+    JsonObject::parse(line);
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 Table read_table(const std::string& path) {
   const std::string content = read_file(path);
+  const std::vector<std::string_view> lines = split(content, '\n');
   Table table;
-  int number = 0;
-  for (const std::string_view line : split(content, '\n')) {
-    const std::string place = fmt::format("{}:{}", path, ++number);
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const std::string place = fmt::format("{}:{}", path, i + 1);
+    const std::string_view line = lines[i];
     if (trim(line).empty() || trim(line) == "\xef\xbb\xbf") continue;
+    if (i + 1 == lines.size() && !content.ends_with('\n') && is_torn_row(line)) {
+      table.torn = place;
+      break;
+    }
     table.push_back(
         with_context(place + ": not a table row", [&] { return TableRow::from_json(JsonObject::parse(line), place); }));
   }
   return table;
-}
-
-std::string version_of(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return {};
-  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 // The other keys have defaults.
@@ -39,8 +52,6 @@ recipe::Config whole_config(const std::string& text) {
   }
   return keys.values();
 }
-
-std::string slot_of(const TableRow& row) { return fmt::format("{}\n{}\n{}", row.lookup_key, row.target, row.device); }
 
 std::string key_of(GemmProblem problem) {
   problem.alpha = 1;
@@ -61,6 +72,34 @@ std::string lookup_key(const Problem& problem) {
   return problem.visit([](const auto& operation) { return key_of(operation); });
 }
 
+std::string version_of_file(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return {};
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+std::string TableRow::slot() const { return fmt::format("{}\n{}\n{}\n{}", target, device, compute_units, lookup_key); }
+
+bool is_complete(std::span<const TableRow> result) {
+  return result.front().rank == 1 &&
+         result.front().json.find_number("ranks").value_or(0) <= static_cast<double>(result.size());
+}
+
+std::vector<Table> results_in(const Table& table) {
+  std::vector<Table> results;
+  std::map<std::string, size_t> latest;
+  for (const TableRow& row : table) {
+    const auto [found, first] = latest.try_emplace(row.slot(), results.size());
+    if (first || std::ranges::count(results[found->second], row.rank, &TableRow::rank) > 0) {
+      found->second = results.size();
+      results.emplace_back();
+    }
+    results[found->second].push_back(row);
+  }
+  for (Table& result : results) std::ranges::sort(result, {}, &TableRow::rank);
+  return results;
+}
+
 TableRow TableRow::from_json(JsonObject json, std::string place) {
   if (json.integer("format") < 1) bad_input("its format is {}, but formats start at 1.", json.integer("format"));
   if (const int64_t format = json.integer("format"); format > kTableFormat) {
@@ -72,6 +111,7 @@ TableRow TableRow::from_json(JsonObject json, std::string place) {
   row.lookup_key = json.string("problem");
   row.target = json.string("target");
   row.device = json.string("device");
+  if (json.find_number("compute_units")) row.compute_units = json.integer("compute_units");
   row.rank = json.integer("rank");
   row.us = json.number("us");
   if (row.rank < 1 || row.us < 0)
@@ -92,7 +132,7 @@ std::shared_ptr<const Table> load_table(const std::string& path) {
   static std::mutex mutex;
   static std::map<std::string, std::pair<std::string, std::shared_ptr<const Table>>> known;
   const std::scoped_lock lock(mutex);
-  const std::string version = version_of(path);
+  const std::string version = version_of_file(path);
   auto& [known_version, table] = known[path];
   if (!table || version != known_version) {
     table = std::make_shared<const Table>(read_table(path));
@@ -110,25 +150,6 @@ std::vector<std::shared_ptr<const Table>> load_tables(const std::optional<std::s
         with_context(list ? "tables" : "KERNWRIGHT_TABLES", [&] { return load_table(std::string(path)); }));
   }
   return tables;
-}
-
-void update_table(const std::string& path, const Table& rows) {
-  std::map<std::string, std::string> fresh;
-  for (const TableRow& row : rows) fresh[slot_of(row)] += row.json.text() + "\n";
-
-  // New rows stand where the old ones stood, so that a diff shows only what changed.
-  std::string content;
-  const auto write_fresh = [&](const TableRow& row) {
-    const auto found = fresh.find(slot_of(row));
-    if (found != fresh.end()) content += std::exchange(found->second, {});
-    return found != fresh.end();
-  };
-  const FolderLock lock(path);
-  for (const TableRow& old : file_exists(path) ? read_table(path) : Table()) {
-    if (!write_fresh(old)) content += old.json.text() + "\n";
-  }
-  for (const TableRow& row : rows) write_fresh(row);
-  replace_file(path, content);
 }
 
 }  // namespace kw::runtime

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/json.hpp"
@@ -19,16 +20,30 @@ struct TableRow {
   std::string lookup_key;
   std::string target;
   std::string device;
+  int64_t compute_units = 0;
   int64_t rank = 0;
   double us = 0;
   bool measured = false;
   recipe::Config config;
 
+  /// Rows that share this are one problem's result on one kind of device, and replace each other together.
+  [[nodiscard]] std::string slot() const;
+
   /// An input error if a key is missing or malformed, or the format is newer than ours.
   static TableRow from_json(JsonObject json, std::string place);
 };
 
-using Table = std::vector<TableRow>;
+struct Table : std::vector<TableRow> {
+  using std::vector<TableRow>::vector;
+
+  std::optional<std::string> torn;  // The place of a last line whose writer was cut off. It is not among the rows.
+};
+
+/// Whether these rows of one slot are all that their tuner wrote.
+bool is_complete(std::span<const TableRow> result);
+
+/// A table's results, in order. A slot has several if tables have been concatenated.
+std::vector<Table> results_in(const Table& table);
 
 /// The problem's text without what does not change the choice of a kernel, such as the values of alpha and beta.
 std::string lookup_key(const Problem& problem);
@@ -39,8 +54,7 @@ std::shared_ptr<const Table> load_table(const std::string& path);
 /// The tables of a ':' list, or of KERNWRIGHT_TABLES if none is given, in order.
 std::vector<std::shared_ptr<const Table>> load_tables(const std::optional<std::string>& list = std::nullopt);
 
-/// Puts `rows` in place of the file's rows for the same problem, target and device, and keeps all the others. The
-/// file is replaced atomically, and not at all if it cannot be read as a table.
-void update_table(const std::string& path, const Table& rows);
+/// Changes whenever the file does. Empty if there is none.
+std::string version_of_file(const std::string& path);
 
 }  // namespace kw::runtime

@@ -1,9 +1,11 @@
 #include "tune/tuner.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/parallel.hpp"
+#include "runtime/table.hpp"
 #include "runtime/verdict.hpp"
 #include "tune/cublaslt.hpp"
 
@@ -15,6 +17,9 @@ using runtime::Platform;
 
 constexpr double kHotFlops = 12e9;  // About 12 microseconds of the tensor cores.
 constexpr double kSustainSeconds = 0.8;
+constexpr double kWidestTie = 0.01;
+constexpr int kSetUpPatience = 10;
+constexpr int kPeerPatience = 4;
 
 // A candidate after the emulator, the compiler and the audit.
 struct Built {
@@ -22,6 +27,10 @@ struct Built {
   std::optional<ir::Rejection> rejection;
   std::optional<std::string> failure;
 };
+
+Step step_of(Stage stage, const Task& task, const recipe::Config& config) {
+  return {stage, to_text(task.problem), recipe::readable_name(task.problem, config), to_text(config)};
+}
 
 Built build(const Problem& problem, const Candidate& candidate, const Target& target) try {
   const auto solution = std::make_shared<const runtime::Solution>(problem, candidate.config, target);
@@ -31,65 +40,84 @@ Built build(const Problem& problem, const Candidate& candidate, const Target& ta
   const std::optional<ir::Rejection> rejection = solution->audit();
   return {rejection ? nullptr : solution, rejection};
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::internal) throw;
+  if (error.kind() != ErrorKind::internal && error.kind() != ErrorKind::system) throw;
   return {.failure = error.what()};
 }
 
-std::vector<Built> build_all(const Problem& problem, std::span<const Candidate> candidates, const Target& target) {
+std::vector<Built> build_all(const Task& task, std::span<const Candidate> candidates, const Target& target,
+                             const Watch& watch) {
   std::vector<Built> built(candidates.size());
-  parallel_for(built.size(), [&](size_t i) { built[i] = build(problem, candidates[i], target); });
+  const auto build_one = [&](size_t i) {
+    watch(step_of(Stage::build, task, candidates[i].config),
+          [&] { built[i] = build(task.problem, candidates[i], target); });
+  };
+  if (task.care == Care::none) {
+    parallel_for(built.size(), build_one);
+  } else {
+    for (size_t i = 0; i < built.size(); ++i) build_one(i);
+  }
   return built;
 }
 
-std::vector<Candidate> ranking(const Problem& problem, const Platform& platform, const TuneOptions& options) {
-  return options.only.empty() ? recipe::search(problem, platform.space(options.pins)) : options.only;
+// The accepted candidates come first.
+std::vector<Candidate> ranking(const Task& task, const Platform& platform) {
+  const recipe::SearchSpace space = platform.space(recipe::Pins(task.pins));
+  std::vector<Candidate> ranked = task.only.empty() ? recipe::search(task.problem, space) : std::vector<Candidate>();
+  for (const std::string& config : task.only)
+    ranked.push_back(recipe::assess(task.problem, recipe::Pins(config).values(), space));
+  std::erase_if(ranked, [&](const Candidate& candidate) { return task.bans(to_text(candidate.config)); });
+  std::ranges::stable_partition(ranked, &Candidate::accepted);
+  return ranked;
 }
 
 // How many of the ranked candidates go into the first heat. Those estimated at twice the best's time cannot win.
-size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform, const TuneOptions& options) {
+size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform, const Task& task) {
   const auto hopeful = std::ranges::count_if(ranked, [&](const Candidate& candidate) {
     return candidate.accepted() && candidate.estimated_us < 2 * ranked.front().estimated_us;
   });
-  const int64_t raced = platform.device != nullptr ? std::min<int64_t>(hopeful, options.candidates) : 0;
-  return std::min(std::max<int64_t>(raced, options.top_k), std::ranges::count_if(ranked, &Candidate::accepted));
+  const int64_t raced = platform.device != nullptr ? std::min<int64_t>(hopeful, task.candidates) : 0;
+  return std::min(std::max<int64_t>(raced, task.top_k), std::ranges::count_if(ranked, &Candidate::accepted));
 }
 
 class Tuner {
  public:
-  Tuner(const Problem& problem, const Platform& platform, const TuneOptions& options)
-      : problem_(problem),
+  Tuner(const Task& task, const Platform& platform, const Watch& watch)
+      : task_(task),
+        problem_(task.problem),
         platform_(platform),
-        options_(options),
-        space_(platform.space(options.pins)),
-        hot_(problem.flops() > kHotFlops) {}
+        watch_(watch),
+        space_(platform.space(recipe::Pins(task.pins))),
+        hot_(problem_.flops() > kHotFlops),
+        seen_(task.banned.begin(), task.banned.end()) {}
 
   Outcome run() {
-    const std::vector<Candidate> ranked = ranking(problem_, platform_, options_);
+    const std::vector<Candidate> ranked = ranking(task_, platform_);
     for (const Candidate& candidate : ranked) {
       if (const auto& rejection = candidate.screening.rejection) note(*rejection);
     }
-    if (platform_.device != nullptr && ranked.front().accepted()) {
+    if (platform_.device != nullptr && std::ranges::any_of(ranked, &Candidate::accepted)) {
       compile::Compiler::require(platform_.target.name);
-      bench_ = std::make_unique<Workbench>(*platform_.device, problem_);
+      watch_({.stage = Stage::set_up, .problem = to_text(problem_), .patience = kSetUpPatience},
+             [&] { bench_ = std::make_unique<Workbench>(*platform_.device, problem_); });
     }
 
     // When a candidate drops out, the next in the ranking takes its place.
     std::span<const Candidate> waiting(ranked.data(), std::ranges::count_if(ranked, &Candidate::accepted));
-    size_t heat = first_heat(ranked, platform_, options_);
+    size_t heat = first_heat(ranked, platform_, task_);
     while (heat > 0) {
       enter(waiting.first(heat));
       waiting = waiting.subspan(heat);
-      heat = std::clamp<int64_t>(options_.top_k - std::ssize(entrants_), 0, std::ssize(waiting));
+      heat = std::clamp<int64_t>(task_.top_k - std::ssize(entrants_), 0, std::ssize(waiting));
     }
     if (bench_ && !entrants_.empty() && !problem_.empty()) {
-      if (options_.only.empty()) refine();
+      if (task_.only.empty()) refine();
       race_finalists();
     }
 
     std::ranges::stable_sort(entrants_, {}, &Entrant::us);
-    entrants_.resize(std::min<size_t>(entrants_.size(), options_.top_k));
+    entrants_.resize(std::min<size_t>(entrants_.size(), task_.top_k));
     for (const Entrant& entrant : entrants_) outcome_.rows.push_back(row_for(entrant));
-    if (entrants_.empty() && outcome_.failures.empty()) outcome_.refusal = first_rejection_;
+    if (entrants_.empty() && outcome_.failures.empty() && task_.banned.empty()) outcome_.refusal = first_rejection_;
     return std::move(outcome_);
   }
 
@@ -100,11 +128,16 @@ class Tuner {
     double us;
     Contender contender;
     double error = 0;
+    double noise = 0;
   };
 
   void note(const ir::Rejection& rejection) {
     ++outcome_.rejections[rejection.code];
     if (!first_rejection_) first_rejection_ = rejection.message;
+  }
+
+  void note_failure(const recipe::Config& config, const std::string& cause) {
+    outcome_.failures.push_back({recipe::readable_name(problem_, config), to_text(config), cause});
   }
 
   // Busy tensor cores make the clock jump by a tenth, and short turns flatter a kernel that draws more power. The
@@ -120,13 +153,11 @@ class Tuner {
     std::ranges::copy_if(offered, std::back_inserter(candidates),
                          [&](const Candidate& c) { return seen_.insert(to_text(c.config)).second; });
     const size_t first = entrants_.size();
-    const std::vector<Built> built = build_all(problem_, candidates, platform_.target);
+    const std::vector<Built> built = build_all(task_, candidates, platform_.target, watch_);
     for (size_t i = 0; i < built.size(); ++i) {
       const auto& [solution, rejection, failure] = built[i];
       if (rejection) note(*rejection);
-      if (failure)
-        outcome_.failures.push_back(
-            fmt::format("{}: {}", recipe::readable_name(problem_, candidates[i].config), *failure));
+      if (failure) note_failure(candidates[i].config, *failure);
       Entrant entrant{solution, candidates[i].estimated_us, candidates[i].estimated_us};
       if (solution && (!bench_ || passes_on_card(entrant))) entrants_.push_back(std::move(entrant));
     }
@@ -134,35 +165,73 @@ class Tuner {
     const bool timed = bench_ && !problem_.empty();
     if (timed) time(fresh, hot_ ? 7 : 3);
     for (const Entrant& entrant : fresh) {
-      outcome_.trials.push_back(
-          {entrant.solution->config(), entrant.estimated_us, timed ? std::optional(entrant.us) : std::nullopt});
+      outcome_.trials.push_back({entrant.solution->name(), to_text(entrant.solution->config()), entrant.estimated_us,
+                                 timed ? std::optional(entrant.us) : std::nullopt});
     }
   }
 
   bool passes_on_card(Entrant& entrant) {
-    entrant.contender = Contender::of(entrant.solution, bench_->device());
-    const Verdict verdict = with_context(entrant.solution->name(), [&] { return bench_->check(entrant.contender); });
+    Verdict verdict;
+    watch_(step_of(Stage::check, task_, entrant.solution->config()), [&] {
+      entrant.contender = Contender::of(entrant.solution, bench_->device());
+      verdict = bench_->check(entrant.contender);
+    });
     entrant.error = verdict.relative_error();
-    if (!verdict.right())
-      outcome_.failures.push_back(fmt::format("{}: {}", entrant.solution->name(), verdict.complaint()));
+    if (!verdict.right()) note_failure(entrant.solution->config(), verdict.complaint());
     return verdict.right();
   }
 
-  static std::vector<Contender> contenders_of(std::span<const Entrant> entrants) {
+  [[nodiscard]] Step peer_step(Stage stage) const { return {stage, to_text(problem_), kPeer, kPeer, kPeerPatience}; }
+
+  // With 0 rounds, each runs alone for long enough to reach the power limit.
+  std::vector<Timing> race(std::span<const Entrant> entrants, int rounds, const std::optional<Contender>& peer = {}) {
+    std::vector<Timing> times;
+    const auto run = [&](const Step& step, const std::vector<Contender>& contenders) {
+      watch_(step, [&] {
+        if (rounds > 0) {
+          std::ranges::copy(bench_->race_with_noise(contenders, rounds), std::back_inserter(times));
+          return;
+        }
+        for (const double us : bench_->sustain(contenders, kSustainSeconds)) times.push_back({us});
+      });
+    };
+    if (task_.care == Care::time_alone) {
+      for (const Entrant& entrant : entrants)
+        run(step_of(Stage::race, task_, entrant.solution->config()), {entrant.contender});
+      if (peer) run(peer_step(Stage::race), {*peer});
+      return times;
+    }
     std::vector<Contender> contenders;
     for (const Entrant& entrant : entrants) contenders.push_back(entrant.contender);
-    return contenders;
+    if (peer) contenders.push_back(*peer);
+    run({.stage = Stage::race, .problem = to_text(problem_), .patience = static_cast<int>(contenders.size()) + 1},
+        contenders);
+    return times;
   }
 
   void time(std::span<Entrant> entrants, int rounds) {
-    const std::vector<double> times = bench_->race(contenders_of(entrants), rounds);
-    for (size_t i = 0; i < entrants.size(); ++i) entrants[i].us = times[i];
+    const std::vector<Timing> times = race(entrants, rounds);
+    for (size_t i = 0; i < entrants.size(); ++i) {
+      entrants[i].us = times[i].us;
+      entrants[i].noise = times[i].noise;
+    }
+  }
+
+  // A lead inside the noise would fall the other way tomorrow, so something that repeats decides.
+  void break_tie() {
+    const Entrant& leader = entrants_.front();
+    const auto tied = std::ranges::find_if(entrants_, [&](const Entrant& other) {
+      return std::abs(other.us - leader.us) > leader.us * std::min(leader.noise + other.noise, kWidestTie);
+    });
+    std::ranges::stable_sort(entrants_.begin(), tied, {}, [](const Entrant& of) {
+      return std::pair(of.contender.workspace_bytes, of.estimated_us);
+    });
   }
 
   // Climbs from the leaders through the choices that the cost model cannot see.
   void refine() {
     for (const size_t leaders : {2, 1}) {
-      keep_best(options_.top_k + 5);
+      keep_best(task_.top_k + 5);
       time(entrants_, hot_ ? 7 : 3);
       keep_best(entrants_.size());
       std::vector<Candidate> near;
@@ -176,20 +245,26 @@ class Tuner {
 
   // The least of many noisy times is biased, so the stored times come from a race of their own.
   void race_finalists() {
-    keep_best(options_.top_k + 4);
+    keep_best(task_.top_k + 4);
     time(entrants_, 9);
     const bool sustained = bench_->power_limited();
-    keep_best(options_.top_k + (sustained ? 2 : 0));
-    std::vector<Contender> contenders = contenders_of(entrants_);
-    const std::optional<Contender> peer = best_peer(*bench_);
-    if (peer) contenders.push_back(*peer);
-    const std::vector<double> times =
-        sustained ? bench_->sustain(contenders, kSustainSeconds) : bench_->race(contenders, 9);
-    for (size_t i = 0; i < entrants_.size(); ++i) entrants_[i].us = times[i];
-    if (peer) outcome_.peer_us = times.back();
+    keep_best(entrants_.size());
+    break_tie();
+    entrants_.resize(std::min<size_t>(entrants_.size(), task_.top_k + (sustained ? 2 : 0)));
+    std::optional<Contender> peer;
+    if (!task_.bans(kPeer)) watch_(peer_step(Stage::check), [&] { peer = best_peer(*bench_); });
+    const std::vector<Timing> times = race(entrants_, sustained ? 0 : 9, peer);
+    for (size_t i = 0; i < entrants_.size(); ++i) {
+      entrants_[i].us = times[i].us;
+      if (!sustained) entrants_[i].noise = times[i].noise;
+    }
+    if (peer) peer_us_ = times.back().us;
+    std::ranges::stable_sort(entrants_, {}, &Entrant::us);
+    break_tie();
+    entrants_.resize(std::min<size_t>(entrants_.size(), task_.top_k));
   }
 
-  [[nodiscard]] runtime::TableRow row_for(const Entrant& entrant) const {
+  [[nodiscard]] JsonObject row_for(const Entrant& entrant) const {
     const runtime::Solution& solution = *entrant.solution;
     const compile::Compiler* compiler = platform_.compiler();
     JsonObject row;
@@ -199,6 +274,7 @@ class Tuner {
         .set("device", platform_.device_name())
         .set("compute_units", platform_.target.compute_units)
         .set("rank", outcome_.rows.size() + 1)
+        .set("ranks", entrants_.size())
         .set("name", solution.name())
         .set("kernel_name", recipe::readable_name(problem_, solution.config(), recipe::NameOf::kernel))
         .set("key", solution.key())
@@ -207,32 +283,34 @@ class Tuner {
         .set("evidence", bench_ ? "run" : "estimated")
         .set("workspace_bytes", solution.bind().workspace_bytes)
         .set("compiler", compiler != nullptr ? std::optional(compiler->version()) : std::nullopt);
-    if (bench_) row.set("error", entrant.error);
-    if (outcome_.peer_us) row.set("peer", peer_version()).set("peer_us", outcome_.peer_us);
-    return runtime::TableRow::from_json(row, {});
+    if (bench_) row.set("error", entrant.error).set("noise", entrant.noise);
+    if (peer_us_) row.set("peer", peer_version()).set("peer_us", peer_us_);
+    return row;
   }
 
+  const Task& task_;
   const Problem& problem_;
   const Platform& platform_;
-  const TuneOptions& options_;
+  const Watch& watch_;
   recipe::SearchSpace space_;
   bool hot_;
   std::unique_ptr<Workbench> bench_;
   std::set<std::string> seen_;
   std::vector<Entrant> entrants_;
   std::optional<std::string> first_rejection_;
+  std::optional<double> peer_us_;
   Outcome outcome_;
 };
 
 }  // namespace
 
-void prepare_ahead(const Problem& problem, const Platform& platform, const TuneOptions& options) {
-  const std::vector<Candidate> ranked = ranking(problem, platform, options);
-  build_all(problem, std::span(ranked).first(first_heat(ranked, platform, options)), platform.target);
+void prepare_ahead(const Task& task, const Platform& platform, const Watch& watch) {
+  const std::vector<Candidate> ranked = ranking(task, platform);
+  build_all(task, std::span(ranked).first(first_heat(ranked, platform, task)), platform.target, watch);
 }
 
-Outcome tune(const Problem& problem, const Platform& platform, const TuneOptions& options) {
-  return Tuner(problem, platform, options).run();
+Outcome tune(const Task& task, const Platform& platform, const Watch& watch) {
+  return Tuner(task, platform, watch).run();
 }
 
 }  // namespace kw::tune

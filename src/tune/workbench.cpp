@@ -1,6 +1,8 @@
 #include "tune/workbench.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -10,6 +12,8 @@
 
 namespace kw::tune {
 namespace {
+
+constexpr int64_t kWorkspaceGuard = 4096;
 
 std::unique_ptr<const Examiner> examiner_for(const Problem& problem, const TensorSets& sets,
                                              const CheckKernels& kernels) {
@@ -26,6 +30,12 @@ int64_t calls_in_a_graph(const Problem& problem, int64_t sets) {
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+Timing timing_of(std::vector<double> samples) {
+  const double middle = median(samples);
+  for (double& sample : samples) sample = std::abs(sample - middle);
+  return {middle, middle > 0 ? median(samples) / middle : 0};
 }
 
 }  // namespace
@@ -48,18 +58,28 @@ Workbench::Workbench(const device::Device& device, const Problem& problem)
       calls_(calls_in_a_graph(problem, sets_.count())) {}
 
 void Workbench::reserve_workspace(int64_t bytes) {
-  if (bytes > workspace_.size()) workspace_ = device::Buffer(bytes);
+  if (bytes + 2 * kWorkspaceGuard > workspace_.size()) workspace_ = device::Buffer(bytes + 2 * kWorkspaceGuard);
+}
+
+std::byte* Workbench::workspace() const { return workspace_.data() + kWorkspaceGuard; }
+
+int64_t Workbench::spoiled_bytes(const std::byte* guard) const {
+  std::array<unsigned char, kWorkspaceGuard> bytes{};
+  stream_.read(bytes.data(), guard, kWorkspaceGuard);
+  return kWorkspaceGuard - std::ranges::count(bytes, kPoison);
 }
 
 Verdict Workbench::check(const Contender& contender) {
   reserve_workspace(contender.workspace_bytes);
-  stream_.fill(workspace_.data(), kPoison, contender.workspace_bytes);
+  stream_.fill(workspace_.data(), kPoison, contender.workspace_bytes + 2 * kWorkspaceGuard);
   for (const std::string& output : examiner_->outputs()) {
     const std::span<std::byte> guarded = sets_.surroundings(output);
     stream_.fill(guarded.data(), kPoison, std::ssize(guarded));
   }
-  contender.enqueue(examiner_->arguments(0, workspace_.data()), stream_.handle());
-  return examiner_->judge();
+  contender.enqueue(examiner_->arguments(0, workspace()), stream_.handle());
+  Verdict verdict = examiner_->judge();
+  verdict.stray_writes += spoiled_bytes(workspace_.data()) + spoiled_bytes(workspace() + contender.workspace_bytes);
+  return verdict;
 }
 
 std::vector<device::Graph> Workbench::capture(const std::vector<Contender>& contenders) {
@@ -69,13 +89,19 @@ std::vector<device::Graph> Workbench::capture(const std::vector<Contender>& cont
   for (const Contender& contender : contenders) {
     graphs.emplace_back(stream_, [&] {
       for (int64_t call = 0; call < calls_; ++call)
-        contender.enqueue(examiner_->arguments(call % sets_.count(), workspace_.data()), stream_.handle());
+        contender.enqueue(examiner_->arguments(call % sets_.count(), workspace()), stream_.handle());
     });
   }
   return graphs;
 }
 
 std::vector<double> Workbench::race(const std::vector<Contender>& contenders, int rounds) {
+  std::vector<double> times(contenders.size());
+  std::ranges::transform(race_with_noise(contenders, rounds), times.begin(), &Timing::us);
+  return times;
+}
+
+std::vector<Timing> Workbench::race_with_noise(const std::vector<Contender>& contenders, int rounds) {
   const std::vector<device::Graph> graphs = capture(contenders);
   std::vector<std::vector<double>> samples(graphs.size());
   std::vector<size_t> order(graphs.size());
@@ -89,8 +115,8 @@ std::vector<double> Workbench::race(const std::vector<Contender>& contenders, in
                                static_cast<double>(calls_));
     }
   }
-  std::vector<double> times(samples.size());
-  std::ranges::transform(samples, times.begin(), median);
+  std::vector<Timing> times(samples.size());
+  std::ranges::transform(samples, times.begin(), timing_of);
   return times;
 }
 

@@ -14,6 +14,11 @@ struct Contender {
   static Contender of(runtime::SolutionPointer solution, const device::Device& device);
 };
 
+struct Timing {
+  double us = 0;     // The median of the rounds.
+  double noise = 0;  // Their median distance from it, as a share of it.
+};
+
 class Workbench {
  public:
   Workbench(const device::Device& device, const Problem& problem);
@@ -21,12 +26,14 @@ class Workbench {
   [[nodiscard]] const Examiner& examiner() const { return *examiner_; }
   [[nodiscard]] const device::Device& device() const { return device_; }
 
-  /// Runs it once, with 0xff bytes (NaN, in most types) in the outputs, the workspace and all gaps.
+  /// Runs it once, with 0xff bytes (NaN, in most types) in the outputs, the workspace, all gaps, and guard bands around
+  /// them.
   [[nodiscard]] Verdict check(const Contender& contender);
 
   /// The median microseconds of a call, for each contender. Each replays a graph of calls that rotate through
   /// four times the L2's worth of inputs, and they take turns in random order.
   [[nodiscard]] std::vector<double> race(const std::vector<Contender>& contenders, int rounds);
+  [[nodiscard]] std::vector<Timing> race_with_noise(const std::vector<Contender>& contenders, int rounds);
 
   /// Whether the problem keeps the tensor cores busy for long enough that it should be timed by `sustain`.
   [[nodiscard]] bool power_limited() const { return flops_ > 50e9; }
@@ -37,6 +44,8 @@ class Workbench {
 
  private:
   void reserve_workspace(int64_t bytes);
+  [[nodiscard]] std::byte* workspace() const;
+  [[nodiscard]] int64_t spoiled_bytes(const std::byte* guard) const;
   [[nodiscard]] std::vector<device::Graph> capture(const std::vector<Contender>& contenders);
 
   const device::Device& device_;

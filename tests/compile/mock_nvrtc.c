@@ -1,9 +1,11 @@
 /* Stands in for NVRTC. It adds a line to the file MOCK_LOG for each compilation, fails those whose source holds the
- * text MOCK_FAIL, and gives MOCK_MINOR as its minor version. A program is just its source. */
+ * text MOCK_FAIL, crashes or hangs on MOCK_CRASH and MOCK_HANG likewise, and gives MOCK_MINOR as its minor version. A
+ * program is just its source. */
 /* NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): the names are NVIDIA's. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char kLog[] = "0 bytes stack frame, 0 bytes spill stores\nUsed 255 registers\n";
 
@@ -24,9 +26,15 @@ int nvrtcDestroyProgram(const char** program) {
   return 0;
 }
 
+static int holds(const char* program, const char* variable) {
+  const char* poison = getenv(variable);
+  return poison != NULL && strstr(program, poison) != NULL;
+}
+
 int nvrtcCompileProgram(const char* program) {
-  const char* poison = getenv("MOCK_FAIL");
-  const int fails = poison != NULL && strstr(program, poison) != NULL;
+  if (holds(program, "MOCK_CRASH")) abort();
+  while (holds(program, "MOCK_HANG")) pause();
+  const int fails = holds(program, "MOCK_FAIL");
   const char* path = getenv("MOCK_LOG");
   FILE* log = path == NULL ? NULL : fopen(path, "a");
   if (log != NULL) {

@@ -1,0 +1,107 @@
+#include "cli/tune/agenda.hpp"
+
+#include <algorithm>
+
+#include "base/hash.hpp"
+#include "base/parallel.hpp"
+
+namespace kw::cli {
+namespace {
+
+using import::ListedProblem;
+using runtime::Table;
+using runtime::TableRow;
+
+// Problems that share their rows are one piece of work.
+struct Entry {
+  const ListedProblem* listed;
+  std::string key;
+  double weight = 0;
+  size_t position = 0;
+};
+
+// Dealt out heaviest first, so that shards take about as long. It depends on nothing but the problems.
+std::vector<Entry> entries_of(const std::vector<ListedProblem>& problems, Shard shard) {
+  std::vector<Entry> all;
+  std::map<std::string, size_t> positions;
+  for (const ListedProblem& listed : problems) {
+    std::string key = runtime::lookup_key(listed.problem);
+    const auto [found, first] = positions.try_emplace(key, all.size());
+    if (first) all.push_back({&listed, std::move(key), 0, all.size()});
+    all[found->second].weight += static_cast<double>(listed.count) * recipe::floor_microseconds(listed.problem);
+  }
+  std::ranges::sort(
+      all, [](const Entry& a, const Entry& b) { return std::tie(b.weight, a.key) < std::tie(a.weight, b.key); });
+  std::vector<Entry> mine;
+  for (size_t i = shard.index; i < all.size(); i += shard.count) mine.push_back(std::move(all[i]));
+  return mine;
+}
+
+bool is_stale(const TableRow& row, const runtime::Platform& platform) try {
+  if (!row.problem || !recipe::assess(*row.problem, row.config, platform.space({})).accepted()) return true;
+  return row.json.find_string("key") != runtime::Solution(*row.problem, row.config, platform.target).key();
+} catch (const Error&) {
+  return true;
+}
+
+}  // namespace
+
+std::string search_of(const Options& options, const ListedProblem& listed) {
+  std::vector<std::string> words;
+  for (const std::string_view pin : split_words(options.config)) words.emplace_back(pin);
+  std::ranges::sort(words);
+  std::string pinned;
+  for (const import::ConfigList& configs : listed.configs) pinned += join(*configs, "\n");
+  if (!listed.configs.empty()) words.push_back("among=" + sha256(pinned).substr(0, 12));
+  words.insert(words.begin(), fmt::format("top_k={} candidates={}", options.tuning.top_k, options.tuning.candidates));
+  return join(words, " ");
+}
+
+Agenda::Agenda(const Options& options, const TuneSettings& settings, const Job& job, const runtime::Platform& platform,
+               const Table& tuned) {
+  std::map<std::string, Table> ours;
+  std::map<std::string, int> foreign;
+  for (Table& result : runtime::results_in(tuned)) {
+    const TableRow& row = result.front();
+    if (row.target == platform.target.name && row.device == platform.device_name() &&
+        row.compute_units == platform.target.compute_units) {
+      Table& latest = ours[row.lookup_key];
+      latest = std::move(result);
+    } else {
+      foreign[fmt::format("{} on {}", quote(row.target), quote(row.device))] += static_cast<int>(result.size());
+    }
+  }
+  for (const auto& [where, count] : foreign)
+    notices.push_back(fmt::format("foreign rows in {}, which are kept: {} for {}.", settings.table, count, where));
+
+  std::vector<Entry> entries = entries_of(job.problems(), settings.shard);
+  if (!settings.budget) std::ranges::sort(entries, {}, &Entry::position);
+  enum class State : uint8_t { missing, stale, done };
+  std::vector<State> states(entries.size());
+  parallel_for(options.all ? 0 : entries.size(), [&](size_t i) {
+    const auto found = ours.find(entries[i].key);
+    if (found == ours.end() || !runtime::is_complete(found->second)) return;
+    const Table& rows = found->second;
+    if (rows.front().json.find_string("search") != search_of(options, *entries[i].listed)) return;
+    const bool stale = std::ranges::any_of(rows, [&](const TableRow& row) { return is_stale(row, platform); });
+    states[i] = stale ? State::stale : State::done;
+  });
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (states[i] == State::done) {
+      std::ranges::copy(ours.at(entries[i].key), std::back_inserter(kept));
+    } else {
+      waiting.push_back(entries[i].listed);
+    }
+  }
+  resumed = entries.size() - waiting.size();
+  if (resumed > 0)
+    notices.push_back(
+        fmt::format("{} of {} problems are tuned already; --all tunes them again.", resumed, entries.size()));
+  if (const auto stale = std::ranges::count(states, State::stale); stale > 0) {
+    notices.push_back(
+        fmt::format("{} of {} problems have stale rows, whose kernels or compiler have changed, and are tuned again.",
+                    stale, entries.size()));
+  }
+}
+
+}  // namespace kw::cli

@@ -1,0 +1,37 @@
+// What `tune`'s flags come to, checked before any work is done.
+#pragma once
+
+#include <chrono>
+
+#include "cli/commands.hpp"
+#include "runtime/platform.hpp"
+
+namespace kw::cli {
+
+using Seconds = std::chrono::duration<double>;
+
+struct Shard {
+  int index = 0;  // From 0.
+  int count = 1;
+};
+
+struct TuneSettings {
+  explicit TuneSettings(const Options& options);
+
+  /// Where a task of `tune --slurm` keeps its script, its table and its output.
+  [[nodiscard]] std::string slurm_folder() const { return table + ".slurm"; }
+
+  std::string table;               // Its rows need no tuning.
+  std::string destination;         // The same, unless this is a task of a job array.
+  std::optional<std::string> csv;  // Gets the table with aiter's columns.
+  Shard shard;
+  std::optional<Seconds> budget;
+  Seconds timeout;
+};
+
+/// One for each worker. They are all of one model, or there is one with no GPU.
+std::vector<runtime::Platform> platforms_for(const TuneFlags& flags, const runtime::Platform& detected);
+
+bool is_csv(const std::string& path);
+
+}  // namespace kw::cli
