@@ -15,7 +15,7 @@ from kernwright._layout import (
     place,
     shuffled_matrices_of,
 )
-from kernwright._types import E8M0, FP4, MXFP8, SIXTEEN_BIT, elements_in_unit, type_name
+from kernwright._types import E8M0, FP4, MXFP8, bytes_in_unit, elements_in_unit, type_name
 
 
 class Shuffled(NamedTuple):
@@ -67,7 +67,7 @@ class Operand(NamedTuple):
     def place_data(self, batch: Shape, copies: dict[str, Shape]) -> Matrices:
         describe = partial(matrices_of, may_transpose=self.dtype not in FP4)
         if self.shuffled:
-            run = FULL_ALIGNMENT // (2 if self.dtype in SIXTEEN_BIT else 1)
+            run = FULL_ALIGNMENT // bytes_in_unit(self.dtype)
             describe = partial(
                 shuffled_matrices_of, shuffle=self.shuffled.layout, alignment=FULL_ALIGNMENT, batch_multiple=run
             )

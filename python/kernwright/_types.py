@@ -22,9 +22,14 @@ def type_name(name: str, dtype: str) -> str:
     if dtype not in _NAMES:
         others = ", or quantise it with kernwright.quantise" if name in ("a", "w") else ""
         raise Unsupported(
-            f"{name} is {dtype}, and there are no kernels for that type. Use bfloat16 or float16{others}."
+            f"{name} is {dtype}, and there are no kernels for that type. Use bfloat16, float16 or float32{others}."
         )
     return _NAMES[dtype]
+
+
+def bytes_in_unit(dtype: str) -> int:
+    """The size of one element of the tensor that holds A or W."""
+    return 4 if dtype == F32 else 2 if dtype in SIXTEEN_BIT else 1
 
 
 def elements_in_unit(dtype: str) -> int:

@@ -128,7 +128,7 @@ std::string report_code_object(JsonObject& row, const runtime::Solution& solutio
       .set("instructions_per_matrix_instruction", ratio);
   return fmt::format("  waves on a SIMD: {}; bank conflicts: {}; instructions per matrix instruction: {}\n",
                      audit.occupancy, conflicts ? std::to_string(*conflicts) : "unknown",
-                     ratio ? fmt::format("{:.2f}", *ratio) : "no main loop");
+                     ratio ? fmt::format("{:.2f}", *ratio) : "no matrix instructions");
 }
 
 }  // namespace

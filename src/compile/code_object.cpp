@@ -120,7 +120,12 @@ bool is_matrix_instruction(std::string_view instruction) {
   return instruction.starts_with("v_mfma") || instruction.starts_with("v_wmma");
 }
 
-std::vector<Instructions> matrix_loops(std::string_view disassembly) {
+bool is_multiply_add(std::string_view instruction) {
+  const auto is = [&](auto... prefixes) { return (instruction.starts_with(prefixes) || ...); };
+  return is("v_fma_f32", "v_fmac_f32", "v_pk_fma_f32", "v_dual_fma");
+}
+
+std::vector<Instructions> product_loops(std::string_view disassembly, bool (*multiplies)(std::string_view)) {
   const std::vector<Block> blocks = blocks_of(disassembly);
   const std::vector<size_t> order = execution_order(blocks);
   std::vector<int> place(blocks.size(), -1);
@@ -133,7 +138,7 @@ std::vector<Instructions> matrix_loops(std::string_view disassembly) {
     if (std::ranges::any_of(heads, [&](int inner) { return body.contains(inner); })) continue;
     Instructions all;
     for (const int at : body) std::ranges::copy(blocks[order[at]].instructions, std::back_inserter(all));
-    if (std::ranges::none_of(all, is_matrix_instruction)) continue;
+    if (std::ranges::none_of(all, multiplies)) continue;
     heads.push_back(head);
     loops.insert(loops.begin(), std::move(all));
   }

@@ -26,8 +26,12 @@ using Instructions = std::vector<std::string_view>;
 
 bool is_matrix_instruction(std::string_view instruction);
 
-/// The innermost loops that hold matrix instructions. Each lists its instructions once, in an order in which they can
-/// execute, wherever the compiler has laid its branches out.
-std::vector<Instructions> matrix_loops(std::string_view disassembly);
+/// Of f32, alone or in pairs.
+bool is_multiply_add(std::string_view instruction);
+
+/// The innermost loops that hold an instruction that `multiplies`. Each lists its instructions once, in an order in
+/// which they can execute, wherever the compiler has laid its branches out.
+std::vector<Instructions> product_loops(std::string_view disassembly,
+                                        bool (*multiplies)(std::string_view) = is_matrix_instruction);
 
 }  // namespace kw::compile

@@ -15,14 +15,15 @@ std::string_view after(std::string_view log, std::string_view phrase) {
   return log.substr(at + phrase.size());
 }
 
-// Where several loops hold matrix instructions, the main one is the first of those with the most copies. It must be in
+// Where several loops multiply, the main one is the first of those with the most copies. It must be in
 // the binary. The compiler may find that another runs at most once, but each loop that is left must be the plan's.
 std::optional<Rejection> audit_loops(std::string_view disassembly, const ir::Kernel& kernel, Audit& figures) {
   const std::vector<LoopEvents> planned = planned_loops(kernel);
   if (planned.empty()) return std::nullopt;
   const LoopEvents& main = *std::ranges::max_element(
       planned, {}, [](const LoopEvents& loop) { return std::ranges::count_if(loop, &LoopEvent::is_copy); });
-  for (const Instructions& loop : matrix_loops(disassembly)) {
+  const bool scalar = !has_matrix_instructions(kernel);
+  for (const Instructions& loop : product_loops(disassembly, scalar ? is_multiply_add : is_matrix_instruction)) {
     const LoopEvents events = events_of(loop);
     std::optional<Rejection> rejection = audit_loop(main, events);
     if (!rejection && figures.loop_instructions == 0) {
@@ -35,9 +36,9 @@ std::optional<Rejection> audit_loops(std::string_view disassembly, const ir::Ker
   }
   if (figures.loop_instructions > 0) return std::nullopt;
   return Rejection{"loop_missing", 1, 0,
-                   fmt::format("the binary has no loop of matrix instructions with {}, as the plan has. Use another "
+                   fmt::format("the binary has no loop of {} with {}, as the plan has. Use another "
                                "schedule or a smaller tile.",
-                               describe(main))};
+                               scalar ? "multiply-adds" : "matrix instructions", describe(main))};
 }
 
 }  // namespace

@@ -52,17 +52,26 @@ std::optional<LoopEvent::Kind> kind_of(std::string_view instruction, std::string
   return std::nullopt;
 }
 
+bool holds(std::span<const ir::Op> ops, Opcode code) {
+  return std::ranges::find(ops, code, &ir::Op::code) != ops.end();
+}
+
 }  // namespace
+
+bool has_matrix_instructions(const ir::Kernel& kernel) { return holds(kernel.ops, Opcode::mma); }
 
 std::vector<LoopEvents> planned_loops(const ir::Kernel& kernel) {
   const std::vector<ir::Op>& ops = kernel.ops;
-  const bool moves_tiles = std::ranges::find(ops, Opcode::move_tile, &ir::Op::code) != ops.end();
+  const bool moves_tiles = holds(ops, Opcode::move_tile);
+  const bool scalar = !has_matrix_instructions(kernel);
   std::vector<LoopEvents> loops;
   auto inner = std::ssize(ops);  // Where the latest loop that was taken begins.
   for (auto begin = std::ssize(ops) - 1; begin >= 0; --begin) {
     if (ops[begin].code != Opcode::loop_begin || inner < ops[begin].partner) continue;
     const std::span body(ops.begin() + begin, ops.begin() + ops[begin].partner);
-    if (std::ranges::find(body, Opcode::mma, &ir::Op::code) == body.end()) continue;
+    const bool multiplies =
+        scalar ? holds(body, Opcode::multiply_add) && holds(body, Opcode::load_shared) : holds(body, Opcode::mma);
+    if (!multiplies) continue;
     inner = begin;
     LoopEvents events;
     for (const ir::Op& op : body) {

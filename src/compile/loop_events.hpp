@@ -30,7 +30,9 @@ struct LoopEvent {
 
 using LoopEvents = std::vector<LoopEvent>;
 
-/// Of each innermost loop that holds `mma` operations.
+bool has_matrix_instructions(const ir::Kernel& kernel);
+
+/// Of each innermost loop that holds `mma` operations or, in a kernel with none, that multiplies from shared memory.
 std::vector<LoopEvents> planned_loops(const ir::Kernel& kernel);
 
 LoopEvents events_of(const Instructions& loop);

@@ -162,9 +162,15 @@ Tolerance Tolerance::of(const GemmProblem& problem) {
     tolerance.of_spread = scaled ? 0x1p-32 : 0;  // The sums are exact, but the reference rounds scaled products.
     return tolerance;
   }
+  const auto depth = static_cast<double>(problem.k);
+  if (problem.a.type == DataType::f32) {
+    // Each product rounds the running sum to nearest, by at most 2^-24 of it, and on data of mean zero that sum stays
+    // within eight times the spread. Such errors add up like a random walk, and this is seven of its deviations.
+    tolerance.of_spread = 0x1p-24 * 8 * 4 * std::sqrt(depth);
+    return tolerance;
+  }
   // Tensor cores truncate, so each 16 values of k may lose a few units in the last place of the running sum. On data
   // of mean zero that sum stays within eight times the spread.
-  const auto depth = static_cast<double>(problem.k);
   tolerance.of_spread = 0x1p-22 * (depth / 16 + 4) * 8;
   // For fp8 they keep 13 fraction bits, over 128 values of k or, with fast_accum, over all of them.
   if (is_fp8(element_type(problem.a.type))) tolerance.of_spread += 0x1p-8;

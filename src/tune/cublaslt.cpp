@@ -99,7 +99,7 @@ class Operation {
  public:
   Operation(const Library& library, const device::Device& device, const GemmExaminer& data, const GemmProblem& problem)
       : library_(library), problem_(problem), tensors_(problem_.tensors()), handle_(handle_for(device)) {
-    constexpr int kComputeF32 = 68;
+    constexpr int kComputeF32 = 68;  // CUBLAS_COMPUTE_32F, which does not round f32 inputs to TF32.
     constexpr int kComputeI32 = 72;
     constexpr int kTransposeFirst = 3;
     constexpr int kTransposeSecond = 4;

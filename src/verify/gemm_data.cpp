@@ -25,6 +25,15 @@ std::vector<uint32_t> codes_of(DataType type, bool cancelling) {
   return codes;
 }
 
+// An f32 input has values that TF32 and the 16-bit types would round. A has them at even k and W at odd k, so products
+// are multiples of 2^-11 up to 4, and sums of this many stay exact through the epilogue.
+constexpr int64_t kMostDepthOfFineValues = 1024;
+
+uint32_t made_fine(uint32_t code) {
+  const float value = decode(DataType::f32, code);
+  return std::abs(value) == 1 ? encode(DataType::f32, value * (1 + 0x1p-11F)) : code;
+}
+
 // Each cycle has a prime length. Their ranges are as wide as 24 bits allow.
 uint32_t scale_code(DataType type, bool of_a, int64_t plane, int64_t row, int64_t column) {
   const int64_t cycle = type == DataType::f32 ? 13 : (of_a ? 5 : 7);
@@ -43,14 +52,16 @@ class Filler {
     const bool scales = name.ends_with("_scale");
     const bool cancelling = input && cancelling_depth_ > 0;
     const std::vector<uint32_t> codes = scales ? std::vector<uint32_t>() : codes_of(matrix.type, cancelling);
+    const bool fine = input && matrix.type == DataType::f32 && problem_.k <= kMostDepthOfFineValues;
     const auto [outer, inner] = extents(name, matrix);
     const int size = bytes_of(matrix.type);
     for (int64_t plane = 0; plane < matrix.batch; ++plane) {
       for (int64_t row = 0; row < outer; ++row) {
         for (int64_t column = 0; column < inner; ++column) {
           const bool zero = cancelling && column * elements_in_unit(matrix.type) % cancelling_depth_ != 0;
-          const uint32_t code = scales ? scale_code(matrix.type, name == "a_scale", plane, row, column)
-                                       : codes[zero ? 0 : random_() % codes.size()];
+          uint32_t code = scales ? scale_code(matrix.type, name == "a_scale", plane, row, column)
+                                 : codes[zero ? 0 : random_() % codes.size()];
+          if (fine && (column % 2 == 0) == (name == "a")) code = made_fine(code);
           std::memcpy(&bytes[matrix.offset(plane, row, column) * size], &code, size);
         }
       }

@@ -79,6 +79,18 @@ TEST(CApi, ArgumentsFromAHeaderWithoutScalesStillRun) {
   kw_destroy(plan);
 }
 
+TEST(CApi, MultipliesF32WithAllItsBits) {
+  kw_plan* plan = nullptr;
+  ASSERT_EQ(kw_prepare("gemm m=1 n=2 k=2 a=f32", &kEmulator, &plan), KW_OK);
+  alignas(16) const std::array<float, 2> a = {1 + 0x1p-23F, 2};
+  alignas(16) const std::array<float, 4> w = {1, 0, 0, 3 + 0x1p-22F};
+  alignas(16) std::array<float, 2> d{};
+  const kw_gemm_arguments arguments{sizeof arguments, a.data(), w.data(), nullptr, nullptr, d.data()};
+  EXPECT_EQ(kw_run_gemm(plan, &arguments, nullptr), KW_OK) << kw_last_error();
+  EXPECT_THAT(d, testing::ElementsAre(1 + 0x1p-23F, 6 + 0x1p-21F));
+  kw_destroy(plan);
+}
+
 // The keys are all equal, so each has the same weight. V's rows are 1 and 3 by turns.
 class Attention : public testing::Test {
  protected:

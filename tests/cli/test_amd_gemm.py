@@ -55,7 +55,7 @@ def test_a_seeded_sweep_has_no_failure_and_mostly_valid_draws(target):
     assert {row["verdict"] for row in drawn} == {"PASS", "INVALID"}
     assert len(passed) >= 50
     copies = {row["config"].split("copy=")[1].split()[0] for row in passed}
-    assert copies == {"buffer"} | {"gfx1201": set(), "gfx1250": {"tdm"}}.get(target, {"direct"})
+    assert copies == {"buffer", "registers"} | {"gfx1201": set(), "gfx1250": {"tdm"}}.get(target, {"direct"})
 
 
 @pytest.mark.parametrize("target", TARGETS)

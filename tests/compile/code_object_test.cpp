@@ -15,9 +15,9 @@ class CodeObject : public testing::Test {
     if (Compiler::find("gfx950") == nullptr) GTEST_SKIP() << "needs clang-22, lld-22 and llvm-22";
   }
 
-  void build(const char* target, const std::string& pins) {
+  void build(const char* target, const std::string& pins, const std::string& types = "") {
     target_ = find_target(target);
-    const Problem problem = parse_problem("gemm m=512 n=512 k=1024");
+    const Problem problem = parse_problem("gemm m=512 n=512 k=1024 " + types);
     const recipe::SearchSpace space{target_, {}, recipe::Pins("tile=64x64x64 waves=2x2 split_k=1 " + pins)};
     kernel_ = recipe::make_plan(problem, recipe::search(problem, space).front().config, target_).launches[0].kernel;
     source_ = print::source_of(kernel_);
@@ -58,6 +58,13 @@ TEST_F(CodeObject, OfTheTileMoverMustKeepThePlansOrder) {
   EXPECT_EQ(objection("BARRIER;", "AMD(s_wait_tensorcnt)(0); BARRIER;"), "drained_prefetch");
 }
 
+TEST_F(CodeObject, OfF32MustKeepTheWaitAndTheBarrierInItsLoopOfMultiplyAdds) {
+  build("gfx1250", "", "a=f32");
+  EXPECT_EQ(objection(), "none");
+  EXPECT_EQ(objection("BARRIER;", ""), "loop_order");
+  EXPECT_EQ(objection("BARRIER;", std::string(kRead) + "BARRIER;"), "unawaited_shared");
+}
+
 TEST_F(CodeObject, MustHaveThePlansMemoryAndNoScratch) {
   build("gfx942", "copy=buffer stages=2");
   EXPECT_EQ(objection(), "none");
@@ -67,7 +74,7 @@ TEST_F(CodeObject, MustHaveThePlansMemoryAndNoScratch) {
 }
 
 TEST(Disassembly, ALoopIsReadInTheOrderThatItExecutes) {
-  const std::vector<Instructions> loops = matrix_loops(
+  const std::vector<Instructions> loops = product_loops(
       "<kernel>:\ns_branch L1\n<L0>:\ns_barrier\ns_cbranch_scc1 L3\n<L1>:\nv_mfma\ns_cbranch_scc0 L2\ns_branch L0\n"
       "<L2>:\nbuffer_load_dword v0 offen lds\ns_branch L0\n<L3>:\nv_mfma\ns_cbranch_scc1 "
       "L4\ns_endpgm\n<L4>:\ns_endpgm\n");

@@ -52,6 +52,17 @@ def test_a_product_with_its_epilogue(launch, target, dtype, k, config):
     assert_right(d, a, w, bias=bias, c=c, beta=2.0, activation="gelu")
 
 
+@pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
+def test_a_product_in_f32(launch, target):
+    a, w, c, bias = (normal(*shape, dtype=F32) for shape in ((M, 37), (37, N), (M, N), (N,)))
+    d = poisoned(M, N, dtype=F32)
+    problem = f"gemm m={M} n={N} k=37 a=f32 trans_w=1 bias=1 beta=2"
+    launch(
+        problem, target, "tile=32x32x8 waves=2x1 split_k=2", {"a": a, "w": w, "c": c, "bias": bias, "d": d}, beta=2.0
+    )
+    assert_right(d, a, w.mT, bias=bias, c=c, beta=2.0)
+
+
 @pytest.mark.parametrize(
     ("target", "keys", "of_a", "of_w"),
     [

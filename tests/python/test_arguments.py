@@ -119,7 +119,7 @@ def test_tables_decide_the_kernel(monkeypatch, tmp_path):
         ({"config": 3}, TypeError, "config is 3"),
         ({"a": [[1.0]]}, TypeError, "a is a list"),
         ({"w": normal(8, 16, dtype=F16)}, kw.Unsupported, "both inputs"),
-        ({"a": normal(4, 16, dtype=F32), "w": normal(8, 16, dtype=F32)}, kw.Unsupported, "f32"),
+        ({"a": normal(4, 16, dtype=F32)}, kw.Unsupported, "a=f32 with w=bf16"),
         ({"a": normal(4, 16, dtype=torch.float64)}, kw.Unsupported, "float64"),
         ({"out_dtype": F16}, kw.Unsupported, "must be bf16 or f32"),
         ({"a_scale": torch.ones(1)}, kw.Unsupported, "only fp8, int8 and fp4 are scaled"),

@@ -2,7 +2,7 @@
 
 import pytest
 from quantised import E4M3, E4M3FNUZ, MAIN_KINDS, U8, assert_product, in_layout, operands
-from tensors import BF16, F16, F32, assert_right, embedded, normal, poisoned, torch
+from tensors import BF16, F16, assert_right, embedded, normal, poisoned, torch
 
 import kernwright as kw
 
@@ -105,7 +105,7 @@ def test_scales_cannot_be_given_twice(kind):
         ({"w": normal(8, 16), "w_scale": torch.ones(1)}, kw.Unsupported, "scaled"),
         ({"w": normal(8, 16, dtype=E4M3FNUZ)}, kw.Unsupported, "sm_90a has no e4m3fnuz"),
         ({"w": normal(8, 16, dtype=E4M3), "target": "gfx942"}, kw.Unsupported, "gfx942 has no e4m3"),
-        ({"w": normal(8, 16, dtype=F32)}, kw.Unsupported, "f32"),
+        ({"w": normal(8, 16, dtype=torch.int32)}, kw.Unsupported, "i32"),
         ({"w": normal(16)}, ValueError, "at least two dimensions"),
         ({"w": normal(8, 16), "target": "sm_1"}, ValueError, "sm_1"),
         ({"w": normal(8, 16), "target": 90}, TypeError, "target is 90"),

@@ -25,6 +25,11 @@ TEST(PeerProblem, DequantisedWeightsAreSharedOnlyIfTheirScalesAre) {
   EXPECT_EQ(peer_of("a=bf16 w=mxfp4 batch=2 stride_w=0"), "a=bf16 w=bf16 out=bf16 batch=2");
 }
 
+TEST(PeerProblem, F32InputsStayAsTheyAreAndNeedAnF32Output) {
+  EXPECT_EQ(peer_of("a=f32 trans_a=1"), "a=f32 w=f32 out=f32 trans_a=1");
+  EXPECT_EQ(peer_of("a=f32 out=bf16"), "none");
+}
+
 TEST(PeerProblem, ThereIsNoneForWhatTheLibraryLacks) {
   for (const char* keys :
        {"preshuffled=aiter", "a=e4m3 preshuffled=aiter", "a=e4m3 a_scale=row w_scale=tensor",

@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+#include <random>
+
 #include "compile/nvrtc.hpp"
 #include "problem/problem.hpp"
 #include "tune/cublaslt.hpp"
@@ -33,6 +36,54 @@ TEST(Workbench, PassesOnlyTheRightResultInTheRightPlace) {
   const Verdict overrun = verdict_on("gemm m=70 n=89 k=4096 ldd=96");
   EXPECT_EQ(overrun.wrong_elements, 0U);
   EXPECT_GT(overrun.stray_writes, 0U);
+}
+
+// The share of 400 dot products of normal values that the bound for f32 turns down. Their inputs keep `bits` of
+// fraction.
+double share_out_of_bounds(int depth, int bits) {
+  constexpr int kProducts = 400;
+  const Tolerance tolerance = Tolerance::of(*parse_problem(fmt::format("gemm m=1 n=1 k={} a=f32", depth)).gemm());
+  const auto rounded = [&](float value) {
+    const uint32_t unit = 1U << (23 - bits);
+    return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + unit / 2) & ~(unit - 1));
+  };
+  std::mt19937 random(depth);
+  std::normal_distribution<float> normal;
+  int wrong = 0;
+  for (int product = 0; product < kProducts; ++product) {
+    float sum = 0;
+    double exact = 0;
+    double squares = 0;
+    for (int k = 0; k < depth; ++k) {
+      const float a = normal(random);
+      const float w = normal(random);
+      sum = std::fma(rounded(a), rounded(w), sum);
+      exact += double{a} * w;
+      squares += std::pow(double{a} * w, 2);
+    }
+    wrong += std::abs(sum - exact) > tolerance.of_spread * std::sqrt(squares) ? 1 : 0;
+  }
+  return static_cast<double>(wrong) / kProducts;
+}
+
+TEST(Tolerance, OfF32PassesSumsInF32AndFailsThoseOfTf32) {
+  for (const int depth : {1, 64, 4096}) {
+    EXPECT_EQ(share_out_of_bounds(depth, 23), 0) << depth;
+    EXPECT_GT(share_out_of_bounds(depth, 10), 0.5) << depth;
+  }
+}
+
+TEST(Workbench, PassesAnF32KernelAndThePeerButNotALostProduct) {
+  const runtime::Platform platform = runtime::Platform::detect("sm_90a");
+  if (platform.device == nullptr) GTEST_SKIP() << "needs a Hopper GPU";
+  const std::string line = "gemm m=70 n=88 a=f32 lda=4096 ldw=4096 k=";
+  Workbench bench(*platform.device, parse_problem(line + "4096"));
+  const Verdict verdict = bench.check(kernel_for(line + "4096", platform));
+  EXPECT_TRUE(verdict.right()) << verdict.complaint();
+  EXPECT_GT(bench.check(kernel_for(line + "4095", platform)).wrong_elements, 1000U);
+  if (!peer_version()) return;
+  const std::optional<Contender> peer = best_peer(bench);
+  EXPECT_TRUE(peer && bench.check(*peer).relative_error() < 1e-5);  // TF32 would give about 3e-4.
 }
 
 TEST(Workbench, PassesAQuantisedKernelOnlyIfItReadsItsInputsAsTheyLie) {

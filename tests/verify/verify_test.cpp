@@ -2,6 +2,7 @@
 
 #include "problem/problem.hpp"
 #include "runtime/verdict.hpp"
+#include "verify/gemm_data.hpp"
 
 namespace kw::verify {
 namespace {
@@ -27,6 +28,20 @@ TEST(Witnesses, ShowAWrongValueWhereNoHazardIs) {
     std::ranges::reverse(std::ranges::find(kernel.ops, Opcode::pack, &ir::Op::code)->operands);
   };
   EXPECT_EQ(kind_with(solution, swap_halves), "wrong_value");
+}
+
+TEST(Witnesses, OfF32HoldValuesThatTf32WouldRound) {
+  const GemmProblem problem = *parse_problem("gemm m=9 n=9 k=64 a=f32").gemm();
+  const HostTensors exact = make_data(problem, 0).tensors;
+  for (const char* input : {"a", "w"}) {
+    HostTensors truncated = exact;
+    std::vector<std::byte>& bytes = truncated.at(input);
+    for (size_t at = 0; at < bytes.size(); at += 4) {  // TF32 lacks the low 13 bits.
+      bytes[at] = std::byte{0};
+      bytes[at + 1] &= std::byte{0xe0};
+    }
+    EXPECT_NE(reference_sums(problem, truncated), reference_sums(problem, exact)) << input;
+  }
 }
 
 TEST(Witnesses, ShowEveryWarpReadingTheFirstWarpsRows) {

@@ -37,6 +37,7 @@ double Arithmetic::w_bytes() const {
 
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family) {
   const Matrix matrix = problem.tensors().at(input);
+  if (matrix.type == DataType::f32) return Conversion::none;
   if (matrix.type == DataType::mxfp4) {
     const bool ready = matrix.shuffle == Shuffle::packed && Arithmetic(problem, family).decodes_w;
     return ready ? Conversion::none : Conversion::mxfp4;
@@ -49,7 +50,7 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
 }
 
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config) {
-  if (!config.on_wavefronts()) return conversion_of(problem, input, config.family);
+  if (!config.on_wavefronts() || problem.a.type == DataType::f32) return conversion_of(problem, input, config.family);
   const Matrix matrix = problem.tensors().at(input);
   const bool whole_vectors = piece_bytes(problem, matrix) == kFullAlignment;
   if (matrix.type != DataType::mxfp4) return whole_vectors ? Conversion::none : Conversion::gather;

@@ -145,8 +145,11 @@ CostModel::Feed CostModel::feed_for(Family family) const {
 
 double CostModel::floor_microseconds() const {
   if (problem_.empty()) return 0;
-  return std::max((input_bytes_ + output_bytes_) / kPeakBytesPerMicrosecond,
-                  problem_.flops() * feeds_.front().arithmetic.a_bytes() / 2 / kPeakFlopsPerMicrosecond);
+  constexpr double kPeakScalarFlopsPerMicrosecond = 67e6;  // f32 does not go through the tensor cores.
+  const double multiplying = problem_.a.type == DataType::f32 ? problem_.flops() / kPeakScalarFlopsPerMicrosecond
+                                                              : problem_.flops() * feeds_.front().arithmetic.a_bytes() /
+                                                                    2 / kPeakFlopsPerMicrosecond;
+  return std::max((input_bytes_ + output_bytes_) / kPeakBytesPerMicrosecond, multiplying);
 }
 
 double CostModel::launch_time(const Config& config, bool half_idle) const {

@@ -2,6 +2,7 @@
 
 #include "recipe/common/dice.hpp"
 #include "recipe/gemm/plan.hpp"
+#include "recipe/gemm/scalar.hpp"
 #include "recipe/gemm/wave_input.hpp"
 
 namespace kw::recipe {
@@ -64,14 +65,20 @@ void draw_scale_layouts(Dice& dice, GemmProblem& problem) {
   }
 }
 
-GemmProblem draw_problem(Dice& dice) {
+GemmProblem draw_problem(Dice& dice, bool in_f32 = false) {
   const bool huge = dice.one_in(8);
   GemmProblem problem{draw_extent(dice, huge, 400), draw_extent(dice, huge, 400), draw_extent(dice, huge, 900),
                       dice.among({1, 1, 1, 1, 2, 3})};
   const DataType input = problem.a.type = problem.w.type = dice.among({DataType::bf16, DataType::f16});
   problem.d.type = dice.among({input, input, DataType::f32});
-  if (dice.one_in(2)) draw_quantised(dice, problem);
-  problem.w.shuffle = dice.among({Shuffle::none, Shuffle::none, Shuffle::none, Shuffle::packed, Shuffle::aiter});
+  if (in_f32) {
+    problem.set_inputs(DataType::f32, DataType::f32);
+    problem.d.type = dice.among({DataType::f32, DataType::f32, input});
+  } else if (dice.one_in(2)) {
+    draw_quantised(dice, problem);
+  }
+  problem.w.shuffle = dice.among(
+      {Shuffle::none, Shuffle::none, Shuffle::none, Shuffle::packed, in_f32 ? Shuffle::none : Shuffle::aiter});
   if (problem.w.type == DataType::mxfp4 && dice.one_in(2)) problem.w.shuffle = Shuffle::packed;
   problem.wide_scales = problem.packed_mxfp4() && dice.one_in(3);
   problem.c.type = dice.among({problem.d.type, problem.d.type, DataType::f32});
@@ -183,10 +190,26 @@ Draw draw_for_wavefronts(Dice& dice, const Target& target) {
   return {problem, config};
 }
 
+Draw draw_scalar(Dice& dice, const Target& target) {
+  const GemmProblem problem = draw_problem(dice, /*in_f32=*/true);
+  const Arrangement lanes = lanes_of_a_warp(target);
+  Config config{.waves = {dice.between(1, 3), dice.between(1, 3)},
+                .split_k = dice.among({1, 1, 1, 2, 3, dice.between(2, 13)}),
+                .copy = tile::CopyMethod::registers,
+                .group_m = dice.among({1, 2, 3, 8, kAllRows}),
+                .overlap = dice.among({Overlap::early, Overlap::late, Overlap::off})};
+  if (config.split_k > 1) config.reduce = Reduce::workspace;
+  config.tile = {config.waves.m * lanes.m * dice.among({1, 2, 2, 3, 4, 4, 8}),
+                 config.waves.n * lanes.n * dice.among({1, 2, 2, 3, 4, 4, 6}), kScalarSlice * dice.between(2, 5)};
+  return {problem, config};
+}
+
 }  // namespace
 
 Draw draw(uint64_t seed, uint64_t number, const Target& target) {
+  constexpr uint64_t kDrawsForOneInF32 = 12;
   Dice dice(seed, number);
+  if ((number + 1) % kDrawsForOneInF32 == 0) return draw_scalar(dice, target);
   if (target.can.wavefronts) return draw_for_wavefronts(dice, target);
   const GemmProblem problem = draw_problem(dice);
   Config config{.family = dice.among({Family::specialised, Family::specialised, Family::skinny, Family::staged}),

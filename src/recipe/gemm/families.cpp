@@ -2,11 +2,13 @@
 
 namespace kw::recipe {
 
-const FamilyRecipe& recipe_of(const Config& config) {
+const FamilyRecipe& recipe_of(const Config& config, const Arithmetic& arithmetic) {
   switch (config.family) {
     case Family::specialised: return kSpecialised;
     case Family::skinny: return kSkinny;
-    case Family::staged: return config.on_wavefronts() ? kWaveStaged : kStaged;
+    case Family::staged:
+      if (arithmetic.a == DataType::f32) return kScalar;
+      return config.on_wavefronts() ? kWaveStaged : kStaged;
   }
   internal_error("unknown family");
 }

@@ -30,7 +30,10 @@ extern const FamilyRecipe kWaveStaged;
 /// What its 32-bit offsets assume of the sizes. The config must have passed its check.
 std::vector<ir::Precondition> limits_of_panels(const GemmTask& task);
 
-const FamilyRecipe& recipe_of(const Config& config);
+/// The staged family for f32 inputs, on any target. It multiplies with scalar instructions.
+extern const FamilyRecipe kScalar;
+
+const FamilyRecipe& recipe_of(const Config& config, const Arithmetic& arithmetic);
 
 /// Whether the target has the copy engine and wgmma.
 bool has_warpgroup_path(const Target& target, const Arithmetic& arithmetic);

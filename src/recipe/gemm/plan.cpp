@@ -17,7 +17,7 @@ ir::Precondition tile_count_limit(const Config& config) {
 
 void add_limits(ir::Plan& plan, const GemmTask& task) {
   plan.preconditions.push_back(tile_count_limit(task.config));
-  if (task.target.can.wavefronts) std::ranges::copy(limits_of_panels(task), std::back_inserter(plan.preconditions));
+  if (task.config.on_wavefronts()) std::ranges::copy(limits_of_panels(task), std::back_inserter(plan.preconditions));
 }
 
 }  // namespace
@@ -28,12 +28,18 @@ ir::Sizes sizes_for(const GemmProblem& problem, const Config& config, const Targ
 
 Screening screen(const GemmProblem& problem, const Config& config, const Target& target,
                  const WorkspaceLimit& workspace) {
-  const FamilyRecipe& recipe = recipe_of(config);
+  const FamilyRecipe& recipe = recipe_of(config, arithmetic_of(problem, config));
+  const bool scalar = problem.a.type == DataType::f32;
   for (const DataType type : {problem.a.type, problem.w.type}) {
     if (std::string objection = target.objection_to(type); !objection.empty())
       return {ir::Rejection{"target", 1, 0, std::move(objection)}};
   }
-  if (config.family == Family::staged && config.on_wavefronts() != target.can.wavefronts) {
+  if (scalar && config.family != Family::staged) {
+    return {ir::Rejection{
+        "target", 1, 0,
+        fmt::format("there are no {} kernels for f32 inputs. Use family=staged.", name_of(config.family))}};
+  }
+  if (!scalar && config.family == Family::staged && config.on_wavefronts() != target.can.wavefronts) {
     return {ir::Rejection{"shape", 1, 0,
                           fmt::format("{} has no copy={}. Use {}, or leave it out.", target.name, name_of(config.copy),
                                       target.can.wavefronts ? "buffer" : "async or registers")}};
@@ -49,7 +55,8 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
   const Wiring wiring(problem, config, target);
   ShapeRules rules;
   if (const std::string_view key = foreign_key(config); !key.empty()) {
-    rules.require(false, fmt::format("the {} family has no use for {}. Leave it out.", name_of(config.family), key));
+    const std::string who = scalar ? "f32 GEMM" : fmt::format("{} family", name_of(config.family));
+    rules.require(false, fmt::format("the {} has no use for {}. Leave it out.", who, key));
   }
   rules.require(config.ahead == 0, "a GEMM has no use for ahead. Leave it out.");
   recipe.check(wiring.task(), rules);

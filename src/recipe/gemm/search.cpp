@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "recipe/gemm/cost.hpp"
+#include "recipe/gemm/scalar_search.hpp"
 #include "recipe/gemm/styles.hpp"
 #include "recipe/gemm/wave_search.hpp"
 
@@ -115,15 +116,20 @@ Found search_families(const GemmProblem& problem, const SearchSpace& space, bool
   return all;
 }
 
+double estimate_of(const GemmProblem& problem, const Config& config, const Target& target) {
+  if (problem.a.type == DataType::f32) return scalar_microseconds(problem, config, target);
+  return target.can.wavefronts ? wave_microseconds(problem, config, target)
+                               : CostModel(problem, target).microseconds(config);
+}
+
 }  // namespace
 
 Candidate assess(const GemmProblem& problem, const Config& config, const SearchSpace& space) {
-  return {config, screen(problem, config, space.target, space.workspace),
-          space.target.can.wavefronts ? wave_microseconds(problem, config, space.target)
-                                      : CostModel(problem, space.target).microseconds(config)};
+  return {config, screen(problem, config, space.target, space.workspace), estimate_of(problem, config, space.target)};
 }
 
 std::vector<Candidate> search(const GemmProblem& problem, const SearchSpace& space) {
+  if (problem.a.type == DataType::f32) return search_scalar(problem, space);
   if (space.target.can.wavefronts) return search_wavefronts(problem, space);
   Found all = search_families(problem, space, false);
   if (all.accepted.empty() && !space.pins.has("tile")) all.accepted = search_families(problem, space, true).accepted;
@@ -142,8 +148,9 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const Config& conf
     if (candidate.accepted() && candidate.config != config && space.pins.admit(candidate.config))
       add_once(found, candidate);
   };
-  if (space.target.can.wavefronts) {
-    for (const Config& changed : wave_neighbours(config)) offer(assess(problem, changed, space));
+  if (const bool scalar = problem.a.type == DataType::f32; scalar || space.target.can.wavefronts) {
+    for (const Config& changed : scalar ? scalar_neighbours(config) : wave_neighbours(config))
+      offer(assess(problem, changed, space));
     return found;
   }
   const auto vary = [&]<typename Field>(Field Config::* field, std::initializer_list<Field> values) {

@@ -33,7 +33,7 @@ Wiring::Wiring(const GemmProblem& problem, const Config& config, const Target& t
 
 ir::Plan Wiring::build() {
   for (const auto& conversion : conversions_) plan_.launches.push_back(conversion(task_));
-  plan_.launches.push_back(recipe_of(task_.config).build(task_));
+  plan_.launches.push_back(recipe_of(task_.config, task_.arithmetic).build(task_));
   if (task_.config.uses_partials()) plan_.launches.push_back(reduce_launch(task_, final_));
   return std::move(plan_);
 }

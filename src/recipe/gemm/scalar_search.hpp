@@ -1,0 +1,16 @@
+// The search for f32 inputs, on any target.
+#pragma once
+
+#include "recipe/gemm/search.hpp"
+
+namespace kw::recipe {
+
+/// From counts of instructions and bytes at a nominal clock. No card has been timed, so it only ranks.
+double scalar_microseconds(const GemmProblem& problem, const Config& config, const Target& target);
+
+std::vector<Candidate> search_scalar(const GemmProblem& problem, const SearchSpace& space);
+
+/// Configs near one, accepted or not.
+std::vector<Config> scalar_neighbours(const Config& config);
+
+}  // namespace kw::recipe
