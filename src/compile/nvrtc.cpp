@@ -20,7 +20,7 @@ Nvrtc::Nvrtc(SharedLibrary library) : library_(std::move(library)) {
   library_.bind(binary_size_, "nvrtcGetCUBINSize");
   library_.bind(binary_, "nvrtcGetCUBIN");
   // NVRTC loads this by name alone, which fails if its folder is not on the loader's path.
-  const std::string folder = path().substr(0, path().rfind('/') + 1);
+  const std::string folder = library_.path().substr(0, library_.path().rfind('/') + 1);
   SharedLibrary::open({fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, major_, minor_)});
 }
 

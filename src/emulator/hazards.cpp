@@ -137,7 +137,7 @@ Probe::Probe(const Step& step, Direction direction, race::Track track, LaneMask 
   }
   const race::Epoch end = hazards->ordering().issue(actor, track);
   if (track != race::Track::lanes) hazards->ordering().must_end_before_exit(step.warp.rank, end, actor.site);
-  begin(direction, end, actor.site, track == race::Track::stores || track == race::Track::multiplies);
+  begin(direction, end, actor.site, track == race::Track::stores || track == race::Track::queued);
 }
 
 Probe::Probe(const Step& step, Direction direction, race::Epoch end, bool async_proxy) : step_(step) {

@@ -216,10 +216,10 @@ void note_order(const Step& step) {
     case Opcode::end:  // Of `one_lane`.
     case Opcode::sync_warp: return ordering.converge(actor.warp);
     case Opcode::store_commit: return ordering.commit(actor, Track::stores);
-    case Opcode::wgmma_commit: return ordering.commit(actor, Track::multiplies);
+    case Opcode::wgmma_commit: return ordering.commit(actor, Track::queued);
     case Opcode::copy_wait: return ordering.await_groups(actor, Track::copies, pending);
     case Opcode::store_wait: return ordering.await_groups(actor, Track::stores, pending);
-    case Opcode::wgmma_wait: return ordering.await_groups(actor, Track::multiplies, pending);
+    case Opcode::wgmma_wait: return ordering.await_groups(actor, Track::queued, pending);
     case Opcode::copy_window:  // Each of these two is a group of its own.
     case Opcode::move_tile:
     case Opcode::copy_commit: return ordering.commit(actor, Track::copies);

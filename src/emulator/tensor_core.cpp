@@ -207,7 +207,7 @@ void wgmma_from_registers(const Step& step) {
   const bool keep = step.uniform(1) != 0;
   b_descriptor.check(step, 0, op.instruction->n);
   if (step.machine.hazards != nullptr) {
-    Probe probe(step, Probe::reads, race::Track::multiplies, step.enabled());
+    Probe probe(step, Probe::reads, race::Track::queued, step.enabled());
     BadRows a;
     for (int r = 0; r < 4; ++r) Register::of_a(r).probe(step.register_poison(op.fragments, op.immediate + r), a);
     poison_sums(step, a, b_descriptor.probe(step, probe, 0, op.instruction->n), keep, 0);
@@ -250,7 +250,7 @@ void wgmma(const Step& step) {
   a_descriptor.check(step, first_row, kRows);
   b_descriptor.check(step, 0, columns);
   if (Hazards* hazards = step.machine.hazards) {
-    Probe probe(step, Probe::reads, race::Track::multiplies, step.enabled());
+    Probe probe(step, Probe::reads, race::Track::queued, step.enabled());
     const auto wanted = static_cast<int>(std::clamp<int64_t>(step.uniform(3) - first_row, 0, kRows));
     BadRows a = a_descriptor.probe(step, probe, first_row, wanted);
     for (int row = wanted; row < kRows; ++row) a.rows.set(row);

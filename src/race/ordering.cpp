@@ -29,7 +29,7 @@ void Ordering::converge(int warp) {
 
 Epoch Ordering::issue(const Actor& actor, Track track) {
   Warp& state = warps_[actor.warp];
-  if (track != Track::multiplies) state.unsynchronised |= actor.lanes;
+  if (track != Track::queued) state.unsynchronised |= actor.lanes;
   const Time time = track == Track::lanes ? own(actor.warp, track) : state.committed[static_cast<int>(track)] + 1;
   return {line(actor.warp, track), time};
 }
@@ -45,7 +45,7 @@ void Ordering::await_groups(const Actor& actor, Track track, int pending) {
   if (std::cmp_less_equal(ended, own(actor.warp, track)) || (track == Track::copies && !actor.whole_warp)) return;
   own(actor.warp, track) = static_cast<Time>(ended);
   if (track == Track::copies) state.unsynchronised |= actor.lanes;
-  if (track == Track::multiplies) state.known.raise({line(actor.warp, track), static_cast<Time>(ended)});
+  if (track == Track::queued) state.known.raise({line(actor.warp, track), static_cast<Time>(ended)});
 }
 
 void Ordering::proxy_fence(const Actor& actor) {

@@ -28,11 +28,10 @@ enum class Track : uint8_t {
   copies,        // Asynchronous copies by lanes.
   fenced_lanes,  // How much of those two a proxy fence has shown to the copy engine and the tensor cores.
   fenced_copies,
-  published,            // How much of `lanes` a fence has published the barrier initialisations of.
-  stores,               // The copy engine's reads of shared memory.
-  multiplies,           // wgmma's.
-  signals,              // Arrivals and waits.
-  queued = multiplies,  // A wavefront's loads from and stores to shared memory. No chip has both.
+  published,  // How much of `lanes` a fence has published the barrier initialisations of.
+  stores,     // The copy engine's reads of shared memory.
+  queued,     // wgmma's, or a wavefront's loads from and stores to shared memory. No chip has both.
+  signals,    // Arrivals and waits.
 };
 
 class Ordering {

@@ -184,8 +184,7 @@ Draw draw_for_wavefronts(Dice& dice, const Target& target) {
     config.tdm_share = dice.between(0, 1);
     config.tdm_iterate = std::has_single_bit<unsigned>(config.tile.k) ? dice.between(0, 1) : 1;
   }
-  while (config.stages > 2 &&
-         int64_t{config.stages} * arithmetic.stage_bytes(config.tile) > target.shared_bytes * 3 / 4)
+  while (config.stages > 2 && config.stages * arithmetic.stage_bytes(config.tile) > 0.75 * target.shared_bytes)
     --config.stages;
   return {problem, config};
 }

@@ -107,7 +107,7 @@ class WaveStaged {
 
   // The ring runs past the last step, which keeps the number of copies in flight constant. Where nothing masks the end
   // of K, the last step is fetched again.
-  void fetch(WaveInput& input, size_t panel, int piece, Value stage, Value step) {
+  void fetch(WaveInput& input, size_t panel, int piece, Value stage, Value step) const {
     if (task_.whole_steps) step = min(step, work_.steps - 1);
     input.panels()[panel].fetch(piece, stage, input.corner(panel, work_.first_step + step));
   }
