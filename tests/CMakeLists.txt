@@ -3,6 +3,7 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX /fuzz/)
 add_executable(unit_tests ${sources})
 target_include_directories(unit_tests PRIVATE .)
 target_compile_definitions(unit_tests PRIVATE KW_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -15,6 +16,13 @@ add_executable(c_example ${PROJECT_SOURCE_DIR}/examples/gemm.c)
 target_link_libraries(c_example PRIVATE kernwright_library)
 add_test(NAME TheCExampleMultiplies COMMAND c_example)
 set_tests_properties(TheCExampleMultiplies PROPERTIES PASS_REGULAR_EXPRESSION "^6 -2 15 -2\n")
+
+# Every build compiles the fuzzer, so that it stays whole. Only one with clang's -fsanitize=fuzzer-no-link can link it.
+add_library(fuzz_entry OBJECT fuzz/inputs.cpp)
+target_include_directories(fuzz_entry PRIVATE .)
+target_link_libraries(fuzz_entry PUBLIC kw_import)
+add_executable(fuzz_inputs EXCLUDE_FROM_ALL)
+target_link_libraries(fuzz_inputs PRIVATE fuzz_entry -fsanitize=fuzzer)
 
 add_library(mock_nvrtc SHARED compile/mock_nvrtc.c)
 add_library(mock_hip SHARED device/mock_hip.c)

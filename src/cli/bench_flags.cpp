@@ -19,7 +19,7 @@ std::string_view name_in(std::string_view word) {
 // After a switch, a longer word is a file or a problem of its own.
 bool is_value_of(std::string_view name, std::string_view word) {
   if (import::is_flag(word) || word == "--") return false;
-  if (!import::hipblaslt::is_switch(name)) return true;
+  if (!import::hipblaslt::find_key(name)->is_switch) return true;
   const std::string value = lower_case(word);
   return value == "true" || value == "false" || value == "s" || value == "v" ||
          value.find_first_not_of("0123456789") == std::string::npos;
@@ -40,7 +40,7 @@ std::vector<std::string> fold_bench_flags(const std::vector<std::string>& argume
   auto word = command + 1;
   for (; word != arguments.end() && *word != "--"; ++word) {
     const std::string_view name = name_in(*word);
-    if (!import::hipblaslt::is_key(name)) {
+    if (import::hipblaslt::find_key(name) == nullptr) {
       ours.push_back(*word);
       continue;
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/commands.hpp"
-#include "import/problem_list.hpp"
+#include "import/inputs.hpp"
 #include "runtime/selection.hpp"
 
 namespace kw::cli {

@@ -3,27 +3,22 @@
 #include <algorithm>
 #include <array>
 
-#include "import/text_file.hpp"
+#include "import/csv.hpp"
+#include "import/hipblaslt/forms.hpp"
+#include "import/tally.hpp"
 
 namespace kw::import {
 namespace {
 
-using Cells = std::vector<std::string>;
-
 constexpr auto kReadColumns = std::to_array<std::string_view>(
     {"m", "n", "k", "b", "batch", "bias", "dtype", "outdtype", "scaleab", "bpreshuffle", "q_dtype_w"});
 
-// What aiter's tuners found, which says nothing about the problem.
+// What aiter's tuner or ours found, which says nothing about the problem.
 constexpr auto kResultColumns =
     std::to_array<std::string_view>({"", "gfx", "cu_num", "libtype", "solidx", "kernelid", "splitk", "us", "kernelname",
-                                     "err_ratio", "errratio", "tflops", "bw"});
+                                     "err_ratio", "errratio", "tflops", "bw", "evidence", "config"});
 
 bool contains(const auto& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
-
-Cells as_columns(Cells cells) {
-  for (std::string& cell : cells) cell = join(split_words(lower_case(cell)), "_");
-  return cells;
-}
 
 // A spreadsheet's errors start with the same mark: #N/A, #REF!, #NAME?, and #### for a column that is too narrow.
 bool is_comment(const Cells& cells) {
@@ -33,27 +28,30 @@ bool is_comment(const Cells& cells) {
   return first.starts_with('#') && remark;
 }
 
-struct Header {
-  Cells columns;
-  char separator;
-  int line;
-  std::string_view body;
-};
-
-// Titles and comments may stand above it.
-std::optional<Header> find_header(std::string_view text) {
+// Titles and comments may stand above it. hipBLASLt's tables have M, N and K too, but in column-major terms.
+std::optional<CsvHeader> find_header(std::string_view text) {
   constexpr int kLinesSearched = 50;
+  constexpr auto kSizes = std::to_array<std::string_view>({"m", "n", "k"});
   for (int line = 1; line <= kLinesSearched && !text.empty(); ++line) {
-    const std::string_view candidate = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), candidate.size() + 1));
-    if (trim(candidate).starts_with('#') || std::ranges::count(candidate, '"') % 2 != 0) continue;
-    for (const char separator : {',', ';', '\t', '|', ' '}) {
-      const Cells columns = as_columns(CsvReader(candidate, separator, line).next());
-      if (contains(columns, "m") && contains(columns, "n") && contains(columns, "k"))
-        return Header{columns, separator, line, text};
-    }
+    const std::string_view candidate = trim(text.substr(0, text.find('\n')));
+    text.remove_prefix(std::min(text.size() - 1, text.find('\n')) + 1);
+    if (candidate.starts_with('#')) continue;
+    if (hipblaslt::results_header(candidate, line)) break;
+    if (std::optional<CsvHeader> header = CsvHeader::of(candidate, line, kSizes)) return header;
   }
   return std::nullopt;
+}
+
+// A quoted cell may hold line ends, so a record may go on past `text`. That then gets the rest.
+Cells read_record(std::string& text, LineReader& file, char separator) {
+  constexpr int kMostLines = 100;
+  const int64_t first = file.number();
+  for (;;) {
+    if (std::optional<Cells> cells = split_record(text, separator)) return std::move(*cells);
+    const std::optional<std::string_view> more = file.next();
+    if (!more || file.number() - first == kMostLines) bad_input("{}:{}: a quote is never closed.", file.name(), first);
+    (text += '\n') += *more;
+  }
 }
 
 // Nothing for plain "fp8", which names no flavour.
@@ -102,15 +100,7 @@ bool is_read_in(AiterFamily family, std::string_view column) {
 
 class Row {
  public:
-  Row(const Header& header, const Cells& cells) : header_(header), cells_(cells) {
-    const auto filled = [](const Cells& of) {
-      return of.rend() - std::ranges::find_if(of.rbegin(), of.rend(), [](const auto& cell) { return !cell.empty(); });
-    };
-    if (filled(cells) > std::ssize(header.columns) || std::ssize(cells) < filled(header.columns)) {
-      bad_input("the row has {} cells, but the header on line {} has {}. Give one for each column.", cells.size(),
-                header.line, header.columns.size());
-    }
-  }
+  Row(const CsvHeader& header, const Cells& cells) : header_(header), cells_(cells) { header.require_fit(cells); }
 
   /// The type of both inputs as the file has it. Nothing for fp8 of no particular flavour.
   [[nodiscard]] std::optional<DataType> input_type(AiterFamily family) const {
@@ -149,17 +139,8 @@ class Row {
     return index < header_.columns.size() && index < cells_.size() ? cells_[index] : "";
   }
 
-  // Spreadsheets write 4096 as 4096.0. But 4.000 is four thousand in much of the world, so it is not guessed at.
   [[nodiscard]] int64_t size(std::string_view column) const {
-    std::string digits = cell(column);
-    const size_t point = digits.find_first_of(".,");
-    if (point <= 3 && digits.size() == point + 4) {
-      bad_input("{} is {}, where the mark may separate thousands or decimals. Write plain digits.", column,
-                quote(digits));
-    }
-    if (point != std::string::npos && digits.find_first_not_of('0', point + 1) == std::string::npos)
-      digits.resize(point);
-    return parse_integer(column, digits, 0, kMaxExtent);
+    return parse_integer(column, whole_number(column, cell(column)), 0, kMaxExtent);
   }
 
   // aiter writes a missing value as Null.
@@ -174,11 +155,11 @@ class Row {
     return missing(column) ? otherwise : torch_type(column, cell(column));
   }
 
-  const Header& header_;
+  const CsvHeader& header_;
   const Cells& cells_;
 };
 
-void check_header(const std::string& path, const Header& header, AiterFamily family, ProblemList& list) {
+void check_header(const std::string& path, const CsvHeader& header, AiterFamily family, ProblemList& list) {
   if (contains(header.columns, "b") && contains(header.columns, "batch")) {
     bad_input("{}:{}: the columns B and batch both give the batch. Remove one.", path, header.line);
   }
@@ -196,46 +177,37 @@ void check_header(const std::string& path, const Header& header, AiterFamily fam
   }
 }
 
-std::string retargeting_notice(const std::string& path, const std::map<DataType, int64_t>& rows, bool fnuz) {
-  std::vector<std::string> changes;
-  changes.reserve(rows.size());
-  for (const auto& [type, count] : rows) {
-    changes.push_back(fmt::format("{} is read as {} in {} row{}", name_of(type), name_of(in_flavour(type, fnuz)), count,
-                                  count == 1 ? "" : "s"));
-  }
-  return fmt::format("{}: the target's fp8 is of the {} flavour, so {}.", path, fnuz ? "FNUZ" : "OCP",
-                     join(changes, ", and "));
-}
-
 }  // namespace
 
-bool read_aiter_csv(const std::string& path, std::string_view text, const ReadOptions& options, ProblemList& list) {
-  const std::optional<Header> header = find_header(text);
-  if (!header) return false;
-  const AiterFamily family = options.family ? *options.family : family_of_file(path, header->columns);
-  check_header(path, *header, family, list);
+bool is_aiter_csv(std::string_view text) { return find_header(text).has_value(); }
+
+void read_aiter_csv(LineReader& file, const ReadOptions& options, ProblemList& list) {
+  const std::optional<CsvHeader> found = find_header(file.head());
+  if (!found) bad_input("{} changed while it was read. Try again.", file.name());
+  const CsvHeader& header = *found;
+  const AiterFamily family = options.family ? *options.family : family_of_file(file.name(), header.columns);
+  check_header(file.name(), header, family, list);
   const DataType own_fp8 = in_flavour(DataType::e4m3, options.fnuz);
-  std::map<DataType, int64_t> retargeted;
+  Tally tally(file.name(), options.fnuz, list);
   bool unnamed = false;
-  for (CsvReader reader(header->body, header->separator, header->line + 1); !reader.done();) {
-    const std::string place = fmt::format("{}:{}", path, reader.line());
-    const Cells cells = with_context(place, [&] { return reader.next(); });
-    const bool blank = std::ranges::all_of(cells, &std::string::empty);
-    if (blank || is_comment(cells) || as_columns(cells) == header->columns) continue;
-    list.add(place, [&] {
-      const Row row(*header, cells);
-      const DataType named = row.input_type(family).value_or(own_fp8);
-      const GemmProblem problem = row.problem(family, is_fp8(named) ? in_flavour(named, options.fnuz) : named);
-      if (problem.a.type != named) ++retargeted[named];
+  while (const std::optional<std::string_view> next = file.next()) {
+    const int64_t line = file.number();
+    if (line <= header.line) continue;
+    std::string text(*next);
+    const Cells cells = read_record(text, file, header.separator);
+    if (std::ranges::all_of(cells, &std::string::empty) || is_comment(cells) || header.is_repeated_by(cells)) continue;
+    tally.add(line, Source::list, text, [&] {
+      const Row row(header, cells);
+      Reading reading{{row.problem(family, row.input_type(family).value_or(own_fp8))}};
       unnamed = unnamed || !row.input_type(family);
-      return problem;
+      return reading;
     });
   }
-  if (!retargeted.empty()) list.notices.push_back(retargeting_notice(path, retargeted, options.fnuz));
-  if (unnamed)
-    list.notices.push_back(
-        fmt::format("{}: its fp8 has no stated flavour, and is read as the target's, {}.", path, name_of(own_fp8)));
-  return true;
+  tally.finish();
+  if (unnamed) {
+    list.notices.push_back(fmt::format("{}: its fp8 has no stated flavour, and is read as the target's, {}.",
+                                       file.name(), name_of(own_fp8)));
+  }
 }
 
 }  // namespace kw::import

@@ -1,11 +1,14 @@
+// aiter's GEMM lists, untuned or tuned, and any other CSV with the columns M, N and K.
 #pragma once
 
+#include "import/line_reader.hpp"
 #include "import/problem_list.hpp"
 
 namespace kw::import {
 
-/// Reads one of aiter's GEMM lists, untuned or tuned, or any CSV with the columns M, N and K. Returns false, having
-/// read nothing, if no such header is near the top of `text`.
-bool read_aiter_csv(const std::string& path, std::string_view text, const ReadOptions& options, ProblemList& list);
+/// Whether such a header is near the top of `text`.
+bool is_aiter_csv(std::string_view text);
+
+void read_aiter_csv(LineReader& file, const ReadOptions& options, ProblemList& list);
 
 }  // namespace kw::import

@@ -18,7 +18,8 @@ bool is_flag(std::string_view word) {
   return (dashes == 1 || dashes == 2) && std::isalpha(static_cast<unsigned char>(word[dashes])) != 0;
 }
 
-FlagLine::FlagLine(std::string_view text) {
+std::vector<Flag> split_flags(std::string_view text) {
+  std::vector<Flag> flags;
   const std::vector<std::string_view> words = split_words(text);
   for (size_t i = 0; i < words.size(); ++i) {
     if (!is_flag(words[i]))
@@ -31,6 +32,13 @@ FlagLine::FlagLine(std::string_view text) {
     } else if (i + 1 < words.size() && !is_flag(words[i + 1])) {
       value = words[++i];
     }
+    flags.push_back({name, value});
+  }
+  return flags;
+}
+
+FlagLine::FlagLine(std::string_view text) {
+  for (const auto& [name, value] : split_flags(text)) {
     if (!values_.emplace(name, value).second)
       bad_input("the flag {} is given twice. Give it once.", quote(dashed(name)));
   }

@@ -14,10 +14,18 @@ namespace kw::import {
 /// A word of one or two dashes and then a letter. A negative number is none.
 bool is_flag(std::string_view word);
 
+struct Flag {
+  std::string_view name;  // Without its dashes.
+  std::optional<std::string_view> value;
+};
+
+/// In the order of the text. A word that belongs to no flag is an input error.
+std::vector<Flag> split_flags(std::string_view text);
+
 /// Flags are asked for without their dashes. The text must outlive it.
 class FlagLine {
  public:
-  /// A flag given twice, or a word that belongs to no flag, is an input error.
+  /// A flag given twice is an input error.
   explicit FlagLine(std::string_view text);
 
   [[nodiscard]] bool has(std::string_view name) const { return values_.contains(name); }

@@ -160,23 +160,22 @@ class Yaml::Builder : public YAML::EventHandler {
   Yaml root_;
 };
 
-Yaml Yaml::parse(const std::string& path, std::string_view text) try {
-  if (std::ssize(text) > kMostBytes) {
-    bad_input("{}: it holds {} of YAML; the limit is {}. Split the file.", path, describe_bytes(std::ssize(text)),
-              describe_bytes(kMostBytes));
-  }
+Yaml Yaml::parse(const std::string& path, std::string_view text, std::string_view language) try {
+  if (std::ssize(text) > kMostBytes)
+    bad_input("{}: it holds too much {}; the limit is {}. Split the file.", path, language, describe_bytes(kMostBytes));
   std::istringstream stream{std::string(text)};
   YAML::Parser parser(stream);
   Builder builder(path);
   // A stray comma reads as empty documents without end.
   constexpr int kMostDocuments = 8;
   for (int count = 0; parser.HandleNextDocument(builder); ++count) {
-    if (count == kMostDocuments) bad_input("{}: this is not one YAML document. Look for a stray comma or '---'.", path);
+    if (count == kMostDocuments)
+      bad_input("{}: this is not one {} document. Look for a stray comma or '---'.", path, language);
   }
   return builder.root();
 } catch (const YAML::Exception& error) {
-  bad_input("{}:{}: this is not valid YAML: {}. Check the brackets, and indent with spaces.", path, error.mark.line + 1,
-            quote(error.msg));
+  bad_input("{}:{}: this is not valid {}: {}. Check the brackets, and indent with spaces.", path, error.mark.line + 1,
+            language, quote(error.msg));
 }
 
 bool Yaml::null() const { return !node_ || node_->kind == Kind::null; }

@@ -16,8 +16,8 @@ class Yaml {
  public:
   struct Entry;
 
-  /// Resolves aliases and merge keys. Of a repeated key the last wins.
-  static Yaml parse(const std::string& path, std::string_view text);
+  /// Resolves aliases and merge keys. Of a repeated key the last wins. Messages speak of `language`.
+  static Yaml parse(const std::string& path, std::string_view text, std::string_view language = "YAML");
 
   [[nodiscard]] bool null() const;
   [[nodiscard]] bool is_list() const;

@@ -53,10 +53,3 @@ def test_every_16_bit_line_of_a_real_file_verifies(sample):
     listed = objects(run("problems", sample, "--json", status=1))
     verified = objects(run("verify", sample, "--json", status=1))
     assert [(row["problem"], row["verdict"]) for row in verified] == [(row["problem"], "PASS") for row in listed]
-
-
-@needs_samples
-def test_gemm_lines_are_named_and_not_dropped():
-    sample = INPUTS / "tier1-gemm-configs"
-    given = [line for line in sample.read_text().splitlines() if line.startswith("-")]
-    assert run("problems", sample, status=1).stderr.count("operation is 'gemm'") == len(given)

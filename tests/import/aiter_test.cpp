@@ -1,7 +1,4 @@
-#include "import/aiter.hpp"
-
-#include "errors.hpp"
-#include "import/text_file.hpp"
+#include "import/reading.hpp"
 
 namespace kw::import {
 namespace {
@@ -9,24 +6,6 @@ namespace {
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-ProblemList read(const std::string& bytes, const std::string& path = "in.csv", const ReadOptions& options = {}) {
-  ProblemList list;
-  EXPECT_TRUE(read_aiter_csv(path, decode_text(bytes), options, list));
-  return list;
-}
-
-std::vector<std::string> texts(const ProblemList& list) {
-  std::vector<std::string> all(list.problems.size());
-  std::ranges::transform(list.problems, all.begin(), &ListedProblem::text);
-  return all;
-}
-
-std::string utf16(const std::string& ascii) {
-  std::string bytes = "\xff\xfe";
-  for (const char letter : ascii) bytes += {letter, '\0'};
-  return bytes;
-}
 
 TEST(AiterCsv, ReadsTypesAndBias) {
   EXPECT_THAT(
@@ -47,7 +26,7 @@ TEST(AiterCsv, ReadsTheSameHoweverItWasSaved) {
 TEST(AiterCsv, ABadRowIsNamedByItsLine) {
   for (const char* row : {"1,2", "1,2,3,4", "1,x,3", "1,-2,3", "1,2.5,3", "1,4.000,3", "1,,3", "#N/A,2,3",
                           "#DIV/0!,2,3", "####,2,3", "1,\"2,3"}) {
-    EXPECT_THAT(error_of(ErrorKind::input, [&] { read(std::string("M,N,K\n1,2,3\n") + row); }), HasSubstr("in.csv:3"))
+    EXPECT_THAT(error_of(ErrorKind::input, [&] { read(std::string("M,N,K\n1,2,3\n") + row); }), HasSubstr("in:3"))
         << row;
   }
 }
@@ -86,7 +65,7 @@ TEST(AiterCsv, TheBf16FamilyHasShufflesAndTensorScales) {
       read("M,N,K,dtype,scaleAB,bpreshuffle\n1,2,3,bf16,False,True\n1,2,3,fp8,True,False\n1,2,3,bf16,True,False\n");
   EXPECT_THAT(texts(list), ElementsAre("gemm m=1 n=2 k=3 a=bf16 w=bf16 out=bf16 preshuffled=1",
                                        "gemm m=1 n=2 k=3 a=e4m3 w=e4m3 out=bf16 scale=tensor"));
-  EXPECT_THAT(list.refusals, ElementsAre(AllOf(HasSubstr("in.csv:4"), HasSubstr("not scaled"))));
+  EXPECT_THAT(list.refusals, ElementsAre(AllOf(HasSubstr("in:4"), HasSubstr("not scaled"))));
 }
 
 TEST(AiterCsv, Fp8TakesTheTargetsFlavourWithOneNotice) {
@@ -109,7 +88,7 @@ TEST(AiterCsv, ARowThatCannotBeTakenIsNamedAndDoesNotLoseTheRest) {
   EXPECT_THAT(split.refusals, ElementsAre(AllOf(HasSubstr("a4w4.csv:2"), HasSubstr("k=48 splits a block"))));
   const ProblemList types = read("M,N,K,q_dtype_w\n1,2,3,Null\n1,2,3,bf16\n1,2,3,torch.float4_e2m1fn_x2\n1,2,3,int8\n");
   EXPECT_EQ(types.problems.size(), 1U);
-  EXPECT_THAT(types.refusals, ElementsAre(HasSubstr("in.csv:2"), HasSubstr("in.csv:3"), HasSubstr("in.csv:4")));
+  EXPECT_THAT(types.refusals, ElementsAre(HasSubstr("in:2"), HasSubstr("in:3"), HasSubstr("in:4")));
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
-#include "import/rocmlir.hpp"
-
-#include "errors.hpp"
+#include "import/reading.hpp"
+#include "import/rocmlir/line.hpp"
 
 namespace kw::import {
 namespace {
@@ -14,25 +13,20 @@ using testing::StartsWith;
 constexpr const char* kLayout = "-transQ false -transK true -transV false -transO false ";
 constexpr const char* kSizes = "-g 2 -seq_len_k 9 -head_dim_qk 8 -head_dim_v 8 ";
 
-ProblemList read(const std::vector<std::string>& lines) {
-  ProblemList list;
-  RocmlirReader reader(list);
-  for (size_t i = 0; i < lines.size(); ++i) reader.read(fmt::format("in:{}", i + 1), lines[i]);
-  return list;
-}
+ProblemList read_all(const std::vector<std::string>& lines) { return read(join(lines, "\n")); }
 
 std::string line_with(const std::string& flags) { return std::string("-t f16 ") + kLayout + kSizes + flags; }
 
 // What follows the type in the one problem of that line, or else its refusal.
 std::string keys_for(const std::string& flags) {
-  const ProblemList list = read({line_with(flags)});
+  const ProblemList list = read_all({line_with(flags)});
   if (list.problems.size() != 1) return join(list.refusals, "\n");
   const std::string& text = list.problems.front().text;
   return text.substr(text.find("f16 ") + 4);
 }
 
 TEST(RocmlirLine, HasNoScaleOfItsOwnAndItsUsualKIsTransposed) {
-  const ProblemList list = read(
+  const ProblemList list = read_all(
       {"-t bf16 -transQ false -transK true -transV false -transO false -causal false -return_lse false -split_kv 1 "
        "-num_heads_q 12 -num_heads_kv 2 -g 3 -seq_len_q 5 -seq_len_k 7 -head_dim_qk 64 -head_dim_v 32 "
        "-with-attn-scale False -with-attn-bias False -transBias false -perf_priority 18",
@@ -54,12 +48,12 @@ TEST(RocmlirLine, ExtraTensorsAndSplitsAreKept) {
 
 TEST(RocmlirLine, MissingTypesAndTransposesStandForAllValues) {
   const std::string untyped = std::string(kLayout) + kSizes;
-  const ProblemList typed = read({untyped + "-seq_len_q 1", untyped + "-seq_len_q 2"});
+  const ProblemList typed = read_all({untyped + "-seq_len_q 1", untyped + "-seq_len_q 2"});
   EXPECT_EQ(typed.problems.size(), 4U);
   EXPECT_THAT(typed.refusals, IsEmpty());
   EXPECT_THAT(typed.notices, ElementsAre(AllOf(StartsWith("in:1: "), HasSubstr("f32 and i8"))));
-  EXPECT_EQ(read({std::string(kSizes) + "-seq_len_q 1"}).problems.size(), 32U);
-  EXPECT_EQ(read({std::string(kSizes) + "-seq_len_q 1 -t bf16 -transV true"}).problems.size(), 8U);
+  EXPECT_EQ(read_all({std::string(kSizes) + "-seq_len_q 1"}).problems.size(), 32U);
+  EXPECT_EQ(read_all({std::string(kSizes) + "-seq_len_q 1 -t bf16 -transV true"}).problems.size(), 8U);
 }
 
 TEST(RocmlirLine, MasksBecomeTheKeysThatHideTheSame) {
@@ -93,19 +87,19 @@ TEST(RocmlirLine, MasksThatWeLackAreRefusedAndNotChanged) {
 
 TEST(RocmlirLine, ALineThatWeCannotServeIsNamedOnceAndTheOthersGoOn) {
   const ProblemList list =
-      read({std::string(kSizes) + "-seq_len_q 1 -t f32", std::string(kSizes) + "-seq_len_q 1 -t i8",
-            "-seq_len_q 1 -seq_len_k 1 -head_dim_qk 64 -head_dim_v 513",
-            "-t f16 -out_datatype f16 -transA false -transB true -scaledGemm -g 1 -m 2 -n 3 -k 4",
-            line_with("-seq_len_q 1")});
+      read_all({std::string(kSizes) + "-seq_len_q 1 -t f32", std::string(kSizes) + "-seq_len_q 1 -t i8",
+                "-seq_len_q 1 -seq_len_k 1 -head_dim_qk 64 -head_dim_v 513",
+                "-t f16 -out_datatype f16 -transA false -transB true -scaledGemm -g 1 -m 2 -n 3 -k 4",
+                line_with("-seq_len_q 1")});
   EXPECT_THAT(list.refusals,
               ElementsAre(StartsWith("in:1: -t is 'f32'"), StartsWith("in:2: -t is 'i8'"),
-                          StartsWith("in:3: head_dim_v=513"), StartsWith("in:4: the line's operation is 'gemm'")));
+                          StartsWith("in:3: head_dim_v=513"), StartsWith("in:4: -scaledGemm has no kernels for f16")));
   EXPECT_EQ(list.problems.size(), 1U);
 }
 
 TEST(RocmlirLine, WhatIsNotKeptGetsOneNotice) {
   const std::string line = line_with("-seq_len_q 1 --operation attention --arch gfx942 -pv -current_seq_len 1,2");
-  const ProblemList list = read({line, line});
+  const ProblemList list = read_all({line, line});
   EXPECT_EQ(list.problems.at(0).count, 2);
   EXPECT_THAT(list.notices, ElementsAre("in:1: the flag '-arch' is not used.", "in:1: the flag '-pv' is not used.",
                                         HasSubstr("kv_lens=1 without the values")));
@@ -132,17 +126,44 @@ TEST(RocmlirLine, AMalformedLineIsAnErrorWithItsPlace) {
       {"-seq_len_q 1 -sliding_window_look_back 9", "from 1 to 8"}};
   for (const auto& [flags, reason] : cases) {
     const std::string line = line_with(flags);
-    EXPECT_THAT(error_of(ErrorKind::input, [&] { read({line}); }), AllOf(StartsWith("in:1: "), HasSubstr(reason)));
+    EXPECT_THAT(error_of(ErrorKind::input, [&] { read_all({line}); }), AllOf(StartsWith("in:1: "), HasSubstr(reason)));
   }
-  EXPECT_THAT(error_of(ErrorKind::input, [] { read({std::string(kSizes) + "-seq_len_q 1 -t half"}); }),
+  EXPECT_THAT(error_of(ErrorKind::input, [] { read_all({std::string(kSizes) + "-seq_len_q 1 -t half"}); }),
               HasSubstr("none of rocMLIR's types"));
 }
 
 TEST(RocmlirLine, IsToldFromOtherText) {
-  EXPECT_TRUE(is_rocmlir_line("--seq_len_q=4"));
-  EXPECT_TRUE(is_rocmlir_line("-transA false -m 1 -n 2 -k 3"));
+  EXPECT_TRUE(rocmlir::is_line("--seq_len_q=4"));
+  EXPECT_TRUE(rocmlir::is_line("-transA false -m 1 -n 2 -k 3"));
   for (const char* line : {"", "-", "---", "-1,2,3", "- { M: 1 }", "-shapes.csv", "gemm m=1 -t f16"})
-    EXPECT_FALSE(is_rocmlir_line(line)) << line;
+    EXPECT_FALSE(rocmlir::is_line(line)) << line;
+}
+
+TEST(RocmlirGemm, ItsPlainBIsTransposedWeights) {
+  EXPECT_EQ(outcome_of("-t f16 -out_datatype f32 -transA false -transB false -g 12 -m 2 -n 3 -k 4"),
+            "gemm m=2 n=3 k=4 a=f16 w=f16 out=f32 batch=12 trans_w=1");
+  EXPECT_EQ(outcome_of("-t i8 -transA true -transB true -m 2 -n 3 -k 4"),
+            "gemm m=2 n=3 k=4 a=i8 w=i8 out=i32 trans_a=1");
+  EXPECT_EQ(outcome_of("-t f4E2M1FN -scaledGemm -transA false -transB true -transScaleB true -m 2 -n 3 -k 64"),
+            "gemm m=2 n=3 k=64 a=mxfp4 w=mxfp4 out=f32");
+}
+
+TEST(RocmlirGemm, ATransposedResultExchangesTheInputs) {
+  EXPECT_EQ(outcome_of("-t fp8_bf8 -transA false -transB false -transO true -m 2 -n 3 -k 4"),
+            "gemm m=3 n=2 k=4 a=e5m2 w=e4m3 out=f32 trans_a=1");
+}
+
+TEST(RocmlirGemm, MissingFlagsStandForAllValues) {
+  const ProblemList list = read("-m 2 -n 3 -k 4");
+  EXPECT_EQ(list.problems.size(), 20U);
+  EXPECT_THAT(list.notices, ElementsAre(HasSubstr("every type")));
+}
+
+TEST(RocmlirGemm, WhatWeLackIsNamedAndWhatIsMalformedIsAnError) {
+  EXPECT_THAT(outcome_of("-t i8 -out_datatype i8 -m 2 -n 3 -k 4"), StartsWith("in:1: out=i8"));
+  EXPECT_THAT(outcome_of("-t f16 -m 2 -n 3 -k 4 -gemmO 5"), HasSubstr("operation is 'gemm_gemm'"));
+  EXPECT_THAT(error_in_file("-t f16 -m 2 -n 3"), HasSubstr("-k is missing"));
+  EXPECT_THAT(error_in_file("-t f16_half -m 2 -n 3 -k 4"), HasSubstr("'half'"));
 }
 
 }  // namespace

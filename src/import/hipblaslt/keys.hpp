@@ -1,14 +1,17 @@
-// The names that hipBLASLt gives a call's settings. Its flags, its profile log and its result tables share them.
+// The names that hipBLASLt gives a call's settings. Its flags, its profile log and its tables of results share them.
 #pragma once
 
 #include <string_view>
 
 namespace kw::import::hipblaslt {
 
-/// Whether `hipblaslt-bench` has a flag of this name, which comes without its dashes.
-bool is_key(std::string_view name);
+struct Key {
+  std::string_view name;  // The one that stands for all its spellings.
+  bool describes_call;    // Rather than how it is timed, or what was found.
+  bool is_switch;         // As a flag, it may stand without a value.
+};
 
-/// Whether the flag may stand without a value.
-bool is_switch(std::string_view name);
+/// Null if hipBLASLt has no such name, in any letter case. A flag comes without its dashes.
+const Key* find_key(std::string_view name);
 
 }  // namespace kw::import::hipblaslt

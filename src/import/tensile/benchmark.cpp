@@ -54,7 +54,7 @@ class Reader {
   void attempt(const Yaml& node, const std::function<void()>& body) try { body(); } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
     std::string refusal = fmt::format("{}: {}", node.place(), error.what());
-    if (refused_.insert(refusal).second) list_.refusals.push_back(std::move(refusal));
+    if (refused_.insert(refusal).second) list_.refuse(std::move(refusal));
   }
 
   static void count(int64_t& total, int64_t more, int64_t most, std::string_view what, const Yaml& where) {

@@ -1,8 +1,9 @@
-// Tensile's benchmark files, which give problems with pinned configs. docs/problems.md has the rules.
+// Tensile's benchmark files, which give problems with pinned configs. docs/files.md has the rules.
 #pragma once
 
 #include "import/problem_list.hpp"
 #include "import/yaml.hpp"
+#include "target/target.hpp"
 
 namespace kw::import::tensile {
 

@@ -1,36 +1,15 @@
-#include "import/rocmlir.hpp"
+#include "import/rocmlir/attention.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "import/flag_line.hpp"
-
-namespace kw::import {
+namespace kw::import::rocmlir {
 namespace {
-
-// The last is a line's weight in rocMLIR's own lists, which says nothing about the problem.
-const std::vector<std::string_view>& attention_flags() {
-  static const std::vector<std::string_view> kAll = split_words(
-      "operation t g num_heads_q num_heads_kv seq_len_q seq_len_k head_dim_qk head_dim_v transQ transK transV transO "
-      "causal prefix_offset last_valid_kv_index current_seq_len sliding_window_look_back sliding_window_size "
-      "with-attn-scale with-attn-bias transBias return_lse split_kv softmax_dtype perf_priority");
-  return kAll;
-}
 
 // Of a flag that has been renamed, the name that the line uses.
 std::string_view either(const FlagLine& flags, std::string_view name, std::string_view former) {
   if (flags.has(name) && flags.has(former)) bad_input("-{} is the former name of -{}. Give one of them.", former, name);
   return flags.has(former) ? former : name;
-}
-
-void require_attention(const FlagLine& flags) {
-  const bool gemm = flags.has("m") && flags.has("n") && flags.has("k") && !flags.has("seq_len_q");
-  const std::string_view operation = flags.text("operation").value_or(gemm ? "gemm" : "attention");
-  if (operation == "attention") return;
-  fail(ErrorKind::unsupported,
-       "the line's operation is {}, but of rocMLIR's lines only those for attention are read. Write a GEMM as: gemm "
-       "m=16 n=4096 k=4096",
-       quote(operation));
 }
 
 AttentionProblem read_sizes_and_tensors(const FlagLine& flags) {
@@ -167,7 +146,6 @@ AttentionProblem with_type(AttentionProblem problem, DataType type) {
 
 // All values are read before any is refused, so that a malformed line is always an error.
 std::vector<Problem> problems_of(const FlagLine& flags) {
-  require_attention(flags);
   AttentionProblem plain = read_sizes_and_tensors(flags);
   const Mask mask = read_mask(flags, plain);
   plain.kv_lens = !mask.last_indices.empty();
@@ -190,38 +168,27 @@ std::vector<Problem> problems_of(const FlagLine& flags) {
 
 }  // namespace
 
-bool is_rocmlir_line(std::string_view line) {
-  const std::vector<std::string_view> words = split_words(line);
-  return !words.empty() && is_flag(words.front()) && std::ranges::any_of(words, [](std::string_view word) {
-    if (!is_flag(word)) return false;
-    word = word.substr(0, word.find('='));
-    word.remove_prefix(word.find_first_not_of('-'));
-    return word == "m" || std::ranges::find(attention_flags(), word) != attention_flags().end();
-  });
+std::span<const std::string_view> attention_flags() {
+  static const std::vector<std::string_view> kAll = split_words(
+      "t g num_heads_q num_heads_kv seq_len_q seq_len_k head_dim_qk head_dim_v transQ transK transV transO causal "
+      "prefix_offset last_valid_kv_index current_seq_len sliding_window_look_back sliding_window_size with-attn-scale "
+      "with-attn-bias transBias return_lse split_kv softmax_dtype");
+  return kAll;
 }
 
-void RocmlirReader::read(const std::string& place, std::string_view line) {
-  list_.add_all(place, [&] {
-    const FlagLine flags(line);
-    std::vector<Problem> problems = problems_of(flags);
-    for (const std::string& flag : flags.other_than(attention_flags()))
-      notice(place, fmt::format("the flag {} is not used.", quote(flag)));
-    if (!flags.has("t")) {
-      notice(place,
-             "a line without -t stands for every type. Such lines are read as f16 and bf16; f32 and i8 have no "
-             "attention kernels.");
-    }
-    if (problems.front().attention()->kv_lens) {
-      notice(place,
-             "the sequences' last indices are run-time data. Such lines are read as kv_lens=1 without the values, and "
-             "are timed at full length.");
-    }
-    return problems;
-  });
+Reading read_attention(const FlagLine& flags) {
+  Reading reading{problems_of(flags)};
+  if (!flags.has("t")) {
+    reading.notices.emplace_back(
+        "a line without -t stands for every type. Such lines are read as f16 and bf16; f32 and i8 have no attention "
+        "kernels.");
+  }
+  if (reading.problems.front().attention()->kv_lens) {
+    reading.notices.emplace_back(
+        "the sequences' last indices are run-time data. Such lines are read as kv_lens=1 without the values, and are "
+        "timed at full length.");
+  }
+  return reading;
 }
 
-void RocmlirReader::notice(const std::string& place, const std::string& message) {
-  if (noticed_.insert(message).second) list_.notices.push_back(fmt::format("{}: {}", place, message));
-}
-
-}  // namespace kw::import
+}  // namespace kw::import::rocmlir

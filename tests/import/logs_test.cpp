@@ -1,0 +1,117 @@
+// The column-major sources: hipBLASLt, cuBLASLt and TunableOp.
+#include "import/reading.hpp"
+#include "import/samples.hpp"
+
+namespace kw::import {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::StartsWith;
+
+std::string keys_of_command(const std::string& flags) {
+  const std::string outcome = outcome_of("hipblaslt-bench -m 64 -n 16 -k 256 --transA T " + flags);
+  return outcome.starts_with("gemm m=16 n=64 k=256 ") ? outcome.substr(outcome.find("a=")) : outcome;
+}
+
+std::string trace(const std::string& type, const std::string& compute, const std::string& pointer = "0X7F00") {
+  return fmt::format(
+      "[2026-01-01 00:00:00][cublasLt][7][Trace][cublasLtMatmul] A={2} Adesc=[type={0} rows=256 cols=128 ld=256] "
+      "B=0X7F00 Bdesc=[type={0} rows=256 cols=16 ld=256] C=0X0 Cdesc=[type=R_16BF rows=128 cols=16 ld=128] D=0X7F00 "
+      "Ddesc=[type=R_16BF rows=128 cols=16 ld=128] computeDesc=[computeType=COMPUTE_32F scaleType=R_32F transa=OP_T "
+      "{1}] "
+      "algo=[algoId=6] workSpace=0X0 workSpaceSizeInBytes=0 beta=0 outOfPlace=1 stream=0X0\n",
+      type, compute, pointer);
+}
+
+TEST(Hipblaslt, ALinearLayerIsTransposedAWithTokensAsN) {
+  EXPECT_EQ(keys_of_command(""), "a=f16 w=f16 out=f16");
+  EXPECT_EQ(keys_of_command("-r bf16_r --d_type f32_r --bias_type f16_r"), "a=bf16 w=bf16 out=f32");
+  EXPECT_EQ(keys_of_command("--alpha 2 --beta 0.5 --ldc 80 --bias_vector --activation_type gelu"),
+            "a=f16 w=f16 out=f16 ldc=80 alpha=2 beta=0.5 bias=1 activation=gelu_tanh");
+}
+
+TEST(Hipblaslt, ScalesAreReadInEverySpelling) {
+  const std::string fp8 = "--a_type f8_r --b_type f8_r ";
+  for (const char* flags : {"--scaleA --scaleB", "--scaleA s --scaleB s", "--scaleA 1 --scaleB=1"})
+    EXPECT_EQ(keys_of_command(fp8 + flags), "a=e4m3 w=e4m3 out=f16 scale=tensor") << flags;
+  EXPECT_EQ(keys_of_command(fp8 + "--scaleA v --scaleB 2"), "a=e4m3 w=e4m3 out=f16 scale=row");
+  EXPECT_EQ(keys_of_command(fp8 + "--scaleA 3 --scaleB 3"), "a=mxfp8 w=mxfp8 out=f16");
+}
+
+TEST(Hipblaslt, WhatWeLackIsNamed) {
+  for (const char* flags : {"--use_e", "--scaleD 1", "--activation_type clamp", "-r f64_r", "--grouped_gemm -m 32"})
+    EXPECT_THAT(keys_of_command(flags), AllOf(StartsWith("in:1: "), HasSubstr("no kernels"))) << flags;
+}
+
+TEST(Hipblaslt, AStrideThatItWouldRaiseIsRaisedWithANotice) {
+  const std::string command = "hipblaslt-bench -m 4 -n 2 -k 8 --transA T --batch_count 3 --stride_a 0";
+  EXPECT_THAT(read(command).notices, ElementsAre(HasSubstr("stride_a is less than a matrix")));
+  EXPECT_THAT(outcome_of(command + " --any_stride"), HasSubstr("stride_w=0"));
+}
+
+TEST(Hipblaslt, RepeatsAndCallCountsAddUpAmongAProgramsOutput) {
+  const ProblemList list = read(
+      "loading\nhipblaslt-bench -m 64 -n 16 -k 32 --transA T --solution_index 5\ndone\n"
+      "hipblaslt-bench -m 64 -n 16 -k 32 --transA T --solution_index 5\n" +
+      std::string(kSamples[4]));
+  ASSERT_EQ(list.problems.size(), 1U);
+  EXPECT_EQ(list.problems[0].count, 9);
+  EXPECT_THAT(list.notices, ElementsAre("in:1: this line holds no call, and is skipped, as are 1 more."));
+}
+
+TEST(Hipblaslt, ATableOfResultsIsNotTakenForARowMajorCsv) {
+  EXPECT_EQ(outcome_of(std::string(kSamples[5])), "gemm m=16 n=64 k=32 a=bf16 w=bf16 out=bf16 ldw=40");
+}
+
+TEST(Hipblaslt, ALastLineThatIsCutShortLosesOnlyItself) {
+  const ProblemList list = read(std::string(kSamples[4]) + "- { function: matmul, M: 6");
+  EXPECT_EQ(list.problems.size(), 1U);
+  EXPECT_THAT(list.refusals, ElementsAre(StartsWith("in:2: the last line seems to be cut short")));
+  EXPECT_THAT(error_in_file("- { function: matmul, M: 6\n" + std::string(kSamples[4])), StartsWith("in:1: "));
+}
+
+TEST(TunableOp, ReadsEveryOperatorWithOrWithoutResults) {
+  EXPECT_THAT(texts(read(std::string(kSamples[6]))),
+              ElementsAre("gemm m=16 n=64 k=32 a=f16 w=f16 out=f16 batch=3 trans_a=1 trans_w=1",
+                          "gemm m=16 n=64 k=32 a=e5m2 w=e4m3 out=bf16 scale=row bias=1 bias_type=f16"));
+  EXPECT_EQ(
+      outcome_of("GemmAndBiasTunableOp_float_TN,tn_64_16_32,BLAS_PARAMS: - { function: matmul, M: 1, N: 1, K: 1 }"),
+      "gemm m=16 n=64 k=32 a=f32 w=f32 out=f32 bias=1");
+}
+
+TEST(TunableOp, WhatIsUnknownIsNamedAndNotGuessed) {
+  EXPECT_THAT(outcome_of("GemmTunableOp_double_TN,tn_1_2_3"), HasSubstr("'double'"));
+  EXPECT_THAT(outcome_of("GemmTunableOp_Half_TN,tn_1_2_3_ld_3_3_1_mx_1"), HasSubstr("'mx_1'"));
+  EXPECT_THAT(read("GemmTunableOp_tf32_TN,tn_1_2_3").notices, ElementsAre(HasSubstr("tf32")));
+  EXPECT_THAT(error_in_file("GemmTunableOp_Half_TN,nn_1_2_3\n"), HasSubstr("'nn'"));
+}
+
+TEST(CublasLt, CountsTracesWhateverTheirPointersButKeepsTheirAlignment) {
+  const ProblemList list =
+      read(trace("R_16BF", "") + "[2026-01-01 00:00:00][cublasLt][7][Api][cublasLtMatmul] A=0X1\n" +
+           trace("R_16BF", "", "0XABC0") + trace("R_16BF", "", "0XABCC"));
+  EXPECT_THAT(texts(list), ElementsAre("gemm m=16 n=128 k=256 a=bf16 w=bf16 out=bf16",
+                                       "gemm m=16 n=128 k=256 a=bf16 w=bf16 out=bf16 align_w=4"));
+  EXPECT_EQ(list.problems[0].count, 2);
+  EXPECT_THAT(list.notices, IsEmpty());
+}
+
+TEST(CublasLt, ReadsScalesAndEpilogues) {
+  EXPECT_THAT(outcome_of(trace("R_8F_E4M3", "aScalePointer=0x70 bScalePointer=0x70 fastAccumulationFlag=1")),
+              AllOf(HasSubstr("scale=tensor"), HasSubstr("fast_accum=1")));
+  EXPECT_THAT(outcome_of(trace("R_8F_E4M3", "aScaleMode=BLK128x128_32F bScaleMode=VEC128_32F")),
+              AllOf(HasSubstr("scale=block128"), HasSubstr("trans_a_scale=1")));
+  EXPECT_THAT(outcome_of(trace("R_16BF", "epilogue=EPILOGUE_RELU_BIAS")), HasSubstr("bias=1 activation=relu"));
+  EXPECT_THAT(outcome_of(trace("R_16BF", "epilogue=EPILOGUE_GELU_AUX")), StartsWith("in:1: there are no kernels"));
+}
+
+TEST(CublasLt, ARefusedCallIsNamedOnceWithItsRepeats) {
+  const std::string call = trace("R_64F", "");
+  EXPECT_THAT(read(call + call + call).refusals, ElementsAre(HasSubstr("The same call is on 2 more lines.")));
+}
+
+}  // namespace
+}  // namespace kw::import
