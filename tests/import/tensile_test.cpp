@@ -118,7 +118,7 @@ TEST(Tensile, Fp8IsReadInTheTargetsFlavour) {
 TEST(Tensile, WhatHasNoKernelsIsNamedWithItsLine) {
   for (const auto& [type, reason] :
        std::map<std::string, std::string>{{"DataType: D", "DataType is 'D'"},
-                                          {"DataType: S", "a=f32"},
+                                          {"DataType: C", "DataType is 'C'"},
                                           {"Sparse: 2", "sparse"},
                                           {"UseE: True", "second output"},
                                           {"UseBias: 2", "only along"},

@@ -1,6 +1,7 @@
 #include "import/tensile/benchmark.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "import/tensile/problem_type.hpp"
 #include "import/tensile/sizes.hpp"
