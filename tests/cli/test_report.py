@@ -27,7 +27,8 @@ document.body.textContent = JSON.stringify({
   loaded: performance.getEntriesByType("resource").length,
   speed_ups: texts("#speed-up circle"), roofline: texts("#roofline circle"),
   inside: [...document.querySelectorAll("circle")].every(inside),
-  losses: texts("#losses td:first-child"), rejections: texts("#rejections td"), kernels: texts("#results td:last-child"),
+  losses: texts("#losses td:first-child"), rejections: texts("#rejections td"),
+  kernels: texts("#results td:last-child"),
   by_time: sorted("µs", 1), by_speed_up_down: sorted("Speed-up", 2), by_problem: sorted("Problem", 1),
 });
 </script>"""
