@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(kernwright VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+project(kernwright VERSION ${version} LANGUAGES C CXX)
 
 option(KERNWRIGHT_TESTS "Build the tests" OFF)
 option(KERNWRIGHT_WERROR "Treat warnings as errors" OFF)
@@ -33,13 +36,22 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(fmt 9 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(CLI11 2 REQUIRED)
-find_library(MD_LIBRARY NAMES libmd.a md REQUIRED)
-find_library(YAML_LIBRARY NAMES libyaml-cpp.a yaml-cpp REQUIRED)
+find_package(fmt 9 QUIET)
+find_package(nlohmann_json 3.11 QUIET)
+find_package(CLI11 2 QUIET)
+find_library(MD_LIBRARY NAMES libmd.a md)
+find_library(YAML_LIBRARY NAMES libyaml-cpp.a yaml-cpp)
+foreach(needed fmt_FOUND nlohmann_json_FOUND CLI11_FOUND MD_LIBRARY YAML_LIBRARY)
+  if(NOT ${needed})
+    string(REGEX REPLACE "_(FOUND|LIBRARY)" "" name ${needed})
+    message(FATAL_ERROR "The library ${name} was not found. Building needs fmt 9, nlohmann-json 3.11, CLI11 2, libmd "
+                        "and yaml-cpp. On Debian or Ubuntu: apt install libfmt-dev nlohmann-json3-dev libcli11-dev "
+                        "libmd-dev libyaml-cpp-dev")
+  endif()
+endforeach()
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 
 if(KERNWRIGHT_TESTS)
   enable_testing()

@@ -4,7 +4,7 @@ root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
 tools=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/kernwright-dev
 build_packages=(g++ cmake ninja-build ccache libfmt-dev nlohmann-json3-dev libcli11-dev libmd-dev libyaml-cpp-dev)
 amd_packages=(clang-22 lld-22 llvm-22)
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv "${amd_packages[@]}" libamdhip64-5)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv git pkgconf "${amd_packages[@]}" libamdhip64-5)
 
 say() { echo "kernwright: $*" >&2; }
 

@@ -57,8 +57,8 @@ target_link_libraries(kernwright PRIVATE kw_cli)
 target_link_options(kernwright PRIVATE ${static_runtime})
 
 add_library(kernwright_library SHARED $<TARGET_OBJECTS:kw_capi>)
-set_target_properties(kernwright_library PROPERTIES OUTPUT_NAME kernwright)
-target_include_directories(kernwright_library INTERFACE ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(kernwright_library PROPERTIES OUTPUT_NAME kernwright EXPORT_NAME kernwright)
+target_include_directories(kernwright_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(kernwright_library PRIVATE kw_capi)
 target_link_options(kernwright_library PRIVATE ${static_runtime}
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map LINKER:--no-undefined)

@@ -24,5 +24,8 @@ target_link_libraries(fuzz_entry PUBLIC kw_import)
 add_executable(fuzz_inputs EXCLUDE_FROM_ALL)
 target_link_libraries(fuzz_inputs PRIVATE fuzz_entry -fsanitize=fuzzer)
 
+add_executable(steady_launch device/steady_launch.c)
+target_link_libraries(steady_launch PRIVATE kernwright_library Threads::Threads)
+
 add_library(mock_nvrtc SHARED compile/mock_nvrtc.c)
 add_library(mock_hip SHARED device/mock_hip.c)

@@ -6,7 +6,7 @@ pytest.register_assert_rewrite("attending", "program", "tensors")
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
     limits = ("KERNWRIGHT_MAX_WORKSPACE_BYTES", "ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES")
-    for name in ("KERNWRIGHT_TABLES", "KERNWRIGHT_NO_COMPILE", *limits):
+    for name in ("KERNWRIGHT_TABLES", "KERNWRIGHT_NO_COMPILE", "KERNWRIGHT_RECORD", *limits):
         monkeypatch.delenv(name, raising=False)
 
 

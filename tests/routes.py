@@ -9,6 +9,7 @@ from kernwright._attention_route import route as attention_route
 from kernwright._route import route
 
 
+@mock.patch("kernwright._shortcut._known", {})
 def route_of(*arguments, **options):
     with mock.patch("kernwright._gemm._prepare", side_effect=InterruptedError) as prepare:
         with pytest.raises(InterruptedError):
@@ -16,6 +17,7 @@ def route_of(*arguments, **options):
         return route(prepare.call_args.args[0])
 
 
+@mock.patch("kernwright._shortcut._known", {})
 def attention_route_of(*arguments, **options):
     with mock.patch("kernwright._attention._prepare", side_effect=InterruptedError) as prepare:
         with pytest.raises(InterruptedError):

@@ -1,5 +1,8 @@
 """Checked, fast GEMM and attention kernels for PyTorch tensors. The first call imports PyTorch, not this package."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from kernwright._aiter import (
     AiterScale,
     AiterWeight,
@@ -17,7 +20,20 @@ from kernwright._pack import pack_weight
 from kernwright._packed import PackedWeight
 from kernwright._quantise import dequantise, quantise
 
+if TYPE_CHECKING:
+    from kernwright._linear import swap_linears
+    from kernwright._transformers import register_attention
+
 quantize, dequantize = quantise, dequantise
+
+_NEED_PYTORCH = {"swap_linears": "_linear", "register_attention": "_transformers"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_PYTORCH:
+        raise AttributeError(f"module 'kernwright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kernwright.{_NEED_PYTORCH[name]}"), name)
+
 
 __all__ = [
     "AiterScale",
@@ -35,7 +51,9 @@ __all__ = [
     "pack_weight",
     "quantise",
     "quantize",
+    "register_attention",
     "shuffle_scale",
     "shuffle_weight",
+    "swap_linears",
     "version",
 ]

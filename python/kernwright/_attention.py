@@ -6,7 +6,7 @@ import functools
 import numbers
 from typing import TYPE_CHECKING, Literal, overload
 
-from kernwright import _launch
+from kernwright import _launch, _shortcut
 from kernwright._attention_route import Call, Route, route
 from kernwright._layout import View
 from kernwright._library import Plan
@@ -51,6 +51,19 @@ def _copy_of(tensor: Tensor, view: View) -> Tensor:
     return packed_copy(source)
 
 
+def _run(
+    plan: Plan, device: int, inputs: list[int], scale: float | None, result: Tensor, out: Tensor | None, with_lse: bool
+) -> Tensor | tuple[Tensor, Tensor]:
+    import torch
+
+    lse = result.new_empty(result.shape[:3], dtype=torch.float32) if with_lse else None
+    workspace = _launch.workspace_for(plan, result)
+    plan.run_attention(inputs + _launch.addresses_of(result, lse, workspace), scale, _launch.current_stream(device))
+    if out is not None:
+        result = _launch.delivered(result, out)
+    return result if lse is None else (result, lse)
+
+
 @overload
 def attention(
     q: Tensor,
@@ -67,6 +80,7 @@ def attention(
     split_kv: int | None = None,
     return_lse: Literal[False] = False,
     out: Tensor | None = None,
+    batch_invariant: bool = False,
     max_workspace_bytes: int | None = None,
     target: str | None = None,
     config: str | None = None,
@@ -89,6 +103,7 @@ def attention(
     split_kv: int | None = None,
     return_lse: Literal[True],
     out: Tensor | None = None,
+    batch_invariant: bool = False,
     max_workspace_bytes: int | None = None,
     target: str | None = None,
     config: str | None = None,
@@ -111,6 +126,7 @@ def attention(
     split_kv: int | None = None,
     return_lse: bool,
     out: Tensor | None = None,
+    batch_invariant: bool = False,
     max_workspace_bytes: int | None = None,
     target: str | None = None,
     config: str | None = None,
@@ -132,6 +148,7 @@ def attention(
     split_kv: int | None = None,
     return_lse: bool = False,
     out: Tensor | None = None,
+    batch_invariant: bool = False,
     max_workspace_bytes: int | None = None,
     target: str | None = None,
     config: str | None = None,
@@ -148,26 +165,44 @@ def attention(
 
     `split_kv` is the number of parts that the keys are split into, and None lets the library choose. A split whose
     workspace is over `max_workspace_bytes`, or the default limit, is refused before anything is allocated.
+    `batch_invariant` makes a sequence's bits the same whatever other sequences come with it.
 
     Raises `Unsupported` if no kernel can serve the call, and `ValueError` if the arguments do not fit together.
     """
     import torch
 
-    options, scale = _launch.options_of(target, config, max_workspace_bytes), _checked_scale(scale)
     optional = (score_scale, bias, kv_lens, page_table)
+    tensors = (q, k, v, *optional, out)
+    choices = (window, split_kv, bool(return_lse), batch_invariant, max_workspace_bytes, target, config)
+    if torch.compiler.is_compiling():
+        from kernwright import ops
+
+        return ops.traced_attention(tensors, (scale, _spelled(causal), *choices), bool(return_lse))
+
+    scale = _checked_scale(scale)
+    unusual_scale = None if scale is None or 2.0**-64 <= scale <= 2.0**64 else scale
+    key, addresses, known = _shortcut.sight(tensors, (choices, causal, unusual_scale))
+    if known and (out is None or not known.clobbers(addresses)):
+        if out is not None:
+            _launch.require_writable("attention", out)
+        result = q.new_empty(known.shape) if out is None else out
+        return _run(known.plan, known.device, addresses[:-1], scale, result, out, return_lse)
+
+    options = _launch.options_of(target, config, max_workspace_bytes)
     inputs = {"q": q, "k": k, "v": v}
     inputs |= {name: tensor for name, tensor in zip(_INPUTS[3:], optional, strict=True) if tensor is not None}
     device = device_of(inputs if out is None else inputs | {"out": out})
     _launch.require_writable("attention", out)
     call = Call._make(
         (
-            *[None if tensor is None else view_of(tensor) for tensor in (q, k, v, *optional, out)],
+            *[None if tensor is None else view_of(tensor) for tensor in tensors],
             out is not None and any(overlap(tensor, out) for tensor in inputs.values()),
             _spelled(causal),
             _launch.optional_count("window", window, 0),
             _launch.optional_count("split_kv", split_kv, 1),
             bool(return_lse),
-            None if scale is None or 2.0**-64 <= scale <= 2.0**64 else scale,
+            bool(batch_invariant),
+            unusual_scale,
         )
     )
     chosen, plan = _prepare(call, device, options, _launch.settings())
@@ -175,9 +210,6 @@ def attention(
     for name, view in chosen.copies.items():
         inputs[name] = _copy_of(inputs[name], view)
     result = out if out is not None and chosen.writes_out else q.new_empty(chosen.shape)
-    lse = q.new_empty(chosen.shape[:3], dtype=torch.float32) if return_lse else None
-    workspace = _launch.workspace_for(plan, q)
-    addresses = _launch.addresses_of(*map(inputs.get, _INPUTS), result, lse, workspace)
-    plan.run_attention(addresses, scale, _launch.current_stream(device))
-    result = _launch.delivered(result, out)
-    return result if lse is None else (result, lse)
+    if not chosen.copies and (out is None or chosen.writes_out):
+        _shortcut.remember(key, tensors, plan, device, result)
+    return _run(plan, device, _launch.addresses_of(*map(inputs.get, _INPUTS)), scale, result, out, return_lse)

@@ -26,6 +26,7 @@ class Call(NamedTuple):
     window: int | None
     split_kv: int | None
     lse: bool
+    batch_invariant: bool
     unusual_scale: float | None  # One plan serves all scales from 2^-64 to 2^64. Any other is part of the problem.
 
 
@@ -162,6 +163,8 @@ def route(call: Call) -> Route:
         keys.append(f"scale={call.unusual_scale!r}")
     if call.split_kv:
         keys.append(f"split_kv={call.split_kv}")
+    if call.batch_invariant:
+        keys.append("batch_invariant=1")
     if call.kv_lens:
         keys.append("kv_lens=1")
         if call.kv_lens.dtype != "torch.int32" or (batch > 1 and call.kv_lens.strides != (1,)):

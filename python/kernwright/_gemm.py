@@ -6,12 +6,13 @@ import functools
 import re
 from typing import TYPE_CHECKING
 
-from kernwright import _launch
+from kernwright import _launch, _shortcut
 from kernwright._library import Plan
 from kernwright._operand import Operand
 from kernwright._route import Call, Route, route
 from kernwright._tensors import device_of, overlap, packed_copy, target_for, view_of
 from kernwright._unwrap import unwrap_a, unwrap_w
+from kernwright._wrapping import split_scale, split_weight
 
 if TYPE_CHECKING:
     from torch import Tensor, dtype
@@ -52,6 +53,7 @@ def gemm(
     out: Tensor | None = None,
     out_dtype: dtype | None = None,
     fast_accum: bool = False,
+    batch_invariant: bool = False,
     max_workspace_bytes: int | None = None,
     target: str | None = None,
     config: str | None = None,
@@ -65,24 +67,46 @@ def gemm(
     Inputs in fp8, int8 or fp4 stand for their codes times their scales, whose type and shape give their mode. float32:
     one element; [rows, 1]; or [M, ceil(K/128)] with [ceil(N/128), ceil(K/128)]. e8m0: [rows, K/32] or [rows, K/16].
     `fast_accum` leaves fp8 sums in the tensor cores, which is faster and loses accuracy as K grows.
+    `batch_invariant` makes a row's bits the same whatever other rows come with it.
     `max_workspace_bytes` replaces the default limit on a split's workspace.
 
     Raises `Unsupported` if no kernel can serve the call, and `ValueError` if the arguments do not fit together.
     """
     import torch
 
-    options = _launch.options_of(target, config, max_workspace_bytes)
     alpha, beta = float(alpha), float(beta)
     if abs(beta) <= 2**-150:  # The kernels take a float32, in which this is zero.
         beta, c = 0.0, None
     elif c is None:
         raise ValueError(f"beta is {beta}, but c is not given. Give c, or leave beta out.")
+    w_data, any_w_scale, w_wrapping = split_weight(w, w_scale)
+    (a_scales, a_shuffle), (w_scales, w_shuffle) = split_scale(a_scale), split_scale(any_w_scale)
+    tensors = (a, w_data, c, bias, a_scales, w_scales, out)
+    choices = (activation, out_dtype, fast_accum, batch_invariant, max_workspace_bytes, target, config)
+    wrapping = (*w_wrapping, a_shuffle, w_shuffle)
+    if torch.compiler.is_compiling():
+        from kernwright import ops
+
+        return ops.traced_gemm(tensors, (alpha, beta, *choices, *wrapping))
+
+    key, addresses, known = _shortcut.sight(tensors, (choices, wrapping))
+    if known and (out is None or not known.clobbers([*addresses[:2], 0, *addresses[3:]] if c is out else addresses)):
+        if out is not None:
+            _launch.require_writable("gemm", out)
+        result = a.new_empty(known.shape, dtype=known.dtype) if out is None else out
+        workspace = _launch.workspace_for(known.plan, a)
+        of_operands = (*addresses[:4], result.data_ptr(), 0 if workspace is None else workspace.data_ptr())
+        known.plan.run(of_operands, alpha, beta, _launch.current_stream(known.device), addresses[4:6])
+        return result if out is None else _launch.delivered(result, out)
+
+    options = _launch.options_of(target, config, max_workspace_bytes)
     of_a, of_w = unwrap_a(a, a_scale), unwrap_w(w, w_scale, target_for(target, a), a_scale)
     inputs = of_a.tensors("a", "a_scale") | of_w.tensors("w", "w_scale")
     inputs |= {name: tensor for name, tensor in (("c", c), ("bias", bias)) if tensor is not None}
     device = device_of(inputs if out is None else inputs | {"out": out})
     _launch.require_writable("gemm", out)
-    for name in _clobbered(inputs, out) if out is not None else ():
+    clobbered = _clobbered(inputs, out) if out is not None else []
+    for name in clobbered:
         inputs[name] = packed_copy(inputs[name])
 
     out_dtype = out_dtype or (out.dtype if out is not None else a.dtype if a.element_size() > 1 else torch.bfloat16)
@@ -96,6 +120,7 @@ def gemm(
         str(out_dtype),
         str(activation or "none"),
         bool(fast_accum),
+        bool(batch_invariant),
     )
     chosen, plan = _prepare(call, device, options, _launch.settings())
 
@@ -111,4 +136,6 @@ def gemm(
         _launch.current_stream(device),
         _launch.addresses_of(inputs.get("a_scale"), inputs.get("w_scale")),
     )
+    if not clobbered and not chosen.copies:
+        _shortcut.remember(key, tensors, plan, device, result)
     return _launch.delivered(result, out)

@@ -13,16 +13,17 @@ if TYPE_CHECKING:
 
 KEPT_PLANS = 8192
 
-_SETTINGS = ("KERNWRIGHT_TABLES", "KERNWRIGHT_MAX_WORKSPACE_BYTES", "ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES")
+_SETTINGS = (b"KERNWRIGHT_TABLES", b"KERNWRIGHT_MAX_WORKSPACE_BYTES", b"ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES")
+_ENVIRONMENT = getattr(os.environb, "_data", os.environb)  # The plain dictionary is ten times as fast.
 _MOST_BYTES = 2**63 - 1
 
 Options = tuple[str | None, str | None, int | None]  # The target, the config and the workspace's limit.
-Settings = tuple[str | None, ...]
+Settings = tuple[bytes | None, ...]
 
 
 def settings() -> Settings:
     """The library reads these itself. They are part of a plan's key so that changing one prepares afresh."""
-    return tuple(map(os.environ.get, _SETTINGS))
+    return tuple(map(_ENVIRONMENT.get, _SETTINGS))
 
 
 def optional_count(name: str, value: int | None, least: int) -> int | None:
@@ -45,13 +46,16 @@ def options_of(target: str | None, config: str | None, max_workspace_bytes: int 
 def current_stream(device: int) -> int:
     import torch
 
-    return 0 if device == EMULATOR else int(torch.cuda.current_stream(device).cuda_stream)
+    # As PyTorch's own compiler does, since making a torch.cuda.Stream takes microseconds.
+    return 0 if device == EMULATOR else int(torch._C._cuda_getCurrentRawStream(device))
 
 
 def workspace_for(plan: Plan, beside: Tensor) -> Tensor | None:
+    if not plan.workspace_bytes:
+        return None
     import torch
 
-    return beside.new_empty(plan.workspace_bytes, dtype=torch.uint8) if plan.workspace_bytes else None
+    return beside.new_empty(plan.workspace_bytes, dtype=torch.uint8)
 
 
 def addresses_of(*tensors: Tensor | None) -> list[int]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import weakref
 from collections.abc import Sequence
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_void_p
+from ctypes import POINTER, addressof, byref, c_char_p, c_float, c_int, c_size_t, c_void_p
 from pathlib import Path
 
 EMULATOR = -1
@@ -28,42 +29,13 @@ class _Options(ctypes.Structure):
     )
 
 
-class _GemmArguments(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("a", c_void_p),
-        ("w", c_void_p),
-        ("c", c_void_p),
-        ("bias", c_void_p),
-        ("d", c_void_p),
-        ("workspace", c_void_p),
-        ("workspace_bytes", c_size_t),
-        ("alpha", POINTER(c_float)),
-        ("beta", POINTER(c_float)),
-        ("a_scale", c_void_p),
-        ("w_scale", c_void_p),
-    )
+# kw_gemm_arguments and kw_attention_arguments. Packing them takes a tenth of the time that a ctypes structure does.
+_GEMM = struct.Struct("N6PN4P")
+_ATTENTION = struct.Struct("N10PNP")
+_Factors = c_float * 2
 
 
-class _AttentionArguments(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("q", c_void_p),
-        ("k", c_void_p),
-        ("v", c_void_p),
-        ("score_scale", c_void_p),
-        ("bias", c_void_p),
-        ("kv_lens", c_void_p),
-        ("page_table", c_void_p),
-        ("o", c_void_p),
-        ("lse", c_void_p),
-        ("workspace", c_void_p),
-        ("workspace_bytes", c_size_t),
-        ("scale", POINTER(c_float)),
-    )
-
-
-def _find_library() -> str:
+def find_library() -> str:
     if chosen := os.environ.get("KERNWRIGHT_LIBRARY"):
         return chosen
     package = Path(__file__).resolve().parent
@@ -79,11 +51,11 @@ def _find_library() -> str:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(_find_library())
+    library = ctypes.CDLL(find_library())
     library.kw_prepare.argtypes = (c_char_p, POINTER(_Options), POINTER(c_void_p))
     library.kw_workspace_bytes.argtypes = (c_void_p, POINTER(c_size_t))
-    library.kw_run_gemm.argtypes = (c_void_p, POINTER(_GemmArguments), c_void_p)
-    library.kw_run_attention.argtypes = (c_void_p, POINTER(_AttentionArguments), c_void_p)
+    library.kw_run_gemm.argtypes = (c_void_p, c_char_p, c_void_p)
+    library.kw_run_attention.argtypes = (c_void_p, c_char_p, c_void_p)
     library.kw_packed_bytes.argtypes = (c_char_p, c_char_p, POINTER(c_size_t))
     library.kw_pack_weight.argtypes = (c_char_p, c_char_p, c_void_p, c_void_p, c_void_p, c_size_t)
     library.kw_destroy.argtypes = (c_void_p,)
@@ -144,25 +116,20 @@ class Plan:
         size = c_size_t()
         _check(library.kw_workspace_bytes(self._handle, byref(size)))
         self.workspace_bytes = size.value
+        self._run_gemm, self._run_attention = library.kw_run_gemm, library.kw_run_attention
 
-    def run(self, addresses: Sequence[int], alpha: float, beta: float, stream: int, scales: Sequence[int] = ()) -> None:
+    def run(
+        self, addresses: Sequence[int], alpha: float, beta: float, stream: int, scales: Sequence[int] = (0, 0)
+    ) -> None:
         """The addresses are those of a, w, c, bias, d and the workspace, and `scales` those of a's and w's scales."""
-        arguments = _GemmArguments(
-            ctypes.sizeof(_GemmArguments),
-            *addresses,
-            self.workspace_bytes,
-            ctypes.pointer(c_float(alpha)),
-            ctypes.pointer(c_float(beta)),
-            *scales,
-        )
-        _check(_library().kw_run_gemm(self._handle, arguments, stream))
+        factors = _Factors(alpha, beta)
+        first = addressof(factors)
+        arguments = _GEMM.pack(_GEMM.size, *addresses, self.workspace_bytes, first, first + 4, *scales)
+        _check(self._run_gemm(self._handle, arguments, stream))
 
     def run_attention(self, addresses: Sequence[int], scale: float | None, stream: int) -> None:
         """The addresses are those of q, k, v, score_scale, bias, kv_lens, page_table, o, lse and the workspace."""
-        arguments = _AttentionArguments(
-            ctypes.sizeof(_AttentionArguments),
-            *addresses,
-            self.workspace_bytes,
-            None if scale is None else ctypes.pointer(c_float(scale)),
-        )
-        _check(_library().kw_run_attention(self._handle, arguments, stream))
+        factor = None if scale is None else c_float(scale)
+        of_scale = 0 if factor is None else addressof(factor)
+        arguments = _ATTENTION.pack(_ATTENTION.size, *addresses, self.workspace_bytes, of_scale)
+        _check(self._run_attention(self._handle, arguments, stream))

@@ -24,6 +24,7 @@ class Call(NamedTuple):
     out_dtype: str
     activation: str
     fast_accum: bool
+    batch_invariant: bool
 
 
 class Route(NamedTuple):
@@ -115,6 +116,8 @@ def route(call: Call) -> Route:
     copies: dict[str, Shape] = {}
     placed, modes = _place_inputs(call, shape[:-2], copies)
     keys += _quantisation_keys(call, modes)
+    if call.batch_invariant:
+        keys.append("batch_invariant=1")
     by_rows = partial(matrices_of, may_transpose=False)
     placed["d"] = place("d", call.out or View.packed(shape, call.out_dtype), shape, by_rows, copies)
     if call.c:

@@ -9,7 +9,6 @@ from kernwright._library import Unsupported, target_name
 from kernwright._operand import Operand, Shuffled
 from kernwright._packed import PackedWeight
 from kernwright._tensors import view_of
-from kernwright._types import FP4
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,8 +56,6 @@ def _unwrap_packed(w: PackedWeight, w_scale: Tensor | AiterScale | None, target:
             f"Pack it again with target={target_name(target)!r}."
         )
     dtype = str(w.dtype)
-    if w_scale is not None and (w.scale is not None or dtype in FP4):
-        raise ValueError("w_scale is given, but w was packed with its scales and carries them. Leave w_scale out.")
     shuffled = Shuffled("aiter" if w.in_aiter_layout else "packed", w.shape[-2], w.shape[-1], dtype, w.wide_scales)
     return _with_scale(w.data, w.scale if w_scale is None else w_scale, shuffled)
 

@@ -37,7 +37,6 @@ fs::path resolved(const std::string& path) {
 }  // namespace
 
 std::string read_file(const std::string& path) {
-  constexpr size_t kLargest = size_t{256} << 20;
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file) bad_input("cannot read {}: {}.", path, system_reason());
   std::string content;
@@ -45,9 +44,18 @@ std::string read_file(const std::string& path) {
   while (std::feof(file.get()) == 0) {
     content.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
     if (std::ferror(file.get()) != 0) bad_input("cannot read {}: {}.", path, system_reason());
-    if (content.size() > kLargest) bad_input("{} is over the limit of {}. Split it.", path, describe_bytes(kLargest));
+    if (std::ssize(content) > kMostFileBytes)
+      bad_input("{} is over the limit of {}. Split it.", path, describe_bytes(kMostFileBytes));
   }
   return content;
+}
+
+std::string start_of_file(const std::string& path, size_t most) {
+  std::error_code ignored;
+  const File file(fs::is_regular_file(path, ignored) ? std::fopen(path.c_str(), "rbe") : nullptr);
+  std::string start(most, '\0');
+  start.resize(file ? std::fread(start.data(), 1, most, file.get()) : 0);
+  return start;
 }
 
 void replace_file(const std::string& path, std::string_view content) {
@@ -74,7 +82,7 @@ void append_to_file(const std::string& path, std::string_view content) {
   ssize_t written = 0;
   while (!content.empty() && (written = write(descriptor, content.data(), content.size())) >= 0)
     content.remove_prefix(written);
-  if (content.empty() && fsync(descriptor) == 0) return;
+  if (content.empty() && (fsync(descriptor) == 0 || errno == EINVAL)) return;  // A pipe has no disk to wait for.
   const std::string reason = system_reason();
   const bool undone = ftruncate(descriptor, before) == 0;
   fail(ErrorKind::system, "cannot write {}: {}.{}", path, reason, undone ? " What it held before is unchanged." : "");

@@ -1,14 +1,20 @@
 // Whole-file reading and writing, and the environment.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace kw {
 
-/// An input error, with the system's reason, if the file cannot be read or is over 256 MiB.
+constexpr int64_t kMostFileBytes = int64_t{256} << 20;
+
+/// An input error, with the system's reason, if the file cannot be read or is over that limit.
 std::string read_file(const std::string& path);
+
+/// Up to `most` bytes. Empty if it is no regular file, or cannot be read.
+std::string start_of_file(const std::string& path, size_t most);
 
 /// Writes a temporary file beside `path` and renames it, so that readers see the old content or the new, whole.
 /// An existing file keeps its permissions, and a symbolic link is followed.

@@ -26,6 +26,13 @@ class Memo {
     return *entry.result;
   }
 
+  /// Waits if another thread is computing it.
+  bool has(const std::string& key) {
+    Entry& entry = find(key);
+    const std::scoped_lock lock(entry.mutex);
+    return entry.result != nullptr;
+  }
+
  private:
   struct Entry {
     std::mutex mutex;

@@ -3,10 +3,30 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <filesystem>
+
 #include "base/error.hpp"
 #include "base/files.hpp"
 
 namespace kw {
+namespace {
+
+// Where pip puts NVIDIA's wheels, if it has installed the program or library that holds this code.
+std::string folder_of_wheels() {
+  Dl_info info{};
+  void* map = nullptr;
+  dladdr1(reinterpret_cast<void*>(&folder_of_wheels), &info, &map, RTLD_DL_LINKMAP);
+  const auto* self = static_cast<const link_map*>(map);
+  std::error_code ignored;
+  const bool library = self != nullptr && *self->l_name != '\0';
+  return std::filesystem::canonical(library ? self->l_name : "/proc/self/exe", ignored)
+             .parent_path()
+             .parent_path()
+             .string() +
+         "/nvidia";
+}
+
+}  // namespace
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
@@ -25,7 +45,10 @@ std::optional<SharedLibrary> SharedLibrary::open_cuda(const std::string& stem) {
     if (const auto home = environment(variable)) folders.push_back(*home + "/lib64/");
   }
   folders.emplace_back("/usr/local/cuda/lib64/");
-  std::vector<std::string> paths;
+  const std::string wheels = folder_of_wheels();
+  std::vector<std::string> paths = {
+      fmt::format("{}/cu13/lib/lib{}.so.13", wheels, stem),
+      fmt::format("{}/{}/lib/lib{}.so.12", wheels, stem == "nvrtc" ? "cuda_nvrtc" : "cublas", stem)};
   for (const int version : {13, 12}) {
     for (const std::string& folder : folders) paths.push_back(fmt::format("{}lib{}.so.{}", folder, stem, version));
   }

@@ -13,7 +13,8 @@ class SharedLibrary {
   /// The first of `paths` that loads.
   static std::optional<SharedLibrary> open(const std::vector<std::string>& paths);
 
-  /// Looks for `lib<stem>.so` of CUDA 13 or 12: on the loader's path, then in the toolkit's usual folders.
+  /// Looks for `lib<stem>.so` of CUDA 13 or 12: in NVIDIA's wheels beside our own, on the loader's path, then in the
+  /// toolkit's usual folders.
   static std::optional<SharedLibrary> open_cuda(const std::string& stem);
 
   /// Points `function` at the symbol `name`. A system error if there is none.

@@ -75,8 +75,8 @@ kw_plan prepare(const char* line, const kw_options& options) {
   const runtime::Platform platform = emulated
                                          ? runtime::Platform::emulated(text(options.target), limit)
                                          : runtime::Platform::on_device(options.device, text(options.target), limit);
-  const runtime::Selection chosen =
-      runtime::select(problem, {platform, pins, runtime::load_tables(text(options.tables)), !emulated});
+  const runtime::Selection chosen = runtime::select(
+      problem, {platform, pins, runtime::load_tables(text(options.tables)), !emulated, /*recorded=*/true});
   return {{chosen.solution, platform.device}, chosen.solution->name(), chosen.source};
 }
 

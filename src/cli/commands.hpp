@@ -62,6 +62,7 @@ int compile(const Options& options);
 int tune(const Options& options);
 int bench(const Options& options);
 int merge(const Options& options);
+int pack(const Options& options);
 int write_report(const Options& options);
 int export_csv(const Options& options);
 

@@ -137,7 +137,7 @@ int compile(const Options& options) {
   Job job(options);
   job.for_each([&](const import::ListedProblem& listed) {
     const Problem& problem = listed.problem;
-    const runtime::SolutionPointer solution = job.select(problem, job.platform().compiler() != nullptr).solution;
+    const runtime::SolutionPointer solution = job.select(problem, job.audits()).solution;
     require_verified(*solution);
     const std::string folder = job.lone() ? options.output
                                           : fmt::format("{}/{}_{}", options.output,

@@ -102,7 +102,7 @@ int candidates(const Options& options) {
 int explain(const Options& options) {
   Job job(options);
   job.for_each([&](const import::ListedProblem& listed) {
-    const auto [solution, source, reason, us] = job.select(listed.problem, job.platform().compiler() != nullptr);
+    const auto [solution, source, reason, us] = job.select(listed.problem, job.audits());
     const std::string config = to_text(solution->config());
     const int64_t workspace = solution->bind().workspace_bytes;
     JsonObject row;

@@ -6,6 +6,7 @@
 
 #include "base/parallel.hpp"
 #include "cli/pinned.hpp"
+#include "compile/cache.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::cli {
@@ -62,11 +63,18 @@ std::vector<recipe::Candidate> Job::candidates(const Problem& problem) const {
 }
 
 runtime::Selection Job::select(const Problem& problem, bool audited) const {
-  const runtime::SelectionRequest request{platform_, pins_, runtime::load_tables(options_.tables), audited};
+  const runtime::SelectionRequest request{platform_, pins_, runtime::load_tables(options_.tables), audited,
+                                          /*recorded=*/true};
   for (const auto& table : request.tables) warn_if_torn(*table);
   const import::ListedProblem& listed = list_.at(problem);
   return listed.configs.empty() ? runtime::select(problem, request)
                                 : PinnedConfigs(listed, platform_, options_.config).select(request);
+}
+
+bool Job::audits() const {
+  const auto is_bundle = [](const auto& table) { return table->packed_by.has_value(); };
+  return platform_.compiler() != nullptr || compile::compiling_is_forbidden() ||
+         std::ranges::any_of(runtime::load_tables(options_.tables), is_bundle);
 }
 
 void Job::for_each(const std::function<void(const import::ListedProblem&)>& body) {

@@ -35,6 +35,9 @@ class Job {
   /// The kernel that a program would get for the problem, among the pinned ones if there are any.
   [[nodiscard]] runtime::Selection select(const Problem& problem, bool audited) const;
 
+  /// Whether a choice can be audited here: there is a compiler, or the binaries are meant to be at hand.
+  [[nodiscard]] bool audits() const;
+
   /// Runs `body` for each problem. Unless it is the only one, a problem's error is a warning and the rest go on.
   void for_each(const std::function<void(const import::ListedProblem&)>& body);
 

@@ -52,6 +52,8 @@ class CommandLine {
 
     add_tune();
     with_tables(add("merge", merge, "Put tables together, whatever their order", " part*.jsonl -o table.jsonl"));
+    with_tables(add("pack", pack, "Write one bundle of tables and binaries, for a server without a compiler",
+                    " table.jsonl -o model.kwb"));
     with_tables(add("report", write_report, "Write one HTML page about tables", " table.jsonl -o report.html"));
     with_tables(add("export", export_csv, "Write tables' best rows with aiter's columns", " table.jsonl -o tuned.csv"))
         .add_option("--family", options_.family, "Which of aiter's families, if the tables hold several");
@@ -149,7 +151,7 @@ class CommandLine {
 
   CLI::App& choosing(CLI::App& command) {
     with_problems(command).add_option("--tables", options_.tables,
-                                      "A ':' list of tables, in place of KERNWRIGHT_TABLES");
+                                      "A ':' list of tables or bundles, in place of KERNWRIGHT_TABLES");
     return command;
   }
 

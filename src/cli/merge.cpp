@@ -10,7 +10,8 @@ int merge(const Options& options) {
   tables.reserve(options.inputs.size() + 1);
   for (const std::string& path : options.inputs) tables.push_back(read_table(path));
   const FolderLock lock(options.output);
-  if (file_exists(options.output)) tables.push_back(read_table(options.output));
+  if (file_exists(options.output))
+    require_plain_table(options.output, *tables.emplace_back(read_table(options.output)));
   const auto [rows, outdone] = runtime::merge_tables(tables);
   const std::string text = to_text(rows);
   replace_file(options.output, text);

@@ -61,6 +61,7 @@ std::optional<runtime::Selection> PinnedConfigs::from_tables(runtime::SelectionR
     table = std::make_shared<const runtime::Table>(std::move(rows));
   }
   if (!any) return std::nullopt;
+  request.recorded = false;
   runtime::Selection selection = runtime::select(problem_, request);
   return selection.source != "model" ? std::optional(std::move(selection)) : std::nullopt;
 }

@@ -20,18 +20,53 @@ struct Attempt {
   std::optional<std::string> failure;
 };
 
+class Adopted {
+ public:
+  void add(CacheEntry entry) {
+    const std::scoped_lock lock(mutex_);
+    contents_.try_emplace(entry.kind + entry.key, std::move(entry.content));
+  }
+
+  [[nodiscard]] std::optional<std::string> find(std::string_view kind, const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = contents_.find(std::string(kind) + key);
+    return found == contents_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::string> contents_;
+};
+
+Adopted& adopted() {
+  static Adopted all;
+  return all;
+}
+
+Memo<Attempt>& attempts() {
+  static Memo<Attempt> all;
+  return all;
+}
+
 // A kernel's entry is its log, a zero byte, and its binary.
+std::string stored_form(const CompilerOutput& output) { return output.log + '\0' + output.binary; }
+
+std::optional<std::string> fetch(const std::string& key, const std::string& source, const std::string& architecture) {
+  std::optional<std::string> entry = adopted().find("kernel", source_key(source, architecture));
+  return entry ? entry : read_cache("kernel", key);
+}
+
 Attempt fetch_or_compile(const std::string& key, const std::string& source, const std::string& architecture) {
-  if (const auto entry = read_cache("kernel", key)) {
+  if (const auto entry = fetch(key, source, architecture)) {
     const size_t log_end = entry->find('\0');
     return {{entry->substr(log_end + 1), entry->substr(0, log_end)}};
   }
-  if (parse_flag("KERNWRIGHT_NO_COMPILE", environment("KERNWRIGHT_NO_COMPILE").value_or("0"))) {
+  if (compiling_is_forbidden()) {
     fail(ErrorKind::unsupported, "kernel {} is not in the cache, and KERNWRIGHT_NO_COMPILE forbids compiling it.", key);
   }
   try {
     CompilerOutput output = Compiler::require(architecture).compile(source, architecture);
-    write_cache("kernel", key, output.log + '\0' + output.binary);
+    write_cache("kernel", key, stored_form(output));
     return {std::move(output)};
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::internal) throw;
@@ -43,6 +78,7 @@ Attempt fetch_or_compile(const std::string& key, const std::string& source, cons
 
 // A file starts with the SHA-256 of the whole key and the content.
 std::optional<std::string> read_cache(std::string_view kind, const std::string& key) try {
+  if (std::optional<std::string> content = adopted().find(kind, key)) return content;
   const std::optional<std::string> folder = cache_folder();
   const std::string file = folder ? read_file(path_of(*folder, kind, key)) : "";
   const std::string content = file.substr(std::min(kDigestBytes, file.size()));
@@ -67,6 +103,25 @@ std::string kernel_key(const std::string& source, const std::string& architectur
   return sha256(fmt::format("{}\n{}\n{}", version, join(Compiler::flags(architecture), " "), source));
 }
 
+std::string source_key(const std::string& source, const std::string& architecture) {
+  return sha256(fmt::format("{}\n{}", join(Compiler::flags(architecture), " "), source));
+}
+
+void adopt(CacheEntry entry) { adopted().add(std::move(entry)); }
+
+CacheEntry entry_for(const std::string& source, const std::string& architecture) {
+  return {"kernel", source_key(source, architecture), stored_form(compile_cached(source, architecture))};
+}
+
+bool compiling_is_forbidden() {
+  return parse_flag("KERNWRIGHT_NO_COMPILE", environment("KERNWRIGHT_NO_COMPILE").value_or("0"));
+}
+
+bool is_at_hand(const std::string& source, const std::string& architecture) {
+  const std::string key = kernel_key(source, architecture);
+  return attempts().has(key) || fetch(key, source, architecture).has_value();
+}
+
 std::optional<std::string> cache_folder() {
   if (auto chosen = environment("KERNWRIGHT_CACHE")) return chosen;
   if (const auto caches = environment("XDG_CACHE_HOME")) return *caches + "/kernwright";
@@ -75,9 +130,8 @@ std::optional<std::string> cache_folder() {
 }
 
 const CompilerOutput& compile_cached(const std::string& source, const std::string& architecture) {
-  static Memo<Attempt> attempts;
   const std::string key = kernel_key(source, architecture);
-  const Attempt& attempt = attempts.get(key, [&] { return fetch_or_compile(key, source, architecture); });
+  const Attempt& attempt = attempts().get(key, [&] { return fetch_or_compile(key, source, architecture); });
   if (attempt.failure) internal_error("kernel {}: {}", key.substr(0, 16), *attempt.failure);
   return attempt.output;
 }

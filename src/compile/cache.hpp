@@ -11,6 +11,9 @@ namespace kw::compile {
 /// The SHA-256 of everything that the compiler is given, and of its version.
 std::string kernel_key(const std::string& source, const std::string& architecture);
 
+/// The same without the version. It names a binary in a bundle, which must serve where there is no compiler.
+std::string source_key(const std::string& source, const std::string& architecture);
+
 /// KERNWRIGHT_CACHE, else a folder in the user's cache. Nothing if there is no home to put it in.
 std::optional<std::string> cache_folder();
 
@@ -18,8 +21,27 @@ std::optional<std::string> cache_folder();
 std::optional<std::string> read_cache(std::string_view kind, const std::string& key);
 bool write_cache(std::string_view kind, const std::string& key, const std::string& content);
 
-/// From this process's memory, the folder, or the compiler, which sees each key once. If it fails, so does every call
-/// with that key, with an internal error.
+/// What a bundle brings to the cache: a `kernel` by its source's key, or a `verdict`.
+struct CacheEntry {
+  std::string kind;
+  std::string key;
+  std::string content;
+};
+
+/// From now on this process reads the entry as if the folder held it. Nothing is written.
+void adopt(CacheEntry entry);
+
+/// Compiles if need be.
+CacheEntry entry_for(const std::string& source, const std::string& architecture);
+
+/// Whether KERNWRIGHT_NO_COMPILE is set.
+bool compiling_is_forbidden();
+
+/// Whether `compile_cached` can do without the compiler.
+bool is_at_hand(const std::string& source, const std::string& architecture);
+
+/// From this process's memory, a bundle, the folder, or the compiler, which sees each key once. If it fails, so does
+/// every call with that key, with an internal error.
 const CompilerOutput& compile_cached(const std::string& source, const std::string& architecture);
 
 }  // namespace kw::compile

@@ -40,7 +40,8 @@ const Nvrtc& Nvrtc::require() {
   const Nvrtc* found = find();
   if (found == nullptr) {
     fail(ErrorKind::system,
-         "NVRTC was not found. Install the CUDA toolkit, or set KERNWRIGHT_NVRTC to the path of libnvrtc.so.");
+         "NVRTC was not found. Install the CUDA toolkit or the wheel nvidia-cuda-nvrtc, or set KERNWRIGHT_NVRTC to the "
+         "path of libnvrtc.so.");
   }
   return *found;
 }

@@ -15,7 +15,7 @@
 namespace kw::import {
 namespace {
 
-constexpr int64_t kMostFileBytes = int64_t{4} << 30;
+constexpr int64_t kMostBytes = int64_t{4} << 30;
 constexpr size_t kMostLineBytes = size_t{1} << 20;
 constexpr size_t kPieceBytes = size_t{1} << 16;
 
@@ -98,9 +98,9 @@ class LineReader::Decoder {
   }
 
   void require_within_limit(int64_t bytes) const {
-    if (bytes <= kMostFileBytes) return;
+    if (bytes <= kMostBytes) return;
     bad_input("{} holds at least {}; the limit is {}. Split it.", name_, describe_bytes(bytes),
-              describe_bytes(kMostFileBytes));
+              describe_bytes(kMostBytes));
   }
 
   std::string next_utf8() {

@@ -39,7 +39,8 @@ struct AttentionProblem {
   int64_t page_size = 0;  // If not 0, K and V are `pages` pages, and a table lists those of each sequence.
   int64_t pages = 0;
   std::optional<int64_t> page_table_leading;
-  int split_kv = 0;  // 0 leaves it to the search.
+  int split_kv = 0;              // 0 leaves it to the search.
+  bool batch_invariant = false;  // A sequence's bits do not depend on the others.
 
   [[nodiscard]] DataType type() const { return q.type; }
   [[nodiscard]] int64_t group() const { return heads_q / heads_kv; }

@@ -18,7 +18,7 @@ const std::vector<std::string_view>& known_keys() {
   static const std::vector<std::string_view> kAll = [] {
     std::vector<std::string_view> keys = split_words(
         "batch heads_q heads_kv seq_q seq_kv head_dim head_dim_v dtype causal window scale score_scale "
-        "score_scale_type bias bias_type lse kv_lens page_size pages ldpage_table split_kv");
+        "score_scale_type bias bias_type lse kv_lens page_size pages ldpage_table split_kv batch_invariant");
     keys.insert(keys.end(), kOfLayouts.begin(), kOfLayouts.end());
     return keys;
   }();
@@ -76,6 +76,7 @@ std::vector<ProblemField> fields_of(const AttentionProblem& problem) {
     add_if(table.leading != table.columns, "ldpage_table", table.leading);
   }
   add_if(problem.split_kv > 0, "split_kv", int64_t{problem.split_kv});
+  add_if(problem.batch_invariant, "batch_invariant", int64_t{1});
   for (const char* name : {"q", "k", "v", "o"}) add_layout(fields, name, tensors.at(name), tensors.at(name).rows);
   for (const std::string name : {"score_scale", "bias"}) {
     if (!tensors.contains(name)) continue;
@@ -112,7 +113,8 @@ AttentionProblem parse_attention(std::string_view text) {
                            .kv_lens = keys.flag("kv_lens"),
                            .page_size = keys.integer("page_size", kMaxLength).value_or(0),
                            .page_table_leading = keys.integer("ldpage_table", std::numeric_limits<int64_t>::max()),
-                           .split_kv = static_cast<int>(keys.integer("split_kv", kMaxSplits).value_or(0))};
+                           .split_kv = static_cast<int>(keys.integer("split_kv", kMaxSplits).value_or(0)),
+                           .batch_invariant = keys.flag("batch_invariant")};
   problem.heads_kv = keys.integer("heads_kv", kMaxExtent).value_or(std::max<int64_t>(problem.heads_q, 1));
   problem.head_dim_v = keys.integer("head_dim_v", kMaxExtent).value_or(problem.head_dim);
   problem.pages = keys.integer("pages", kMaxExtent).value_or(problem.batch * problem.pages_of_a_sequence());

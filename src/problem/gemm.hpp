@@ -51,8 +51,9 @@ struct GemmProblem {
   Storage a_scale;  // Their types and alignments follow from the scaling.
   Storage w_scale;
   int mx_block = 32;
-  bool fast_accum = false;   // fp8 sums stay in the tensor cores' short accumulators.
-  bool wide_scales = false;  // Packed MXFP4 that may hold any scale code.
+  bool fast_accum = false;       // fp8 sums stay in the tensor cores' short accumulators.
+  bool wide_scales = false;      // Packed MXFP4 that may hold any scale code.
+  bool batch_invariant = false;  // A row's bits do not depend on M, or on the batch.
 
   /// Sets both input types, with the scaling that an MX type brings.
   void set_inputs(DataType of_a, DataType of_w);

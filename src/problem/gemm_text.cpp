@@ -41,6 +41,7 @@ constexpr auto kKeys = std::to_array<std::string_view>({"m",
                                                         "fast_accum",
                                                         "preshuffled",
                                                         "wide_scales",
+                                                        "batch_invariant",
                                                         "trans_a_scale",
                                                         "trans_w_scale",
                                                         "lda_scale",
@@ -122,6 +123,7 @@ void add_quantisation(std::vector<ProblemField>& fields, const GemmProblem& prob
     add_scaling("w_scale", problem.w_scaling);
   }
   if (problem.mx_block != 32) fields.push_back({"mx_block", int64_t{problem.mx_block}});
+  if (problem.batch_invariant) fields.push_back({"batch_invariant", int64_t{1}});
   if (problem.fast_accum) fields.push_back({"fast_accum", int64_t{1}});
   if (problem.w.shuffle == Shuffle::packed) fields.push_back({"preshuffled", int64_t{1}});
   if (problem.w.shuffle == Shuffle::aiter) fields.push_back({"preshuffled", "aiter"});
@@ -177,7 +179,8 @@ GemmProblem parse_gemm(std::string_view keys) {
       .w_scale = settings.storage("w_scale", DataType::f32),
       .mx_block = static_cast<int>(settings.integer("mx_block", 1 << 20).value_or(32)),
       .fast_accum = settings.flag("fast_accum"),
-      .wide_scales = settings.flag("wide_scales")};
+      .wide_scales = settings.flag("wide_scales"),
+      .batch_invariant = settings.flag("batch_invariant")};
   if (problem.a_scaling == Scaling::none) settings.require_unused("a_scale");
   if (problem.w_scaling == Scaling::none || problem.packed_mxfp4()) settings.require_unused("w_scale");
   if (settings.text("bias_type") && !problem.bias) bad_input("bias_type is given without a bias. Add bias=1.");

@@ -6,6 +6,10 @@ bool Problem::empty() const {
   return visit([](const auto& operation) { return operation.empty(); });
 }
 
+bool Problem::batch_invariant() const {
+  return visit([](const auto& operation) { return operation.batch_invariant; });
+}
+
 double Problem::flops() const {
   return visit([](const auto& operation) { return operation.flops(); });
 }

@@ -23,6 +23,7 @@ class Problem {
   }
 
   [[nodiscard]] bool empty() const;
+  [[nodiscard]] bool batch_invariant() const;
   [[nodiscard]] double flops() const;
   [[nodiscard]] std::map<std::string, Matrix> tensors() const;
 

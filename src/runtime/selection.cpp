@@ -3,96 +3,20 @@
 #include <algorithm>
 #include <tuple>
 
-#include "recipe/gemm/arithmetic.hpp"
+#include "compile/cache.hpp"
+#include "runtime/invariant.hpp"
+#include "runtime/layer.hpp"
+#include "runtime/matches.hpp"
+#include "runtime/record.hpp"
 
 namespace kw::runtime {
 namespace {
 
-struct Match {
-  const TableRow* row;
-  bool exact;
-  size_t table;
-};
+// How much slower than its own best the cost model may think a row's config, which has a binary already.
+constexpr double kTolerance = 1.1;
 
-auto sizes_of(const GemmProblem& of) {
-  const recipe::Arithmetic arithmetic(of, recipe::Family::skinny);  // Rows for unlike arithmetic say nothing.
-  return std::tuple(of.m, of.n, of.k, of.batch, of.a.transposed, of.w.transposed, bytes_of(arithmetic.a),
-                    arithmetic.decodes_w, arithmetic.period, arithmetic.scaling, arithmetic.stretch);
-}
-
-// A row for a problem with a bias or pages may name a slower family than this one could have.
-auto sizes_of(const AttentionProblem& of) {
-  return std::tuple(of.batch, of.heads_q, of.heads_kv, of.seq_q, of.seq_kv, of.head_dim, of.head_dim_v,
-                    of.causal == Causal::none, of.window, of.bias || of.score_scale, of.paged(), of.k.transposed,
-                    of.v.transposed);
-}
-
-bool same_sizes(const Problem& left, const Problem& right) {
-  if (left.gemm() != nullptr && right.gemm() != nullptr) return sizes_of(*left.gemm()) == sizes_of(*right.gemm());
-  return left.attention() != nullptr && right.attention() != nullptr &&
-         sizes_of(*left.attention()) == sizes_of(*right.attention());
-}
-
-// In order of preference: the very problem; measured; on this model of GPU; the earlier table; rank; time.
-std::vector<Match> matches(const Problem& problem, const SelectionRequest& request) {
-  const std::string key = lookup_key(problem);
-  std::vector<Match> found;
-  for (size_t table = 0; table < request.tables.size(); ++table) {
-    for (const TableRow& row : *request.tables[table]) {
-      if (!row.problem || !same_sizes(*row.problem, problem) || row.target != request.platform.target.name) continue;
-      if (request.pins.admit(row.config)) found.push_back({&row, row.lookup_key == key, table});
-    }
-  }
-  const std::string device = request.platform.device_name();
-  std::ranges::stable_sort(found, {}, [&](const Match& match) {
-    return std::tuple(!match.exact, !match.row->measured, match.row->device != device, match.table, match.row->rank,
-                      match.row->us);
-  });
-  return found;
-}
-
-std::string reason_for(const Match& match, const std::vector<Match>& all) {
-  const TableRow& row = *match.row;
-  std::string reason =
-      fmt::format("{} holds {}, {}", row.place, match.exact ? "this problem" : "a problem of the same sizes",
-                  row.measured ? "measured on " + row.device : "with an estimate");
-  for (const Match& other : all) {
-    if (other.row == match.row || other.row->lookup_key != row.lookup_key || other.row->rank != row.rank) continue;
-    reason += fmt::format(
-        "; the duplicate at {} is not used (measured rows win, then rows of this GPU, then the earlier "
-        "table, then the lower time)",
-        other.row->place);
-  }
-  return reason;
-}
-
-// What a reader of the reason should know before trusting the row's time.
-std::string doubts_about(const Match& match, const Solution& solution, const SelectionRequest& request) {
-  const TableRow& row = *match.row;
-  std::string doubts;
-  const Platform& platform = request.platform;
-  if (row.measured && platform.device != nullptr &&
-      (row.device != platform.device_name() || row.compute_units != platform.target.compute_units)) {
-    doubts += fmt::format("; it is foreign: this is {} with {} compute units, not {}", platform.device_name(),
-                          platform.target.compute_units, row.compute_units);
-  }
-  const bool same_request =
-      row.json.string("problem") == to_text(solution.problem()) && row.config == solution.config();
-  if (same_request && row.json.find_string("key").value_or(solution.key()) != solution.key())
-    doubts += "; it is stale: the kernel's source or its compiler has changed since";
-  return doubts;
-}
-
-std::string note_on_other_targets(const Problem& problem, const SelectionRequest& request) {
-  const std::string key = lookup_key(problem);
-  for (const std::shared_ptr<const Table>& table : request.tables) {
-    for (const TableRow& row : *table) {
-      if (row.lookup_key == key && row.target != request.platform.target.name)
-        return fmt::format(" ({} holds it, but for {})", row.place, quote(row.target));
-    }
-  }
-  return {};
-}
+// A row this close has shown by how much the model misjudges its config.
+constexpr double kClose = 2;
 
 std::optional<ir::Rejection> compiler_objection(const Solution& solution) try {
   return solution.audit();
@@ -100,6 +24,198 @@ std::optional<ir::Rejection> compiler_objection(const Solution& solution) try {
   if (error.kind() != ErrorKind::internal) throw;
   return ir::Rejection{"compile_error", 1, 0, error.what()};
 }
+
+struct Option {
+  recipe::Candidate candidate;
+  const Match* match = nullptr;  // Null for one of the cost model's.
+};
+
+class Selector {
+ public:
+  Selector(const Problem& problem, const SelectionRequest& request)
+      : problem_(problem),
+        request_(request),
+        space_(request.platform.space(request.pins)),
+        rows_(matches(problem, request)),
+        frozen_(request.audited && (compile::compiling_is_forbidden() || request.platform.compiler() == nullptr)) {}
+
+  Selection select() {
+    const bool invariant = problem_.batch_invariant();
+    std::optional<Selection> selection = invariant ? for_every_batch() : of_the_same_sizes();
+    if (!selection && !invariant) selection = among_the_rest();
+    if (request_.recorded && (selection ? selection->source != "table" : !missing_.empty())) record_miss(problem_);
+    if (selection) return *selection;
+    if (!missing_.empty()) report_miss();
+    if (!refusal_) internal_error("{} has no candidates", to_text(problem_));
+    refuse(problem_, refusal_->first, refusal_->second);
+  }
+
+ private:
+  [[nodiscard]] recipe::Candidate assessed(const Problem& problem, const recipe::Config& config) const {
+    return recipe::assess(problem, space_.pins.applied_to(config), space_);
+  }
+
+  // Null if it will not do. Why is then noted under `name`.
+  SolutionPointer attempt(const Problem& problem, const recipe::Candidate& candidate, const std::string& name) {
+    const std::string kernel = config_tags(candidate.config, recipe::NameOf::kernel);
+    if (missing_.contains(kernel)) return nullptr;
+    std::optional<ir::Rejection> objection = candidate.screening.rejection;
+    if (!objection) {
+      auto solution = std::make_shared<const Solution>(problem, candidate.config, space_.target);
+      if (frozen_ && !solution->is_at_hand()) {
+        missing_.insert(kernel);
+        return nullptr;
+      }
+      objection = request_.audited ? compiler_objection(*solution) : std::nullopt;
+      if (!objection) return solution;
+    }
+    if (!name.empty() || !refusal_) {
+      passed_over_ += fmt::format("{} is passed over: {} ", name.empty() ? config_tags(candidate.config) : name,
+                                  objection->message);
+    }
+    if (name.empty() && !refusal_) refusal_ = {candidate.config, *objection};
+    return nullptr;
+  }
+
+  std::optional<Selection> take(const Option& option) {
+    const auto& [candidate, match] = option;
+    SolutionPointer solution = attempt(problem_, candidate, match != nullptr ? match->row->place : "");
+    if (!solution) return std::nullopt;
+    std::string reason = passed_over_ + (missing_.empty() ? "" : "Better ones have no binary at hand. ");
+    if (match == nullptr) {
+      const char* why = request_.tables.empty() ? "no tables are given"
+                        : rows_.empty()         ? "no table has a usable row for it"
+                                                : "no row of this layer suits these sizes";
+      reason += fmt::format("{}{}, so the cost model chose", why, note_on_other_targets(problem_, request_));
+      return Selection{std::move(solution), "model", reason, candidate.estimated_us};
+    }
+    reason += reason_for(*match, rows_, *solution, request_.platform);
+    return Selection{std::move(solution), match->exact ? "table" : "near", reason,
+                     match->distance > 1 ? candidate.estimated_us : match->row->us};
+  }
+
+  std::optional<Selection> of_the_same_sizes() {
+    for (const Match& match : rows_) {
+      if (match.distance > 1) break;
+      if (auto selection = take({assessed(problem_, match.row->config), &match})) return selection;
+    }
+    return std::nullopt;
+  }
+
+  // Of the other sizes, one for each config that fits: the measured first, then the close, then by their estimates.
+  [[nodiscard]] std::vector<Option> neighbours() const {
+    std::map<std::string, const Match*> nearest;
+    for (const Match& match : rows_) {
+      const Match*& kept = nearest.try_emplace(to_text(match.row->config), &match).first->second;
+      if (std::pair(!match.row->measured, match.distance) < std::pair(!kept->row->measured, kept->distance))
+        kept = &match;
+    }
+    std::vector<Option> options;
+    for (const auto& [text, match] : nearest) {
+      if (match->distance == 1) continue;
+      if (recipe::Candidate candidate = assessed(problem_, match->row->config); candidate.accepted())
+        options.push_back({std::move(candidate), match});
+    }
+    std::ranges::stable_sort(options, {}, [](const Option& of) {
+      return std::tuple(!of.match->row->measured, of.match->distance > kClose, of.candidate.estimated_us, of.match);
+    });
+    return options;
+  }
+
+  [[nodiscard]] bool is_near(const Option& option, double best_us) const {
+    const double loss = option.candidate.estimated_us / best_us;
+    if (loss <= kTolerance) return true;
+    if (option.match->distance > kClose) return false;
+    const Problem own = option.match->row->problem.value_or(problem_);
+    const double own_loss =
+        assessed(own, option.candidate.config).estimated_us / recipe::search(own, space_).front().estimated_us;
+    return loss <= kTolerance * own_loss;
+  }
+
+  std::optional<Selection> among_the_rest() {
+    const std::vector<recipe::Candidate> candidates = recipe::search(problem_, space_);
+    std::vector<Option> rest;
+    for (const Option& option : neighbours()) {
+      if (!candidates.front().accepted() || is_near(option, candidates.front().estimated_us)) {
+        if (auto selection = take(option)) return selection;
+      } else if (frozen_) {
+        rest.push_back(option);
+      }
+    }
+    for (const recipe::Candidate& candidate : candidates) rest.push_back({candidate});
+    if (frozen_) {
+      std::ranges::stable_sort(rest, {}, [](const Option& of) {
+        return std::pair(!of.candidate.accepted(), of.candidate.accepted() ? of.candidate.estimated_us : 0);
+      });
+    }
+    for (const Option& option : rest) {
+      if (auto selection = take(option)) return selection;
+    }
+    return std::nullopt;
+  }
+
+  // All that decides is the same for every batch. If the winner does not fit this one, no other may stand in.
+  std::optional<Selection> for_every_batch() {
+    const std::vector<Problem> typical = in_typical_batches(problem_);
+    const std::string key = lookup_key(typical.front());
+    std::vector<recipe::Config> tuned;
+    for (const std::shared_ptr<const Table>& table : request_.tables) {
+      for (const TableRow& row : *table) {
+        const bool kin = row.problem && row.target == space_.target.name && request_.pins.admit(row.config) &&
+                         row.problem->batch_invariant();
+        if (kin && lookup_key(in_typical_batches(*row.problem).front()) == key) tuned.push_back(row.config);
+      }
+    }
+    for (const bool from_rows : {true, false}) {
+      if (from_rows && tuned.empty()) continue;
+      for (const recipe::Config& config : ranked_for_all(typical, from_rows ? tuned : decltype(tuned)(), space_)) {
+        if (attempt(typical.front(), {.config = config}, config_tags(config))) return take_invariant(config, from_rows);
+      }
+    }
+    const recipe::Candidate best = recipe::search(problem_, space_).front();
+    refusal_ = {best.config,
+                best.screening.rejection.value_or(ir::Rejection{
+                    "shape", 1, 0, "no config serves every batch. Leave batch_invariant or the pins out."})};
+    return std::nullopt;
+  }
+
+  std::optional<Selection> take_invariant(const recipe::Config& config, bool from_rows) {
+    std::optional<Selection> selection = take({assessed(problem_, config)});
+    if (!selection) return std::nullopt;
+    const bool exact =
+        std::ranges::any_of(rows_, [&](const Match& of) { return of.exact && of.row->config == config; });
+    selection->source = exact ? "table" : from_rows ? "near" : "model";
+    selection->reason = fmt::format("{}batch_invariant gives the layer one config: the best over all batches among {}",
+                                    passed_over_, from_rows ? "its rows" : "the cost model's");
+    return selection;
+  }
+
+  [[noreturn]] void report_miss() const {
+    if (!compile::compiling_is_forbidden()) {
+      with_context(fmt::format("no bundle or cache has a binary for {}", to_text(problem_)),
+                   [&] { return &compile::Compiler::require(space_.target.name); });
+    }
+    const auto packer = std::ranges::find_if(request_.tables, [](const auto& of) { return of->packed_by.has_value(); });
+    const std::string versions =
+        packer == request_.tables.end()
+            ? ""
+            : fmt::format(" The bundle was packed by Kernwright {}.", (*packer)->packed_by.value_or(""));
+    fail(ErrorKind::unsupported,
+         "no bundle or cache has a binary for {}, and KERNWRIGHT_NO_COMPILE forbids compiling one. Tune that problem "
+         "and pack its table with this version, or unset the variable.{}",
+         to_text(problem_), versions);
+  }
+
+  const Problem& problem_;
+  const SelectionRequest& request_;
+  recipe::SearchSpace space_;
+  std::vector<Match> rows_;
+  bool frozen_;  // Nothing can be compiled.
+
+  std::string passed_over_;
+  std::set<std::string> missing_;  // Kernels that would have needed compiling.
+  std::optional<std::pair<recipe::Config, ir::Rejection>> refusal_;
+};
 
 }  // namespace
 
@@ -111,40 +227,7 @@ void refuse(const Problem& problem, const recipe::Config& config, const ir::Reje
 }
 
 Selection select(const Problem& problem, const SelectionRequest& request) {
-  const recipe::SearchSpace space = request.platform.space(request.pins);
-  std::optional<ir::Rejection> objection;
-  const auto attempt = [&](const recipe::Candidate& candidate) -> SolutionPointer {
-    objection = candidate.screening.rejection;
-    if (objection) return nullptr;
-    auto solution = std::make_shared<const Solution>(problem, candidate.config, space.target);
-    objection = request.audited ? compiler_objection(*solution) : std::nullopt;
-    return objection ? nullptr : solution;
-  };
-
-  std::string passed_over;
-  const std::vector<Match> rows = matches(problem, request);
-  for (const Match& match : rows) {
-    if (SolutionPointer solution = attempt(recipe::assess(problem, space.pins.applied_to(match.row->config), space))) {
-      std::string reason = passed_over + reason_for(match, rows) + doubts_about(match, *solution, request);
-      return {std::move(solution), match.exact ? "table" : "near", std::move(reason), match.row->us};
-    }
-    if (objection) passed_over += fmt::format("{} is passed over: {} ", match.row->place, objection->message);
-  }
-
-  const std::vector<recipe::Candidate> candidates = recipe::search(problem, space);
-  std::optional<ir::Rejection> first_objection;
-  for (const recipe::Candidate& candidate : candidates) {
-    if (SolutionPointer solution = attempt(candidate)) {
-      const char* why = request.tables.empty() ? "no tables are given" : "no table has a usable row for it";
-      return {std::move(solution), "model",
-              fmt::format("{}{}{}, so the cost model chose", passed_over, why, note_on_other_targets(problem, request)),
-              candidate.estimated_us};
-    }
-    if (first_objection || !objection) continue;
-    first_objection = objection;
-    passed_over += fmt::format("{} is passed over: {} ", config_tags(candidate.config), objection->message);
-  }
-  refuse(problem, candidates.front().config, first_objection.value_or(ir::Rejection{}));
+  return Selector(problem, request).select();
 }
 
 }  // namespace kw::runtime

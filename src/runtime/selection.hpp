@@ -1,4 +1,4 @@
-// Which kernel a problem gets: a table's row for it, else a row of the same sizes, else the cost model's choice.
+// Which kernel a problem gets: a table's row for it, else a near row of its layer, else the cost model's choice.
 #pragma once
 
 #include "runtime/solution.hpp"
@@ -10,14 +10,15 @@ struct Selection {
   SolutionPointer solution;
   std::string source;  // "table", "near" or "model".
   std::string reason;
-  double us = 0;  // The row's time, or the model's estimate.
+  double us = 0;  // The time of a row of the same sizes, or the model's estimate.
 };
 
 struct SelectionRequest {
   const Platform& platform;
   recipe::Pins pins;
   std::vector<std::shared_ptr<const Table>> tables;
-  bool audited = false;  // Compile each choice, and pass over it if the audit objects.
+  bool audited = false;   // Compile each choice, and pass over it if the audit objects.
+  bool recorded = false;  // A miss goes to KERNWRIGHT_RECORD.
 };
 
 /// An `unsupported` error, with the first rejection's message, if nothing can serve the problem.

@@ -1,5 +1,7 @@
 #include "runtime/solution.hpp"
 
+#include <algorithm>
+
 #include "base/hash.hpp"
 #include "compile/cache.hpp"
 #include "print/source.hpp"
@@ -24,6 +26,11 @@ size_t Solution::index_of(const ir::Kernel& kernel) const {
 }
 
 std::string Solution::key() const { return keys_.size() == 1 ? keys_.front() : sha256(join(keys_, " ")); }
+
+bool Solution::is_at_hand() const {
+  return std::ranges::all_of(sources_,
+                             [&](const std::string& source) { return compile::is_at_hand(source, target_.name); });
+}
 
 std::vector<CompiledKernel> Solution::compile() const {
   std::vector<CompiledKernel> kernels;

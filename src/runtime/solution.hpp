@@ -36,6 +36,9 @@ class Solution {
   /// The kernel's key, or a hash of the keys if the plan has several kernels.
   [[nodiscard]] std::string key() const;
 
+  /// Whether all its binaries can be had without the compiler.
+  [[nodiscard]] bool is_at_hand() const;
+
   [[nodiscard]] std::vector<CompiledKernel> compile() const;
 
   /// Compiles, and gives the audit's first objection.

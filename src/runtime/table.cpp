@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/files.hpp"
+#include "runtime/bundle.hpp"
 
 namespace kw::runtime {
 namespace {
@@ -25,8 +26,7 @@ bool is_torn_row(std::string_view line) {
   }
 }
 
-Table read_table(const std::string& path) {
-  const std::string content = read_file(path);
+Table parse_table(const std::string& path, std::string_view content) {
   const std::vector<std::string_view> lines = split(content, '\n');
   Table table;
   for (size_t i = 0; i < lines.size(); ++i) {
@@ -40,6 +40,17 @@ Table read_table(const std::string& path) {
     table.push_back(
         with_context(place + ": not a table row", [&] { return TableRow::from_json(JsonObject::parse(line), place); }));
   }
+  return table;
+}
+
+Table read_table(const std::string& path) {
+  const std::string content = read_file(path);
+  if (!is_bundle(content)) return parse_table(path, content);
+  Bundle bundle = with_context(path, [&] { return parse_bundle(content); });
+  Table table = parse_table(path, bundle.rows);
+  table.spares = parse_table(path + " (spares)", bundle.spares);
+  table.packed_by = bundle.packed_by;
+  for (compile::CacheEntry& entry : bundle.entries) compile::adopt(std::move(entry));
   return table;
 }
 

@@ -37,6 +37,10 @@ struct Table : std::vector<TableRow> {
   using std::vector<TableRow>::vector;
 
   std::optional<std::string> torn;  // The place of a last line whose writer was cut off. It is not among the rows.
+
+  // Only in a bundle.
+  std::optional<std::string> packed_by;
+  std::vector<TableRow> spares;
 };
 
 /// Whether these rows of one slot are all that their tuner wrote.
@@ -48,7 +52,8 @@ std::vector<Table> results_in(const Table& table);
 /// The problem's text without what does not change the choice of a kernel, such as the values of alpha and beta.
 std::string lookup_key(const Problem& problem);
 
-/// Reads a table, or gives the one read before if the file has not changed. Never writes.
+/// Reads a table or a bundle, or gives the one read before if the file has not changed. Never writes. A bundle's
+/// binaries and verdicts then serve the whole process.
 std::shared_ptr<const Table> load_table(const std::string& path);
 
 /// The tables of a ':' list, or of KERNWRIGHT_TABLES if none is given, in order.

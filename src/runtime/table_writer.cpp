@@ -14,6 +14,10 @@ std::string to_text(const Table& table) {
   return text;
 }
 
+void require_plain_table(const std::string& path, const Table& table) {
+  if (table.packed_by) bad_input("{} is a bundle, which only pack writes. Name a table, and pack that.", path);
+}
+
 void TableWriter::put(const Table& rows) {
   const FolderLock lock(path_);
   const bool unchanged = !version_.empty() && version_of_file(path_) == version_;

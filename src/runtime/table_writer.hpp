@@ -32,4 +32,7 @@ Merged merge_tables(std::span<const std::shared_ptr<const Table>> tables);
 
 std::string to_text(const Table& table);
 
+/// An input error if `path`, which holds `table`, is a bundle: new rows would cost it its binaries.
+void require_plain_table(const std::string& path, const Table& table);
+
 }  // namespace kw::runtime

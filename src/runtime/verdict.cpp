@@ -4,7 +4,6 @@
 
 #include "base/hash.hpp"
 #include "base/parallel.hpp"
-#include "compile/cache.hpp"
 #include "recipe/gemm/arithmetic.hpp"
 
 namespace kw::runtime {
@@ -41,10 +40,10 @@ verify::Tiling tiling_of(const Solution& solution) {
 
 Witness as_it_is(const Solution& solution) { return {solution.problem(), solution.sizes()}; }
 
-// Run-time arguments are not part of it: the witnesses bring their own.
+// Run-time arguments are not part of it, since the witnesses bring their own. Nor is the compiler.
 std::string identity_of(const Solution& solution, const std::vector<Witness>& witnesses) {
-  std::string text =
-      fmt::format("{} {} {}", kSourceDigest, solution.key(), config_tags(solution.config(), recipe::NameOf::kernel));
+  std::string text = fmt::format("{} {}", kSourceDigest, config_tags(solution.config(), recipe::NameOf::kernel));
+  for (const std::string& source : solution.sources()) text += compile::source_key(source, solution.target().name);
   for (const Witness& witness : witnesses) text += to_text(witness.problem);
   return sha256(text);
 }
@@ -116,6 +115,12 @@ void require_verified(const Solution& solution) {
   if (const auto finding = verdict_on(solution).finding) {
     internal_error("{} fails on the emulator: {}: {}", solution.name(), finding->kind, finding->message);
   }
+}
+
+compile::CacheEntry proof_of(const Solution& solution) {
+  require_verified(solution);
+  return {"verdict", identity_of(solution, verify::witnesses(solution.problem(), solution.plan(), tiling_of(solution))),
+          "PASS"};
 }
 
 std::optional<Finding> finding_in(const ir::Plan& mutant, const Solution& solution) {

@@ -1,6 +1,7 @@
 // Putting a solution through the verifier, and remembering that it passed.
 #pragma once
 
+#include "compile/cache.hpp"
 #include "runtime/solution.hpp"
 #include "verify/verify.hpp"
 
@@ -24,6 +25,9 @@ Verdict verdict_on(const Solution& solution, Scrutiny scrutiny = {});
 
 /// A finding is an internal error.
 void require_verified(const Solution& solution);
+
+/// The same, and then what spares another process the witnesses.
+compile::CacheEntry proof_of(const Solution& solution);
 
 /// The same checks, never cached, on a plan that stands in for the solution's.
 std::optional<verify::Finding> finding_in(const ir::Plan& mutant, const Solution& solution);

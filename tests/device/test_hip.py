@@ -110,3 +110,13 @@ def test_a_kernel_is_checked_and_then_timed(clang, mock, tmp_path, command):
 def test_a_failure_names_hips_function(clang, mock):
     done = run("bench", PROBLEM, "--config", CONFIG, status=1, env=mock | {"MOCK_FAIL": "hipGraphLaunch"})
     assert "hipGraphLaunch failed: hipErrorMock (HIP error 719)" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "problem", [PROBLEM, "gemm m=1 n=64 k=65536", "attention heads_q=8 seq_q=1 seq_kv=4096 head_dim=64 split_kv=4"]
+)
+def test_a_million_launches_from_four_threads_allocate_nothing(clang, mock, problem):
+    del mock["MOCK_LOG"]
+    counts = json.loads(subprocess.check_output([ROOT / "build" / "steady_launch", problem], env=os.environ | mock))
+    assert counts["in_preparing"] > 0
+    assert counts["in_launching"] == 0

@@ -18,7 +18,11 @@ using tune::Clock;
 
 constexpr size_t kMostAhead = 16;
 
-runtime::Table rows_in(const std::string& path) { return file_exists(path) ? *read_table(path) : runtime::Table(); }
+runtime::Table rows_in(const std::string& path) {
+  runtime::Table rows = file_exists(path) ? *read_table(path) : runtime::Table();
+  require_plain_table(path, rows);
+  return rows;
+}
 
 AiterExport export_for(const std::string& path, const std::string& table, const Job& job, const Options& options) {
   std::vector<Problem> problems;

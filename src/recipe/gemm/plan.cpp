@@ -59,6 +59,9 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
     rules.require(false, fmt::format("the {} has no use for {}. Leave it out.", who, key));
   }
   rules.require(config.ahead == 0, "a GEMM has no use for ahead. Leave it out.");
+  rules.require(!problem.batch_invariant || !config.uses_partials(),
+                "batch_invariant needs a config that serves every M, and a split through the workspace does not. "
+                "Leave split_k out.");
   recipe.check(wiring.task(), rules);
   if (rules.first_broken()) return {rules.first_broken()};
 

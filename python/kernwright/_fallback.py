@@ -1,0 +1,108 @@
+"""A linear layer and an attention that run our kernels where there are any, and otherwise PyTorch's."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Hashable
+
+import torch
+from torch import Tensor
+
+from kernwright import _launch
+from kernwright._attention import attention
+from kernwright._gemm import gemm
+from kernwright._library import Unsupported
+
+_refused: set[Hashable] = set()
+
+
+def _ours(signature: Callable[[], Hashable], call: Callable[[], Tensor], batch_invariant: bool) -> Tensor | None:
+    """A refusal takes a search to find, so it is remembered. PyTorch cannot stand in where bits must not vary."""
+    if _refused and not batch_invariant and (signature(), _launch.settings()) in _refused:
+        return None
+    try:
+        return call()
+    except Unsupported as refusal:
+        if batch_invariant:
+            raise
+        if len(_refused) >= _launch.KEPT_PLANS:
+            _refused.clear()
+        _refused.add((signature(), _launch.settings()))
+        warnings.warn(f"kernwright falls back to PyTorch: {refusal}", stacklevel=3)
+        return None
+
+
+def _signature(target: str | None, *tensors: Tensor | None) -> Hashable:
+    return target, *(None if each is None else (each.shape, each.stride(), each.dtype, each.device) for each in tensors)
+
+
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    x_scale: Tensor | None,
+    weight_scale: Tensor | None,
+    out_dtype: torch.dtype,
+    batch_invariant: bool,
+    target: str | None,
+) -> Tensor:
+    """`x` is [..., M, K]. The scales are for rows, and come together."""
+    result = _ours(
+        lambda: _signature(target, x, weight, bias),
+        lambda: gemm(
+            x,
+            weight,
+            a_scale=x_scale,
+            w_scale=weight_scale,
+            bias=bias,
+            out_dtype=out_dtype,
+            batch_invariant=batch_invariant,
+            target=target,
+        ),
+        batch_invariant,
+    )
+    if result is not None:
+        return result
+    with torch.no_grad():
+        if x_scale is not None and weight_scale is not None:
+            x, weight = (x.float() * x_scale).to(out_dtype), (weight.float() * weight_scale).to(out_dtype)
+        return torch.nn.functional.linear(x, weight, bias).contiguous()
+
+
+def stock_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, causal: bool, dropout: float = 0.0
+) -> Tensor:
+    result = torch.nn.functional.scaled_dot_product_attention(
+        q, k, v, mask, dropout, is_causal=causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
+    )
+    return result.transpose(1, 2).contiguous()
+
+
+def masked_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    scale: float | None,
+    causal: bool,
+    batch_invariant: bool,
+    target: str | None,
+) -> Tensor:
+    """Returns [batch, length, heads, dim]. `causal` is only for as many keys as queries."""
+    bias = mask
+    if mask is not None and mask.dtype == torch.bool:
+        bias = torch.where(mask, q.new_zeros(()), -math.inf)
+    result = q.new_empty(q.shape[0], q.shape[2], q.shape[1], v.shape[3])
+    out = result.transpose(1, 2)
+    done = _ours(
+        lambda: _signature(target, q, k, v, mask),
+        lambda: attention(
+            q, k, v, scale=scale, causal=causal, bias=bias, out=out, batch_invariant=batch_invariant, target=target
+        ),
+        batch_invariant,
+    )
+    if done is not None:
+        return result
+    with torch.no_grad():
+        return stock_attention(q, k, v, mask, scale, causal)

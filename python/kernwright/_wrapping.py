@@ -1,0 +1,61 @@
+"""A GEMM's wrapped arguments as tensors and plain values, which is all that an operator or a key can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from kernwright._aiter import AiterScale, AiterWeight, is_marked
+from kernwright._packed import PackedWeight
+from kernwright._types import FP4
+
+if TYPE_CHECKING:
+    from torch import Tensor, dtype
+
+    # The layout, the shape in elements, the type and the target.
+    WeightWrapping = tuple[str, Sequence[int], dtype | None, str | None]
+
+PLAIN = ("plain", (), None, None)
+
+
+def split_weight(
+    w: Tensor | PackedWeight | AiterWeight, w_scale: Tensor | AiterScale | None
+) -> tuple[Tensor, Tensor | AiterScale | None, WeightWrapping]:
+    if isinstance(w, PackedWeight):
+        layout = "packed_aiter" if w.in_aiter_layout else "packed_wide" if w.wide_scales else "packed"
+        if w_scale is not None and (w.scale is not None or str(w.dtype) in FP4):
+            raise ValueError("w_scale is given, but w was packed with its scales and carries them. Leave w_scale out.")
+        return w.data, w.scale if w_scale is None else w_scale, (layout, w.shape, w.dtype, w.target)
+    if isinstance(w, AiterWeight):
+        return w.data, w_scale, ("aiter", (*w.data.shape[:-2], w.n, w.k), None, None)
+    return w, w_scale, ("marked", (), None, None) if is_marked(w) else PLAIN
+
+
+def joined_weight(
+    data: Tensor, scale: Tensor | AiterScale | None, wrapping: WeightWrapping
+) -> tuple[Tensor | PackedWeight | AiterWeight, Tensor | AiterScale | None]:
+    layout, shape, source_type, target = wrapping
+    if layout == "plain":
+        return data, scale
+    if layout == "marked":
+        marked = data.detach()
+        vars(marked)["is_shuffled"] = True
+        return marked, scale
+    if layout == "aiter":
+        return AiterWeight(data, *shape[-2:]), scale
+    if layout not in ("packed", "packed_wide", "packed_aiter") or source_type is None or target is None:
+        raise ValueError(f"w_layout is {layout!r}. Give wrapped weights to kernwright.gemm, which fills it in.")
+    carried, apart = (None, scale) if isinstance(scale, AiterScale) else (scale, None)
+    wide, in_aiter_layout = layout == "packed_wide", layout == "packed_aiter"
+    return PackedWeight(data, carried, tuple(shape), source_type, target, wide, in_aiter_layout), apart
+
+
+def split_scale(scale: Tensor | AiterScale | None) -> tuple[Tensor | None, Sequence[int]]:
+    """With the block and the plain shape of one that aiter shuffled."""
+    return (scale.data, (scale.block, *(scale.plain_shape or ()))) if isinstance(scale, AiterScale) else (scale, ())
+
+
+def joined_scale(data: Tensor | None, wrapping: Sequence[int]) -> Tensor | AiterScale | None:
+    if data is None or not wrapping:
+        return data
+    return AiterScale(data, wrapping[0], (wrapping[1], wrapping[2]) if len(wrapping) > 1 else None)

@@ -1,0 +1,194 @@
+"""Importing this registers the operators of `torch.ops.kernwright`. Under `torch.compile` that happens by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernwright import _fallback
+from kernwright._aiter import is_marked
+from kernwright._attention import Causal, attention
+from kernwright._gemm import gemm
+from kernwright._library import Unsupported
+from kernwright._wrapping import joined_scale, joined_weight
+
+_library = torch.library.Library("kernwright", "DEF")  # type: ignore[no-untyped-call]
+
+_COMMON = "bool batch_invariant=False, SymInt? max_workspace_bytes=None, str? target=None, str? config=None"
+_CAUSAL: dict[str, Causal] = {"0": False, "1": True, "top_left": "top_left"}
+
+
+def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+    _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    # Results carry no gradient.
+    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"kernwright::{name}", fake, lib=_library)
+
+
+def _gemm(
+    a: Tensor,
+    w: Tensor,
+    c: Tensor | None = None,
+    bias: Tensor | None = None,
+    a_scale: Tensor | None = None,
+    w_scale: Tensor | None = None,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    activation: str | None = None,
+    out_dtype: torch.dtype | None = None,
+    fast_accum: bool = False,
+    batch_invariant: bool = False,
+    max_workspace_bytes: int | None = None,
+    target: str | None = None,
+    config: str | None = None,
+    w_layout: str = "plain",
+    w_shape: Sequence[int] = (),
+    w_dtype: torch.dtype | None = None,
+    w_target: str | None = None,
+    a_shuffle: Sequence[int] = (),
+    w_shuffle: Sequence[int] = (),
+) -> Tensor:
+    weight, scale = joined_weight(w, joined_scale(w_scale, w_shuffle), (w_layout, w_shape, w_dtype, w_target))
+    return gemm(
+        a,
+        weight,
+        a_scale=joined_scale(a_scale, a_shuffle),
+        w_scale=scale,
+        bias=bias,
+        c=c,
+        alpha=alpha,
+        beta=beta,
+        activation=activation,
+        out_dtype=out_dtype,
+        fast_accum=fast_accum,
+        batch_invariant=batch_invariant,
+        max_workspace_bytes=max_workspace_bytes,
+        target=target,
+        config=config,
+    )
+
+
+def _named(function: Callable[..., Any], arguments: tuple[Any, ...]) -> dict[str, Any]:
+    """The dispatcher passes arguments by position, and leaves out those at the end that have their defaults."""
+    return dict(zip(function.__code__.co_varnames, arguments, strict=False))
+
+
+def _fake_gemm(*arguments: Any) -> Tensor:
+    given = _named(_gemm, arguments)
+    a: Tensor = given["a"]
+    w_shape = given.get("w_shape") or given["w"].shape
+    if a.dim() < 2 or len(w_shape) < 2:
+        raise ValueError(f"a is {list(a.shape)} and w is {list(w_shape)}. Give at least two dimensions for each.")
+    batch = torch.broadcast_shapes(a.shape[:-2], w_shape[:-2])  # type: ignore[no-untyped-call]
+    out_dtype = given.get("out_dtype") or (a.dtype if a.element_size() > 1 else torch.bfloat16)
+    return a.new_empty((*batch, a.shape[-2], w_shape[-2]), dtype=out_dtype)
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    score_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    kv_lens: Tensor | None = None,
+    page_table: Tensor | None = None,
+    scale: float | None = None,
+    causal: str = "0",
+    window: int | None = None,
+    split_kv: int | None = None,
+    return_lse: bool = False,
+    batch_invariant: bool = False,
+    max_workspace_bytes: int | None = None,
+    target: str | None = None,
+    config: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    if causal not in _CAUSAL:
+        raise ValueError(f"causal is {causal!r}. Give '0', '1' or 'top_left'.")
+    result = attention(
+        q,
+        k,
+        v,
+        scale=scale,
+        causal=_CAUSAL[causal],
+        window=window,
+        bias=bias,
+        score_scale=score_scale,
+        kv_lens=kv_lens,
+        page_table=page_table,
+        split_kv=split_kv,
+        return_lse=return_lse,
+        batch_invariant=batch_invariant,
+        max_workspace_bytes=max_workspace_bytes,
+        target=target,
+        config=config,
+    )
+    return result if isinstance(result, tuple) else (result, q.new_empty(0, dtype=torch.float32))
+
+
+def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    with_lse = _named(_attention, (q, k, v, *rest)).get("return_lse")
+    return q.new_empty((*q.shape[:3], v.shape[3])), q.new_empty(q.shape[:3] if with_lse else 0, dtype=torch.float32)
+
+
+_register(
+    "gemm",
+    "(Tensor a, Tensor w, Tensor? c=None, Tensor? bias=None, Tensor? a_scale=None, Tensor? w_scale=None, "
+    "float alpha=1.0, float beta=0.0, str? activation=None, ScalarType? out_dtype=None, bool fast_accum=False, "
+    f"{_COMMON}, str w_layout='plain', SymInt[] w_shape=[], ScalarType? w_dtype=None, str? w_target=None, "
+    "SymInt[] a_shuffle=[], SymInt[] w_shuffle=[]) -> Tensor",
+    _gemm,
+    _fake_gemm,
+)
+_register(
+    "attention",
+    "(Tensor q, Tensor k, Tensor v, Tensor? score_scale=None, Tensor? bias=None, Tensor? kv_lens=None, "
+    "Tensor? page_table=None, float? scale=None, str causal='0', SymInt? window=None, SymInt? split_kv=None, "
+    f"bool return_lse=False, {_COMMON}) -> (Tensor, Tensor)",
+    _attention,
+    _fake_attention,
+)
+_register(
+    "linear",
+    "(Tensor x, Tensor weight, Tensor? bias, Tensor? x_scale, Tensor? weight_scale, ScalarType out_dtype, "
+    "bool batch_invariant, str? target) -> Tensor",
+    _fallback.linear,
+    lambda x, weight, *rest: x.new_empty((*x.shape[:-1], weight.shape[0]), dtype=rest[3]),
+)
+_register(
+    "masked_attention",
+    "(Tensor q, Tensor k, Tensor v, Tensor? mask, float? scale, bool causal, bool batch_invariant, str? target) "
+    "-> Tensor",
+    _fallback.masked_attention,
+    lambda q, k, v, *rest: q.new_empty(q.shape[0], q.shape[2], q.shape[1], v.shape[3]),
+)
+
+
+def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return result
+    if out.shape != result.shape or out.dtype != result.dtype:
+        raise ValueError(f"out is {out.dtype} {list(out.shape)}. Give {result.dtype} {list(result.shape)}.")
+    return out.copy_(result)
+
+
+def traced_gemm(tensors: tuple[Tensor | None, ...], values: tuple[Any, ...]) -> Tensor:
+    """What `kernwright.gemm` does while it is compiled. The last tensor is `out`; all else is as in the schema."""
+    *inputs, out = tensors
+    if is_marked(inputs[0]) or is_marked(inputs[4]) or is_marked(inputs[5]):  # An operator would not see the mark.
+        raise Unsupported("a or a scale has is_shuffled set. Only w may; wrap scales in kernwright.aiter_scale.")
+    alpha, beta, activation, out_dtype, *rest = values
+    out_dtype = out.dtype if out_dtype is None and out is not None else out_dtype
+    return _delivered(torch.ops.kernwright.gemm(*inputs, alpha, beta, activation, out_dtype, *rest), out)
+
+
+def traced_attention(
+    tensors: tuple[Tensor | None, ...], values: tuple[Any, ...], with_lse: bool
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The same for `kernwright.attention`."""
+    result, lse = torch.ops.kernwright.attention(*tensors[:-1], *values)
+    result = _delivered(result, tensors[-1])
+    return (result, lse) if with_lse else result

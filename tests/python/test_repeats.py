@@ -1,0 +1,90 @@
+"""Calls that are like earlier ones, and results that must not vary."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from program import rows
+
+import kernwright as kw
+
+
+def normal(*shape, device="cpu"):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).bfloat16().to(device)
+
+
+def integers(*shape, device="cpu"):
+    return normal(*shape, device=device).round()
+
+
+def test_a_repeated_call_still_sees_every_difference(device):
+    storage, w = integers(1024, device=device), integers(16, 16, device=device)
+    plain, shifted = storage[:256].view(16, 16), storage[1:257].view(16, 16)
+    for a in [plain, plain, shifted, shifted, plain.t(), plain.t(), storage[:512].view(16, 32)[:, ::2]] * 2:
+        for alpha in (1, 2):
+            assert torch.equal(kw.gemm(a, w, alpha=alpha), alpha * a @ w.t())
+    with pytest.raises(kw.Unsupported, match="negated"):
+        kw.gemm(plain._neg_view(), w)
+    w.is_shuffled = True
+    assert torch.equal(kw.gemm(plain, w), plain @ kw.aiter_weight(w).unshuffled().t())
+
+
+def test_a_repeated_call_notices_an_output_that_now_overlaps(device):
+    storage, w = integers(3, 200, 200, device=device), integers(200, 200, device=device)
+    for a, c, out in [(0, 1, 2), (0, 1, 2), (0, 2, 2), (0, 1, 0)]:
+        tensors = storage.clone().unbind()
+        expected = (storage[a].float() @ w.float().t() + storage[c]).bfloat16()
+        result = kw.gemm(tensors[a], w, c=tensors[c], beta=1, out=tensors[out], config="family=staged tile=64x64x32")
+        assert torch.equal(result, expected)
+    q, k = normal(1, 2, 40, 16, device=device), normal(2, 1, 2, 40, 16, device=device)
+    expected = kw.attention(q, k[0], k[0], out=k[1]).clone()
+    assert torch.equal(kw.attention(q, k[0], k[0], out=k[0]), expected)
+
+
+def test_threads_share_a_plan(device):
+    w, inputs = normal(24, 512, device=device), normal(8, 5, 512, device=device).unbind()
+
+    def product(a):
+        return kw.gemm(a, w, config="split_k=4 reduce=workspace")
+
+    with ThreadPoolExecutor(4) as pool:
+        assert torch.equal(torch.stack(list(pool.map(product, inputs))), torch.stack(list(map(product, inputs))))
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "gfx950"])
+@pytest.mark.parametrize("format", ["bf16", "e4m3", "mxfp4"])
+def test_a_batch_invariant_row_has_the_same_bits_in_any_batch(format, target):
+    a, w, a_scale, w_scale = normal(300, 2048), normal(40, 2048), None, None
+    if format == "e4m3":
+        (a, a_scale), (w, w_scale) = kw.quantise(a, format), kw.quantise(w, format)
+    elif format == "mxfp4":
+        w = kw.pack_weight(*kw.quantise(w, format), target=target)
+
+    def product(some):
+        scale = None if a_scale is None else a_scale[some]
+        options = {"out_dtype": torch.float32, "batch_invariant": True, "target": target}
+        return kw.gemm(a[some], w, a_scale=scale, w_scale=w_scale, **options)
+
+    whole = product(slice(None))
+    for some in (slice(299, 300), slice(7, 24), slice(100, 229)):
+        assert torch.equal(product(some), whole[some])
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+def test_a_batch_invariant_sequence_has_the_same_bits_in_any_batch(device, queries):
+    q, (k, v) = normal(5, 4, queries, 64, device=device), normal(2, 5, 1, 700, 64, device=device)
+    lengths = torch.tensor([700, 90, 333, 71, 512], dtype=torch.int32, device=device)
+    options = {"causal": True, "return_lse": True, "batch_invariant": True}
+    together = kw.attention(q, k, v, kv_lens=lengths, **options)
+    alone = kw.attention(q[2:3], k[2:3, :, :400], v[2:3, :, :400], kv_lens=lengths[2:3], **options)
+    for of_all, of_one in zip(together, alone, strict=True):
+        assert torch.equal(of_all[2], of_one[0])
+
+
+def test_only_batch_invariance_keeps_one_config_for_all_sizes():
+    def configs(keys):
+        lines = [f"gemm m={m} n=4096 k=4096 {keys}" for m in (1, 17, 300, 5000, 10**6)]
+        return {row["config"] for row in rows("explain", *lines, env={"KERNWRIGHT_NVRTC": "none"})}
+
+    assert len(configs("")) > 2
+    assert len(configs("batch_invariant=1")) == 1
