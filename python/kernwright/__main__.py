@@ -11,7 +11,7 @@ from kernwright._library import find_library
 def main() -> None:
     program = Path(find_library()).with_name("kernwright")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which the program would inherit.
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execv(program, [str(program), *sys.argv[1:]])
 
 
 if __name__ == "__main__":

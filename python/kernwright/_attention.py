@@ -185,7 +185,7 @@ def attention(
     if known and (out is None or not known.clobbers(addresses)):
         if out is not None:
             _launch.require_writable("attention", out)
-        result = q.new_empty(known.shape) if out is None else out
+        result = known.new_result(q) if out is None else out
         return _run(known.plan, known.device, addresses[:-1], scale, result, out, return_lse)
 
     options = _launch.options_of(target, config, max_workspace_bytes)

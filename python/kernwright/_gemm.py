@@ -93,7 +93,7 @@ def gemm(
     if known and (out is None or not known.clobbers([*addresses[:2], 0, *addresses[3:]] if c is out else addresses)):
         if out is not None:
             _launch.require_writable("gemm", out)
-        result = a.new_empty(known.shape, dtype=known.dtype) if out is None else out
+        result = known.new_result(a) if out is None else out
         workspace = _launch.workspace_for(known.plan, a)
         of_operands = (*addresses[:4], result.data_ptr(), 0 if workspace is None else workspace.data_ptr())
         known.plan.run(of_operands, alpha, beta, _launch.current_stream(known.device), addresses[4:6])

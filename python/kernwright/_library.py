@@ -33,6 +33,7 @@ class _Options(ctypes.Structure):
 _GEMM = struct.Struct("N6PN4P")
 _ATTENTION = struct.Struct("N10PNP")
 _Factors = c_float * 2
+_PLAIN_FACTORS = _Factors(1, 0)
 
 
 def find_library() -> str:
@@ -122,7 +123,7 @@ class Plan:
         self, addresses: Sequence[int], alpha: float, beta: float, stream: int, scales: Sequence[int] = (0, 0)
     ) -> None:
         """The addresses are those of a, w, c, bias, d and the workspace, and `scales` those of a's and w's scales."""
-        factors = _Factors(alpha, beta)
+        factors = _PLAIN_FACTORS if alpha == 1 and beta == 0 else _Factors(alpha, beta)
         first = addressof(factors)
         arguments = _GEMM.pack(_GEMM.size, *addresses, self.workspace_bytes, first, first + 4, *scales)
         _check(self._run_gemm(self._handle, arguments, stream))

@@ -19,9 +19,16 @@ class Shortcut(NamedTuple):
 
     plan: Plan
     device: int
-    shape: Shape  # Of the result.
+    shape: Shape  # Of the result, as are the next two.
+    strides: Shape
     dtype: dtype
     spans: tuple[int, ...]  # The bytes of each tensor, gaps included.
+
+    def new_result(self, beside: Tensor) -> Tensor:
+        """The fastest of PyTorch's ways. A keyword costs it time."""
+        if beside.dtype is self.dtype:
+            return beside.new_empty_strided(self.shape, self.strides)
+        return beside.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
 
     def clobbers(self, addresses: Sequence[int]) -> bool:
         """Whether the last tensor, which is `out`, may overlap another."""
@@ -62,4 +69,4 @@ def remember(key: Hashable, tensors: Sequence[Tensor | None], plan: Plan, device
     if len(_known) >= _launch.KEPT_PLANS:
         _known.clear()
     spans = tuple(0 if tensor is None else view_of(tensor).span() * tensor.element_size() for tensor in tensors)
-    _known[key] = Shortcut(plan, device, tuple(result.shape), result.dtype, spans)
+    _known[key] = Shortcut(plan, device, tuple(result.shape), result.stride(), result.dtype, spans)

@@ -61,12 +61,10 @@ class Lines {
     if (line.starts_with('#') || line.find_first_not_of(",;\t \"") == std::string_view::npos) return;
     const std::string_view plain = without_comment(line);
     if (is_problem_line(plain)) return read_listed(number, plain);
-    if (read_logged(number, line, unfinished)) {
+    if (is_tunable_op_validator(line) || read_logged(number, line, unfinished) || is_cublaslt_line(line)) {
       logged_ = true;
     } else if (rocmlir::is_line(plain)) {
       read_listed(number, plain);
-    } else if (is_tunable_op_validator(line) || is_cublaslt_line(line)) {
-      logged_ = true;
     } else {
       skip(number, plain);
     }

@@ -177,7 +177,10 @@ class Reader {
 
   void read_head() {
     const std::optional<int64_t> words = size("vocab_size");
-    if (!words) return model_.notices.push_back("vocab_size is missing, so the LM head is left out.");
+    if (!words) {
+      model_.notices.emplace_back("vocab_size is missing, so the LM head is left out.");
+      return;
+    }
     model_.head = {.outputs = ceil_div(*words, parts_), .inputs = hidden_, .count = 1, .quantised = false};
     if (*words % parts_ != 0)
       model_.notices.push_back(fmt::format("--tp {} does not divide vocab_size, {}, so it is padded.", parts_, *words));
