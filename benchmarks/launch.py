@@ -30,12 +30,16 @@ def microseconds(call: Callable[[], object]) -> float:
     return median(times)
 
 
+def zero(_: object) -> int:
+    return 0
+
+
 def use_the_mock() -> None:
     library = Path(__file__).resolve().parents[1] / "build" / "libmock_hip.so"
     os.environ.update(KERNWRIGHT_HIP=str(library), MOCK_ARCHITECTURE="gfx950")
     for module in ("_gemm", "_attention"):
-        mock.patch(f"kernwright.{module}.device_of", lambda _: 0).start()
-    mock.patch("kernwright._launch.current_stream", lambda _: 0).start()
+        mock.patch(f"kernwright.{module}.device_of", zero).start()
+    mock.patch("kernwright._launch.current_stream", zero).start()
 
 
 def main() -> None:

@@ -107,7 +107,7 @@ void give_both_halves_the_first_ones_rows(Kernel& kernel) {
   for (size_t i = 0; i < halves.size(); i += 2) halves[i + 1]->operands[kRowsLeft] = halves[i]->operands[kRowsLeft];
 }
 
-const auto kIsARace = AnyOf("read_after_write", "write_after_read", "write_after_write", "undefined");
+auto is_a_race() { return AnyOf("read_after_write", "write_after_read", "write_after_write", "undefined"); }
 
 TEST(TileMover, EachHalfHasItsOwnRowCountClampedAtZero) {
   for (const int m : {128, 129, 192, 257, 384, 512}) {
@@ -162,9 +162,9 @@ TEST(TileMover, TheWriteAfterReadBarrierIsInEverySchedule) {
           "tile=32x32x64 waves=2x2 stages=3 split_k=1 tdm_split=1 schedule={} local_prefetch={}", schedule, prefetch);
       SCOPED_TRACE(pins);
       const Subject subject("gemm m=48 n=48 k=512", pins);
-      EXPECT_THAT(subject.kind_with(deleting(Opcode::sync_warps)), kIsARace);
+      EXPECT_THAT(subject.kind_with(deleting(Opcode::sync_warps)), is_a_race());
       EXPECT_EQ(subject.kind_with(deleting(Opcode::await_shared)), "write_after_read");
-      EXPECT_THAT(subject.kind_with(refill_before_the_barrier), kIsARace);
+      EXPECT_THAT(subject.kind_with(refill_before_the_barrier), is_a_race());
     }
   }
 }
@@ -229,7 +229,7 @@ TEST(TileMover, AReadAwaitsBothHalvesOfTheRightStage) {
       const Finding finding = subject.finding_with(letting_past(1));  // That is W's second half.
       EXPECT_EQ(finding.kind, "read_after_write");
       EXPECT_THAT(finding.message, testing::HasSubstr("w_tiles"));
-      EXPECT_THAT(subject.kind_with(read_the_other_stage), kIsARace);
+      EXPECT_THAT(subject.kind_with(read_the_other_stage), is_a_race());
     }
   }
 }
