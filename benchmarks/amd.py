@@ -1,11 +1,9 @@
 """Prints what the code objects of the 4096-cubed GEMMs say of themselves. Needs clang-22, and no GPU."""
 
-import json
-import subprocess
 import tempfile
-from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parents[1] / "build" / "kernwright"
+from program import rows
+
 COLUMNS = {
     "Registers": "registers",
     "Spills": "spills",
@@ -20,8 +18,7 @@ SHOWN_KEYS = ("tile=", "waves=", "stages=", "copy=")
 def cells(target: str, kind: str) -> list[str]:
     problem = f"gemm m=4096 n=4096 k=4096 a={kind} w={kind} out=bf16" + ("" if kind == "bf16" else " scale=row")
     with tempfile.TemporaryDirectory() as folder:
-        command = [str(PROGRAM), "compile", problem, "--target", target, "--out", folder, "--json"]
-        row = json.loads(subprocess.check_output(command))
+        [row] = rows("compile", problem, "--target", target, "--out", folder)
     config = " ".join(setting for setting in row["config"].split() if setting.startswith(SHOWN_KEYS))
     figures = ["unknown" if row[key] is None else str(round(row[key], 2)) for key in COLUMNS.values()]
     return [target, kind, f"`{config}`", *figures]

@@ -1,17 +1,9 @@
 """Counts the binaries that a model's layers need as M varies, once its config.json has been tuned. It needs no GPU."""
 
-import json
-import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-
-
-def rows(*arguments: str | Path) -> list[dict[str, Any]]:
-    printed = subprocess.check_output([ROOT / "build" / "kernwright", *arguments, "--json"], text=True)
-    return [json.loads(line) for line in printed.splitlines()]
+from program import ROOT, rows
 
 
 def main() -> None:

@@ -5,9 +5,9 @@ import random
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parents[1] / "build" / "kernwright"
+from program import PROGRAM
+
 LINES = 1_000_000
 DISTINCT = 5_000
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
-PROGRAM = HERE.parent / "build" / "kernwright"
+from program import PROGRAM, ROOT
 
 
 def verify(*arguments: str | Path) -> list[dict[str, Any]]:
@@ -38,7 +37,7 @@ def growth(row: dict[str, Any]) -> float | None:
 
 def main() -> None:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    files = [HERE / f"{group}.txt" for group in ("decode", "mid", "large", "awkward")]
+    files = [ROOT / "benchmarks" / f"{group}.txt" for group in ("decode", "mid", "large", "awkward")]
     rows = verify("--all", *files)
     for key in ("hazard_ms", "numeric_ms"):
         times = [row[key] for row in rows]

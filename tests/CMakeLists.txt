@@ -24,8 +24,18 @@ target_link_libraries(fuzz_entry PUBLIC kw_import)
 add_executable(fuzz_inputs EXCLUDE_FROM_ALL)
 target_link_libraries(fuzz_inputs PRIVATE fuzz_entry -fsanitize=fuzzer)
 
+add_executable(estimates ${PROJECT_SOURCE_DIR}/scripts/estimates.cpp)
+target_link_libraries(estimates PRIVATE kw_recipe)
+
 add_executable(steady_launch device/steady_launch.c)
 target_link_libraries(steady_launch PRIVATE kernwright_library Threads::Threads)
 
 add_library(mock_nvrtc SHARED compile/mock_nvrtc.c)
-add_library(mock_hip SHARED device/mock_hip.c)
+add_library(saboteur_nvrtc SHARED compile/saboteur_nvrtc.c)
+add_library(mock_gpu OBJECT device/mock_gpu.c)
+foreach(driver mock_hip mock_cuda)
+  add_library(${driver} SHARED device/${driver}.c)
+  target_link_libraries(${driver} PRIVATE mock_gpu)
+endforeach()
+set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock_cuda)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("attending", "program", "tensors")
@@ -28,11 +30,28 @@ def compiler():
 
 
 @pytest.fixture
+def mock_hopper(compiler):
+    """The environment in which the program finds tests/device/mock_cuda.c as its driver."""
+    from program import ROOT
+
+    path = os.pathsep.join(filter(None, [str(ROOT / "build" / "mock_cuda"), os.environ.get("LD_LIBRARY_PATH")]))
+    return {"LD_LIBRARY_PATH": path, "KERNWRIGHT_CUBLASLT": "none"}
+
+
+@pytest.fixture
 def clang():
     from program import rows
 
     if rows("info", "--target", "gfx942")[0]["compiler"] is None:
         pytest.skip("needs clang-22, lld-22 and llvm-22")
+
+
+@pytest.fixture
+def card(clang):
+    """The environment in which the program finds tests/device/mock_hip.c as its driver."""
+    from program import ROOT
+
+    return {"KERNWRIGHT_HIP": str(ROOT / "build" / "libmock_hip.so"), "MOCK_ARCHITECTURE": "gfx942"}
 
 
 @pytest.fixture(params=["cpu", "cuda"])

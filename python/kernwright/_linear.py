@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
 from collections.abc import Iterable
@@ -63,8 +64,10 @@ class EightBitLinear(_Layer):
     def _rows_times_weight(self, x: Tensor) -> Tensor:
         integers = self.code_type == torch.int8
         largest = 127.0 if integers else torch.finfo(self.code_type).max
-        values = x.detach().float()
-        scale = values.abs().amax(-1, keepdim=True).clamp_min(2.0**-100) / largest
+        # As few operations as may be, since without torch.compile each is a launch.
+        values = x.detach().float() if x.dtype == torch.float64 else x.detach()
+        peak = torch.linalg.vector_norm(values, math.inf, -1, keepdim=True, dtype=torch.float32)
+        scale = peak.clamp_min(2.0**-100) / largest
         codes = ((values / scale).round() if integers else values / scale).to(self.code_type)
         return self._product(codes, self.codes.view(self.code_type), (scale, self.scales.view(torch.float32)), x.dtype)
 

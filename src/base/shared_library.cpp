@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/text.hpp"
 
 namespace kw {
 namespace {
@@ -39,10 +40,15 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::vector<std::string>&
   return std::nullopt;
 }
 
-std::optional<SharedLibrary> SharedLibrary::open_cuda(const std::string& stem) {
+std::optional<SharedLibrary> SharedLibrary::open_cuda(const std::string& stem, const char* variable) {
+  if (const std::optional<std::string> chosen = environment(variable)) {
+    if (chosen == "none") return std::nullopt;
+    if (auto library = open({*chosen})) return library;
+    bad_input("{} is {}, which does not load. Give the path of lib{}.so, or none.", variable, quote(*chosen), stem);
+  }
   std::vector<std::string> folders = {""};
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const auto home = environment(variable)) folders.push_back(*home + "/lib64/");
+  for (const char* toolkit : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const auto home = environment(toolkit)) folders.push_back(*home + "/lib64/");
   }
   folders.emplace_back("/usr/local/cuda/lib64/");
   const std::string wheels = folder_of_wheels();

@@ -14,8 +14,8 @@ class SharedLibrary {
   static std::optional<SharedLibrary> open(const std::vector<std::string>& paths);
 
   /// Looks for `lib<stem>.so` of CUDA 13 or 12: in NVIDIA's wheels beside our own, on the loader's path, then in the
-  /// toolkit's usual folders.
-  static std::optional<SharedLibrary> open_cuda(const std::string& stem);
+  /// toolkit's usual folders. The environment's `variable` may give its path instead, or "none".
+  static std::optional<SharedLibrary> open_cuda(const std::string& stem, const char* variable);
 
   /// Points `function` at the symbol `name`. A system error if there is none.
   template <typename Function>

@@ -12,9 +12,12 @@ constexpr int kDone = 0;
 constexpr int kFailed = 1;    // A kernel failed, or a problem was left without a result.
 constexpr int kBadUsage = 2;  // Also unreadable input, and a lone problem that was refused.
 
+constexpr double kLeastEffort = 0.3;  // With less, a kernel would not reach the power limit.
+
 struct TuneFlags {
   int top_k = 1;
   int candidates = 24;
+  std::optional<double> effort;
   std::optional<std::string> profile;
   std::optional<std::string> budget;
   std::string timeout = "120";

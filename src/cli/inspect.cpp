@@ -39,6 +39,7 @@ int info(const Options& options) {
         .set("workspace_limit", platform.workspace.bytes)
         .set("workspace_limit_source", platform.workspace.source)
         .set("compiler", version)
+        .set("compiler_path", compiler != nullptr ? std::optional(compiler->path()) : std::nullopt)
         .set("peer", peer)
         .set("cache", compile::cache_folder());
     fmt::print("{}\n", report.text());

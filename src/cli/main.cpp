@@ -107,6 +107,8 @@ class CommandLine {
     command.add_option("--candidates", flags.candidates, "How many of the cost model's best to race on the GPU")
         ->check(CLI::Range(1, 1000))
         ->capture_default_str();
+    command.add_option("--effort", flags.effort, "How long to race problems of over 50 GFLOP: 1 unless there are many")
+        ->check(CLI::Range(kLeastEffort, 10.0));
     command.add_option("--profile,--profile_file", flags.profile,
                        "A file that gets a line for every candidate; also -o2");
     command.add_flag("--all", options_.all, "Also tune the problems that the table has already");

@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace kw::compile {
@@ -26,11 +25,7 @@ Nvrtc::Nvrtc(SharedLibrary library) : library_(std::move(library)) {
 
 const Nvrtc* Nvrtc::find() {
   static const std::optional<Nvrtc> kFound = []() -> std::optional<Nvrtc> {
-    const std::optional<std::string> chosen = environment("KERNWRIGHT_NVRTC");
-    if (chosen == "none") return std::nullopt;
-    const auto library = chosen ? SharedLibrary::open({*chosen}) : SharedLibrary::open_cuda("nvrtc");
-    if (chosen && !library)
-      bad_input("KERNWRIGHT_NVRTC is {}, which does not load. Give the path of libnvrtc.so, or none.", quote(*chosen));
+    const auto library = SharedLibrary::open_cuda("nvrtc", "KERNWRIGHT_NVRTC");
     return library ? std::optional(Nvrtc(*library)) : std::nullopt;
   }();
   return kFound ? &*kFound : nullptr;

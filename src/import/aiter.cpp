@@ -18,6 +18,9 @@ constexpr auto kResultColumns =
     std::to_array<std::string_view>({"", "gfx", "cu_num", "libtype", "solidx", "kernelid", "splitk", "us", "kernelname",
                                      "err_ratio", "errratio", "tflops", "bw", "evidence", "config"});
 
+constexpr auto kSummaryLabels =
+    std::to_array<std::string_view>({"total", "total:", "totals", "grand total", "subtotal", "sum", "average", "mean"});
+
 bool contains(const auto& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
 // A spreadsheet's errors start with the same mark: #N/A, #REF!, #NAME?, and #### for a column that is too narrow.
@@ -100,7 +103,12 @@ bool is_read_in(AiterFamily family, std::string_view column) {
 
 class Row {
  public:
-  Row(const CsvHeader& header, const Cells& cells) : header_(header), cells_(cells) { header.require_fit(cells); }
+  Row(const CsvHeader& header, const Cells& cells) : header_(header), cells_(cells) {
+    header.require_fit(cells);
+    // The label may stand in a column that is not read.
+    if (contains(kSummaryLabels, lower_case(cells.front())))
+      bad_input("the row is labelled {}, and so is no problem. Remove it.", quote(cells.front()));
+  }
 
   /// The type of both inputs as the file has it. Nothing for fp8 of no particular flavour.
   [[nodiscard]] std::optional<DataType> input_type(AiterFamily family) const {

@@ -25,7 +25,7 @@ Measurement benchmark(const runtime::SolutionPointer& solution, const device::De
   const std::optional<Contender> peer = best_peer(bench);
   if (peer) contenders.push_back(*peer);
 
-  const bool sustained = sustain_seconds > 0 && bench.power_limited();
+  const bool sustained = sustain_seconds > 0 && is_power_limited(problem);
   const std::vector<double> times = sustained ? bench.sustain(contenders, sustain_seconds) : bench.race(contenders, 15);
   result.us = times[0];
   result.us_without_overlap = times[1];

@@ -61,7 +61,7 @@ struct Library {
 
 const Library* find_library() {
   static const std::optional<Library> kFound = [] {
-    const auto library = SharedLibrary::open_cuda("cublasLt");
+    const auto library = SharedLibrary::open_cuda("cublasLt", "KERNWRIGHT_CUBLASLT");
     return library ? std::optional(Library(*library)) : std::nullopt;
   }();
   return kFound ? &*kFound : nullptr;

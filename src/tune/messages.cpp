@@ -18,7 +18,8 @@ JsonObject Task::json() const {
       .set("candidates", candidates)
       .set("only", only)
       .set("banned", banned)
-      .set("care", static_cast<int>(care));
+      .set("care", static_cast<int>(care))
+      .set("effort", effort);
 }
 
 Task Task::from(const JsonObject& json) {
@@ -28,7 +29,8 @@ Task Task::from(const JsonObject& json) {
           read<int>(json, "candidates"),
           json.strings("only"),
           json.strings("banned"),
-          read<Care>(json, "care")};
+          read<Care>(json, "care"),
+          json.number("effort")};
 }
 
 JsonObject Step::json() const {

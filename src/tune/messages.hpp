@@ -23,6 +23,7 @@ struct Task {
   std::vector<std::string> only;  // If there are any, they stand in for the search, and have no neighbours.
   std::vector<std::string> banned;
   Care care = Care::none;
+  double effort = 1;  // Scales the length of the races, and how many take part.
 
   [[nodiscard]] bool bans(const std::string& config) const { return std::ranges::count(banned, config) > 0; }
 

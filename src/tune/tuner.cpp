@@ -17,6 +17,7 @@ using runtime::Platform;
 
 constexpr double kHotFlops = 12e9;  // About 12 microseconds of the tensor cores.
 constexpr double kSustainSeconds = 0.8;
+constexpr double kRaceMicroseconds = 50e3;  // For each contender.
 constexpr double kWidestTie = 0.01;
 constexpr int kSetUpPatience = 10;
 constexpr int kPeerPatience = 4;
@@ -75,7 +76,8 @@ size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform
   const auto hopeful = std::ranges::count_if(ranked, [&](const Candidate& candidate) {
     return candidate.accepted() && candidate.estimated_us < 2 * ranked.front().estimated_us;
   });
-  const int64_t raced = platform.device != nullptr ? std::min<int64_t>(hopeful, task.candidates) : 0;
+  const auto wanted = static_cast<int64_t>(std::ceil(task.candidates * task.effort));
+  const int64_t raced = platform.device != nullptr ? std::min<int64_t>(hopeful, wanted) : 0;
   return std::min(std::max<int64_t>(raced, task.top_k), std::ranges::count_if(ranked, &Candidate::accepted));
 }
 
@@ -184,15 +186,16 @@ class Tuner {
   [[nodiscard]] Step peer_step(Stage stage) const { return {stage, to_text(problem_), kPeer, kPeer, kPeerPatience}; }
 
   // With 0 rounds, each runs alone for long enough to reach the power limit.
-  std::vector<Timing> race(std::span<const Entrant> entrants, int rounds, const std::optional<Contender>& peer = {}) {
+  std::vector<Timing> race(std::span<const Entrant> entrants, RaceRules rules,
+                           const std::optional<Contender>& peer = {}) {
     std::vector<Timing> times;
     const auto run = [&](const Step& step, const std::vector<Contender>& contenders) {
       watch_(step, [&] {
-        if (rounds > 0) {
-          std::ranges::copy(bench_->race_with_noise(contenders, rounds), std::back_inserter(times));
+        if (rules.rounds > 0) {
+          std::ranges::copy(bench_->race_with_noise(contenders, rules), std::back_inserter(times));
           return;
         }
-        for (const double us : bench_->sustain(contenders, kSustainSeconds)) times.push_back({us});
+        for (const double us : bench_->sustain(contenders, kSustainSeconds * task_.effort)) times.push_back({us});
       });
     };
     if (task_.care == Care::time_alone) {
@@ -210,7 +213,8 @@ class Tuner {
   }
 
   void time(std::span<Entrant> entrants, int rounds) {
-    const std::vector<Timing> times = race(entrants, rounds);
+    const std::vector<Timing> times =
+        race(entrants, {.rounds = rounds, .enough_us = kRaceMicroseconds * task_.effort, .drops_the_slow = true});
     for (size_t i = 0; i < entrants.size(); ++i) {
       entrants[i].us = times[i].us;
       entrants[i].noise = times[i].noise;
@@ -230,7 +234,7 @@ class Tuner {
 
   // Climbs from the leaders through the choices that the cost model cannot see.
   void refine() {
-    for (const size_t leaders : {2, 1}) {
+    for (size_t leaders = task_.effort < 0.5 ? 1 : 2; leaders > 0; --leaders) {
       keep_best(task_.top_k + 5);
       time(entrants_, hot_ ? 7 : 3);
       keep_best(entrants_.size());
@@ -247,13 +251,13 @@ class Tuner {
   void race_finalists() {
     keep_best(task_.top_k + 4);
     time(entrants_, 9);
-    const bool sustained = bench_->power_limited();
+    const bool sustained = is_power_limited(problem_);
     keep_best(entrants_.size());
     break_tie();
     entrants_.resize(std::min<size_t>(entrants_.size(), task_.top_k + (sustained ? 2 : 0)));
     std::optional<Contender> peer;
     if (!task_.bans(kPeer)) watch_(peer_step(Stage::check), [&] { peer = best_peer(*bench_); });
-    const std::vector<Timing> times = race(entrants_, sustained ? 0 : 9, peer);
+    const std::vector<Timing> times = race(entrants_, {sustained ? 0 : 9}, peer);
     for (size_t i = 0; i < entrants_.size(); ++i) {
       entrants_[i].us = times[i].us;
       if (!sustained) entrants_[i].noise = times[i].noise;
@@ -283,7 +287,7 @@ class Tuner {
         .set("evidence", bench_ ? "run" : "estimated")
         .set("workspace_bytes", solution.bind().workspace_bytes)
         .set("compiler", compiler != nullptr ? std::optional(compiler->version()) : std::nullopt);
-    if (bench_) row.set("error", entrant.error).set("noise", entrant.noise);
+    if (bench_) row.set("error", entrant.error).set("noise", entrant.noise).set("effort", task_.effort);
     if (peer_us_) row.set("peer", peer_version()).set("peer_us", peer_us_);
     return row;
   }

@@ -14,6 +14,8 @@ namespace kw::tune {
 namespace {
 
 constexpr int64_t kWorkspaceGuard = 4096;
+constexpr double kLongGraphMicroseconds = 3000;
+constexpr double kFarBehind = 1.25;  // The clock alone may jump by a tenth.
 
 std::unique_ptr<const Examiner> examiner_for(const Problem& problem, const TensorSets& sets,
                                              const CheckKernels& kernels) {
@@ -50,12 +52,12 @@ Contender Contender::of(runtime::SolutionPointer solution, const device::Device&
 
 Workbench::Workbench(const device::Device& device, const Problem& problem)
     : device_(device),
-      flops_(problem.flops()),
       scope_(device.context()),
       kernels_(device, stream_),
       sets_(problem.tensors(), stream_),
       examiner_(examiner_for(problem, sets_, kernels_)),
-      calls_(calls_in_a_graph(problem, sets_.count())) {}
+      calls_(calls_in_a_graph(problem, sets_.count())),
+      long_graphs_(recipe::floor_microseconds(problem) * static_cast<double>(calls_) > kLongGraphMicroseconds) {}
 
 void Workbench::reserve_workspace(int64_t bytes) {
   if (bytes + 2 * kWorkspaceGuard > workspace_.size()) workspace_ = device::Buffer(bytes + 2 * kWorkspaceGuard);
@@ -97,23 +99,28 @@ std::vector<device::Graph> Workbench::capture(const std::vector<Contender>& cont
 
 std::vector<double> Workbench::race(const std::vector<Contender>& contenders, int rounds) {
   std::vector<double> times(contenders.size());
-  std::ranges::transform(race_with_noise(contenders, rounds), times.begin(), &Timing::us);
+  std::ranges::transform(race_with_noise(contenders, {rounds}), times.begin(), &Timing::us);
   return times;
 }
 
-std::vector<Timing> Workbench::race_with_noise(const std::vector<Contender>& contenders, int rounds) {
+std::vector<Timing> Workbench::race_with_noise(const std::vector<Contender>& contenders, RaceRules rules) {
   const std::vector<device::Graph> graphs = capture(contenders);
   std::vector<std::vector<double>> samples(graphs.size());
   std::vector<size_t> order(graphs.size());
   std::iota(order.begin(), order.end(), 0);
   std::minstd_rand random(std::random_device{}());
-  for (int round = 0; round < rounds; ++round) {
+  for (int round = 1; round <= rules.rounds; ++round) {
     std::ranges::shuffle(order, random);
+    double leading = std::numeric_limits<double>::infinity();
     for (const size_t index : order) {
-      graphs[index].replay(stream_);  // Keeps the GPU busy while the timed replay is enqueued.
+      if (!long_graphs_) graphs[index].replay(stream_);  // Keeps the GPU busy while the timed replay is enqueued.
       samples[index].push_back(stream_.microseconds([&] { graphs[index].replay(stream_); }) /
                                static_cast<double>(calls_));
+      leading = std::min(leading, median(samples[index]));
     }
+    if (leading * static_cast<double>(round * calls_ * (long_graphs_ ? 1 : 2)) >= rules.enough_us) break;
+    if (rules.drops_the_slow && round > 1)
+      std::erase_if(order, [&](size_t index) { return std::ranges::min(samples[index]) > kFarBehind * leading; });
   }
   std::vector<Timing> times(samples.size());
   std::ranges::transform(samples, times.begin(), timing_of);

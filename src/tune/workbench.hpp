@@ -1,6 +1,8 @@
 // One problem set up on a GPU: its data, its reference, and the way contenders are checked and timed on them.
 #pragma once
 
+#include <limits>
+
 #include "problem/problem.hpp"
 #include "tune/examiner.hpp"
 
@@ -19,6 +21,15 @@ struct Timing {
   double noise = 0;  // Their median distance from it, as a share of it.
 };
 
+struct RaceRules {
+  int rounds;
+  double enough_us = std::numeric_limits<double>::infinity();  // It ends once every contender has run for this long.
+  bool drops_the_slow = false;  // One that has twice been far behind the leader keeps the time that it has.
+};
+
+/// Whether the problem keeps the tensor cores busy for long enough that it should be timed by `sustain`.
+inline bool is_power_limited(const Problem& problem) { return problem.flops() > 50e9; }
+
 class Workbench {
  public:
   Workbench(const device::Device& device, const Problem& problem);
@@ -33,10 +44,7 @@ class Workbench {
   /// The median microseconds of a call, for each contender. Each replays a graph of calls that rotate through
   /// four times the L2's worth of inputs, and they take turns in random order.
   [[nodiscard]] std::vector<double> race(const std::vector<Contender>& contenders, int rounds);
-  [[nodiscard]] std::vector<Timing> race_with_noise(const std::vector<Contender>& contenders, int rounds);
-
-  /// Whether the problem keeps the tensor cores busy for long enough that it should be timed by `sustain`.
-  [[nodiscard]] bool power_limited() const { return flops_ > 50e9; }
+  [[nodiscard]] std::vector<Timing> race_with_noise(const std::vector<Contender>& contenders, RaceRules rules);
 
   /// For kernels that reach the power limit. Short turns share one throttled clock, which flatters the hungrier
   /// kernel. Here each runs alone for `seconds`, and the second half is timed.
@@ -49,13 +57,13 @@ class Workbench {
   [[nodiscard]] std::vector<device::Graph> capture(const std::vector<Contender>& contenders);
 
   const device::Device& device_;
-  double flops_;
   device::ContextScope scope_;
   device::Stream stream_;
   CheckKernels kernels_;
   TensorSets sets_;
   std::unique_ptr<const Examiner> examiner_;
-  int64_t calls_;  // In a graph.
+  int64_t calls_;     // In a graph.
+  bool long_graphs_;  // So long that the time to enqueue one does not count.
   device::Buffer workspace_{0};
 };
 

@@ -9,11 +9,6 @@ PINS = "tile=32x32x64 waves=2x2 schedule=plain split_k=2 group_m=1"
 
 
 @pytest.fixture
-def card(clang):
-    return {"KERNWRIGHT_HIP": str(ROOT / "build" / "libmock_hip.so"), "MOCK_ARCHITECTURE": "gfx942"}
-
-
-@pytest.fixture
 def nvrtc(tmp_path):
     return NO_GPU | {
         "KERNWRIGHT_NVRTC": str(ROOT / "build" / "libmock_nvrtc.so"),
@@ -94,11 +89,6 @@ def test_problems_are_shared_among_the_devices_named(card, tmp_path, flags, used
     assert sorted(row["problem"].split()[1] for row in kept) == [f"m={m}" for m in range(1, 7)]
     assert len(read_table(tmp_path / "t")) == 6
     assert {launch["device"] for launch in read_table(tmp_path / "launches")} == used
-
-
-def test_one_real_card_may_be_named_twice(gpu, tmp_path):
-    kept = rows("tune", PROBLEM, f"{PROBLEM} bias=1", "--devices", "0,0", "-o", tmp_path / "t")
-    assert [row["evidence"] for row in kept] == ["run", "run"]
 
 
 def test_a_device_that_is_not_there_is_named(card, tmp_path):

@@ -1,5 +1,5 @@
-/* Prepares a problem on device 0 of the mock HIP, launches it a million times from four threads with made-up addresses,
- * and prints how often that allocated and how long a launch took. */
+/* Prepares a problem on device 0 of a mock driver, launches it a million times from four threads with made-up
+ * addresses, and prints how often that allocated and how long a launch took. */
 #include <kernwright/kernwright.h>
 #include <stdatomic.h>
 #include <stdio.h>

@@ -31,6 +31,10 @@ TEST(AiterCsv, ABadRowIsNamedByItsLine) {
   }
 }
 
+TEST(AiterCsv, ARowOfTotalsIsNoProblemEvenIfItsLabelIsInAColumnThatIsNotRead) {
+  EXPECT_THAT(error_in_file("gfx,M,N,K\ngfx942,1,2,3\nTotal,1,2,3\n"), AllOf(HasSubstr("in:3"), HasSubstr("Total")));
+}
+
 TEST(AiterCsv, TheFilesNameTellsTheFamily) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"a8w8/llama70B_untuned_gemm.csv", "a=bf16 w=bf16 out=bf16"},

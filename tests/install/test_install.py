@@ -18,7 +18,7 @@ needs_an_index = pytest.mark.skipif(
 
 
 def output(*command, cwd, **env):
-    inherited = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    inherited = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "KERNWRIGHT_NVRTC")}
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, env=inherited | NO_GPU | env, capture_output=True, text=True
     )

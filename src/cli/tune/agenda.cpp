@@ -1,9 +1,11 @@
 #include "cli/tune/agenda.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/hash.hpp"
 #include "base/parallel.hpp"
+#include "tune/workbench.hpp"
 
 namespace kw::cli {
 namespace {
@@ -37,6 +39,14 @@ std::vector<Entry> entries_of(const std::vector<ListedProblem>& problems, Shard 
   return mine;
 }
 
+// A large problem takes seconds, so a GPU that has many gives each less.
+double effort_for(int64_t large_problems, size_t workers) {
+  constexpr double kInFull = 24;
+  const double share =
+      kInFull * static_cast<double>(workers) / static_cast<double>(std::max<int64_t>(large_problems, 1));
+  return std::clamp(std::round(10 * share) / 10, kLeastEffort, 1.0);
+}
+
 bool is_stale(const TableRow& row, const runtime::Platform& platform) try {
   if (!row.problem || !recipe::assess(*row.problem, row.config, platform.space({})).accepted()) return true;
   return row.json.find_string("key") != runtime::Solution(*row.problem, row.config, platform.target).key();
@@ -52,13 +62,15 @@ std::string search_of(const Options& options, const ListedProblem& listed) {
   std::ranges::sort(words);
   std::string pinned;
   for (const import::ConfigList& configs : listed.configs) pinned += join(*configs, "\n");
+  if (options.tuning.effort) words.push_back(fmt::format("effort={:g}", *options.tuning.effort));
   if (!listed.configs.empty()) words.push_back("among=" + sha256(pinned).substr(0, 12));
   words.insert(words.begin(), fmt::format("top_k={} candidates={}", options.tuning.top_k, options.tuning.candidates));
   return join(words, " ");
 }
 
-Agenda::Agenda(const Options& options, const TuneSettings& settings, const Job& job, const runtime::Platform& platform,
-               const Table& tuned) {
+Agenda::Agenda(const Options& options, const TuneSettings& settings, const Job& job,
+               std::span<const runtime::Platform> platforms, const Table& tuned) {
+  const runtime::Platform& platform = platforms.front();
   std::map<std::string, Table> ours;
   std::map<std::string, int> foreign;
   for (Table& result : runtime::results_in(tuned)) {
@@ -92,6 +104,15 @@ Agenda::Agenda(const Options& options, const TuneSettings& settings, const Job& 
     } else {
       waiting.push_back(entries[i].listed);
     }
+  }
+  const auto large =
+      std::ranges::count_if(entries, [](const Entry& of) { return tune::is_power_limited(of.listed->problem); });
+  effort = options.tuning.effort.value_or(effort_for(large, platforms.size()));
+  if (effort < 1 && !options.tuning.effort && platform.device != nullptr && !waiting.empty()) {
+    notices.push_back(
+        fmt::format("{} problems are of over 50 GFLOP, so their races are shortened as by --effort {:g}. "
+                    "--effort 1 gives them full ones.",
+                    large, effort));
   }
   resumed = entries.size() - waiting.size();
   if (resumed > 0)

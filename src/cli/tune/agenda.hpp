@@ -11,10 +11,11 @@ std::string search_of(const Options& options, const import::ListedProblem& liste
 
 struct Agenda {
   /// `tuned` is what the tables hold already.
-  Agenda(const Options& options, const TuneSettings& settings, const Job& job, const runtime::Platform& platform,
-         const runtime::Table& tuned);
+  Agenda(const Options& options, const TuneSettings& settings, const Job& job,
+         std::span<const runtime::Platform> platforms, const runtime::Table& tuned);
 
   std::vector<const import::ListedProblem*> waiting;
+  double effort = 1;    // For the problems that reach the power limit.
   size_t resumed = 0;   // Problems that need no tuning,
   runtime::Table kept;  // and their rows.
   std::vector<std::string> notices;

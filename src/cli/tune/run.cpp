@@ -9,6 +9,7 @@
 #include "cli/tune/slurm.hpp"
 #include "runtime/table_writer.hpp"
 #include "tune/supervisor.hpp"
+#include "tune/workbench.hpp"
 
 namespace kw::cli {
 namespace {
@@ -43,7 +44,7 @@ class TuneRun {
         job_(job),
         platforms_(platforms_for(options.tuning, job.platform())),
         journal_(options.tuning.profile, settings.destination),
-        agenda_(options, settings, job, platforms_.front(), rows_in(settings.table)),
+        agenda_(options, settings, job, platforms_, rows_in(settings.table)),
         writer_(settings.destination) {}
 
   int run() {
@@ -66,6 +67,7 @@ class TuneRun {
 
   [[nodiscard]] tune::Task task_for(const ListedProblem& listed) const {
     tune::Task task{listed.problem, options_.config, options_.tuning.top_k, options_.tuning.candidates};
+    if (tune::is_power_limited(listed.problem)) task.effort = agenda_.effort;
     for (const recipe::Candidate& candidate : job_.pinned(listed.problem))
       task.only.push_back(to_text(candidate.config));
     return task;

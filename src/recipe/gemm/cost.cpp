@@ -9,56 +9,6 @@
 namespace kw::recipe {
 namespace {
 
-// A step takes the longest of several limits. The rates are fitted together to the times of some thousands of
-// kernels, so none is a fact about the chip on its own. Times are in microseconds.
-constexpr double kColumnTime = 0.000197;  // For each column of a wgmma.
-constexpr double kSharedReadFactor = 1.15;
-constexpr double kStepTime = 0.0365;
-constexpr double kLoneStepTime = 0.0481;  // With no second warpgroup to fill the gaps.
-constexpr double kSkinnyStepTime = 0.119;
-constexpr double kUnitByteTime = 6.31e-6;  // From L2 into one compute unit.
-constexpr double kL2ByteTime = 6e-8;       // From L2 into all of them.
-constexpr double kMemoryByteTime = 3.34e-7;
-constexpr double kFilledRowFactor = 5.18;
-constexpr double kSplitLineFactor = 1.98;
-constexpr double kRereadShare = 0.201;
-constexpr double kExposedOutputShare = 0.196;
-constexpr double kLoadsInARoundTrip = 1.67;
-constexpr double kMultipliesInARoundTrip = 2.63;
-
-// A warpgroup's own work between its wgmmas, and its waits: for a partial sum of fp8, and for a tile of MXFP4.
-constexpr double kInstructionTime = 0.0011;
-constexpr double kBlockScaleInstructions = 0.821;
-constexpr double kRunInstructions = 19.1;  // More, over the length of a run of columns that share a scale.
-constexpr double kPromotionWaitTime = 0.0303;
-constexpr double kPromotedStepTime = 0.0875;
-constexpr double kDecodeTime = 0.0653;
-constexpr double kDecodeWaitTime = 0.0107;
-constexpr double kDecodedStepTime = 0.127;
-constexpr double kCrowdingShare = 0.162;      // Of that work, which delays the tensor cores too.
-constexpr double kTeamSumTime = 9.28e-5;      // For each element, from each team.
-constexpr double kDecodedByteTime = 2.91e-7;  // Less than memory's, since much of a decoded input stays in L2.
-
-// At the power limit, time is energy.
-constexpr double kFlopEnergy = 1.08e-9;
-constexpr double kSharedByteEnergy = 3.67e-9;
-constexpr double kL2ByteEnergy = 2.46e-9;
-constexpr double kOwnWorkEnergy = 0.000941;  // For each microsecond of it.
-
-constexpr double kLaunchTime = 1.47;
-constexpr double kSkinnyLaunchTime = 0.981;
-constexpr double kCrowdedLaunchTime = 0.145;  // If it cannot start beside the kernel before it.
-constexpr double kClusterBlockTime = 0.0209;
-constexpr double kRestartTime = 0.253;
-constexpr double kHelperTime = 1.17;
-
-constexpr double kEpilogueTime = 0.0711;
-constexpr double kOutputTime = 5.21e-5;  // For each element, as are the next two.
-constexpr double kSkinnyOutputTime = 6.91e-5;
-constexpr double kClusterSumTime = 7.04e-5;
-constexpr double kDeferredShare = 0.649;
-constexpr double kPingpongShare = 0.156;
-
 double real(int64_t value) { return static_cast<double>(value); }
 
 // Limits that are close slow each other down; when they are far apart only the largest counts.
@@ -89,15 +39,15 @@ double parts_of(const Arithmetic& arithmetic, const Config& config) {
 }
 
 // The time that a scheduler spends on those.
-double own_work(const Arithmetic& arithmetic, const Config& config) {
-  if (arithmetic.decodes_w) return parts_of(arithmetic, config) * kDecodeTime;
+double own_work(const Arithmetic& arithmetic, const Config& config, const Rates& rates) {
+  if (arithmetic.decodes_w) return parts_of(arithmetic, config) * rates.decode_time;
   double instructions = 1;  // For each element.
   if (arithmetic.scaling == BlockScaling::halves) instructions = 5;
   if (arithmetic.scaling == BlockScaling::floats) {
-    instructions = kBlockScaleInstructions +
-                   kRunInstructions / (config.family == Family::skinny ? 8 : std::gcd(config.tile.n, 128));
+    instructions = rates.block_scale_instructions +
+                   rates.run_instructions / (config.family == Family::skinny ? 8 : std::gcd(config.tile.n, 128));
   }
-  return parts_of(arithmetic, config) * WgmmaShape(config).columns / 2 * instructions * kInstructionTime;
+  return parts_of(arithmetic, config) * WgmmaShape(config).columns / 2 * instructions * rates.instruction_time;
 }
 
 }  // namespace
@@ -110,8 +60,8 @@ struct CostModel::Spread {
   double steps;  // In the longest part of K.
 };
 
-CostModel::CostModel(const GemmProblem& problem, const Target& target)
-    : problem_(problem), compute_units_(target.compute_units) {
+CostModel::CostModel(const GemmProblem& problem, const Target& target, const Rates& rates)
+    : problem_(problem), rates_(rates), compute_units_(target.compute_units) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
   for (const char* name : {"a", "w", "a_scale", "w_scale"})
     input_bytes_ += tensors.contains(name) ? stored_bytes(tensors.at(name)) : 0;
@@ -134,11 +84,12 @@ CostModel::Feed CostModel::feed_for(Family family) const {
       feed.alignment = std::min(feed.alignment, row_alignment(input));
       feed.split_lines |= row_alignment(input) == kFullAlignment && input.leading * bytes_of(input.type) % 128 != 0;
     } else {
-      feed.conversion_time += kHelperTime + (stored_bytes(input) + bytes) *
-                                                (input.type == DataType::mxfp4 ? kDecodedByteTime : kMemoryByteTime);
+      feed.conversion_time +=
+          rates_.helper_time + (stored_bytes(input) + bytes) *
+                                   (input.type == DataType::mxfp4 ? rates_.decoded_byte_time : rates_.memory_byte_time);
     }
     if (feed.arithmetic.scaling == BlockScaling::halves)
-      feed.conversion_time += kHelperTime + elements / 8 * kMemoryByteTime;
+      feed.conversion_time += rates_.helper_time + elements / 8 * rates_.memory_byte_time;
   }
   return feed;
 }
@@ -156,8 +107,9 @@ double CostModel::launch_time(const Config& config, bool half_idle) const {
   constexpr int64_t kHalfOfSharedMemory = 108 << 10;
   const bool skinny = config.family == Family::skinny;
   const bool small = config.stages * feed(config).arithmetic.stage_bytes(config.tile) <= kHalfOfSharedMemory;
-  return (skinny ? kSkinnyLaunchTime : kLaunchTime) + (half_idle || (skinny && small) ? 0 : kCrowdedLaunchTime) +
-         kClusterBlockTime * config.cluster.count() * config.cluster_parts();
+  return (skinny ? rates_.skinny_launch_time : rates_.launch_time) +
+         (half_idle || (skinny && small) ? 0 : rates_.crowded_launch_time) +
+         rates_.cluster_block_time * config.cluster.count() * config.cluster_parts();
 }
 
 CostModel::Spread CostModel::spread(const Config& config) const {
@@ -182,19 +134,22 @@ double CostModel::multiply_time(const Config& config) const {
   }
   const auto [blocks, columns] = WgmmaShape(config);
   const double rows_read = arithmetic.decodes_w ? 0 : 64;
-  const double each = std::max(real(columns), (columns + rows_read) * kSharedReadFactor / 2) * kColumnTime;
+  const double each =
+      std::max(real(columns), (columns + rows_read) * rates_.shared_read_factor / 2) * rates_.column_time;
   const double tensor = blocks * each * k * arithmetic.a_bytes() / 32;
   const bool lone = config.waves.count() == 4 || config.schedule == Schedule::pingpong;
-  const double gaps = config.family == Family::skinny ? kSkinnyStepTime : (lone ? kLoneStepTime : kStepTime);
+  const double gaps =
+      config.family == Family::skinny ? rates_.skinny_step_time : (lone ? rates_.lone_step_time : rates_.step_time);
   if (arithmetic.period == 0 && !arithmetic.decodes_w) return tensor + gaps;
 
   // The warpgroups share the tensor cores and the schedulers, and each does its own share in turn.
-  const double work = own_work(arithmetic, config);
-  const double waits = parts_of(arithmetic, config) * (arithmetic.decodes_w ? kDecodeWaitTime : kPromotionWaitTime);
+  const double work = own_work(arithmetic, config, rates_);
+  const double waits =
+      parts_of(arithmetic, config) * (arithmetic.decodes_w ? rates_.decode_wait_time : rates_.promotion_wait_time);
   const double warpgroups = config.waves.count() * config.k_groups / 4.0;
-  const double alone =
-      (tensor + work + waits) / warpgroups + (arithmetic.decodes_w ? kDecodedStepTime : kPromotedStepTime);
-  return combined({tensor + kCrowdingShare * work, work, alone});
+  const double alone = (tensor + work + waits) / warpgroups +
+                       (arithmetic.decodes_w ? rates_.decoded_step_time : rates_.promoted_step_time);
+  return combined({tensor + rates_.crowding_share * work, work, alone});
 }
 
 double CostModel::step_time(const Config& config, const Spread& spread, double active) const {
@@ -203,43 +158,45 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
   const double w_rows = real(std::min<int64_t>(n, problem_.n));
   const double filled_rows = (config.cluster.n > 1 ? m - a_rows : 0) + (config.cluster.m > 1 ? n - w_rows : 0);
   const Arithmetic& arithmetic = feed(config).arithmetic;
-  const double depth = k * (feed(config).split_lines ? kSplitLineFactor : 1);
+  const double depth = k * (feed(config).split_lines ? rates_.split_line_factor : 1);
   const double a_bytes = a_rows * arithmetic.a_bytes() * depth;
   const double w_bytes = w_rows * arithmetic.w_bytes() * depth;
-  const double load =
-      (a_bytes + w_bytes + kFilledRowFactor * filled_rows * arithmetic.a_bytes() * depth) * kUnitByteTime;
+  const double load = (a_bytes + w_bytes + rates_.filled_row_factor * filled_rows * arithmetic.a_bytes() * depth) *
+                      rates_.unit_byte_time;
   const double l2_bytes = a_bytes / config.cluster.n + w_bytes / config.cluster.m;
-  const double memory_bytes = (feed(config).input_bytes + kExposedOutputShare * output_bytes_) *
-                              (1 + kRereadShare * (1 - 1 / spread.tile_rows)) / spread.blocks / spread.steps;
+  const double memory_bytes = (feed(config).input_bytes + rates_.exposed_output_share * output_bytes_) *
+                              (1 + rates_.reread_share * (1 - 1 / spread.tile_rows)) / spread.blocks / spread.steps;
   const double multiply = multiply_time(config);
   const auto [blocks, columns] = WgmmaShape(config);
-  const double energy =
-      arithmetic.a_bytes() * k * (real(m) * n * kFlopEnergy + blocks * (columns + 64) * kSharedByteEnergy) +
-      l2_bytes * kL2ByteEnergy + own_work(arithmetic, config) * kOwnWorkEnergy;
-  const double round_trip = kLoadsInARoundTrip * load + kMultipliesInARoundTrip * multiply;
-  return combined({multiply, load, round_trip / config.stages, active * l2_bytes * kL2ByteTime,
-                   active * memory_bytes * kMemoryByteTime, active * energy});
+  const double energy = arithmetic.a_bytes() * k *
+                            (real(m) * n * rates_.flop_energy + blocks * (columns + 64) * rates_.shared_byte_energy) +
+                        l2_bytes * rates_.l2_byte_energy +
+                        own_work(arithmetic, config, rates_) * rates_.own_work_energy;
+  const double round_trip = rates_.loads_in_a_round_trip * load + rates_.multiplies_in_a_round_trip * multiply;
+  return combined({multiply, load, round_trip / config.stages, active * l2_bytes * rates_.l2_byte_time,
+                   active * memory_bytes * rates_.memory_byte_time, active * energy});
 }
 
 double CostModel::epilogue_time(const Config& config, const Spread& spread) const {
   const double elements = real(config.tile.m) * config.tile.n;
   const bool slow = !config.uses_partials() && (!is_16_bit(problem_.d.type) || !aligned_output_);
   const double each =
-      kEpilogueTime + elements * (config.family == Family::skinny ? kSkinnyOutputTime : kOutputTime) * (slow ? 2 : 1);
+      rates_.epilogue_time +
+      elements * (config.family == Family::skinny ? rates_.skinny_output_time : rates_.output_time) * (slow ? 2 : 1);
   double exposed = 1;  // Of every tile's but the last.
-  if (config.schedule == Schedule::defer) exposed = kDeferredShare;
-  if (config.schedule == Schedule::pingpong) exposed = kPingpongShare;
+  if (config.schedule == Schedule::defer) exposed = rates_.deferred_share;
+  if (config.schedule == Schedule::pingpong) exposed = rates_.pingpong_share;
   const bool persistent = config.family == Family::specialised && config.cluster_parts() == 1;
-  const double summing =
-      elements * ((config.cluster_parts() > 1 ? kClusterSumTime : 0) + (config.k_groups - 1) * kTeamSumTime);
-  return each + (spread.waves - 1) * (each * exposed + (persistent ? 0 : kRestartTime)) + spread.waves * summing;
+  const double summing = elements * ((config.cluster_parts() > 1 ? rates_.cluster_sum_time : 0) +
+                                     (config.k_groups - 1) * rates_.team_sum_time);
+  return each + (spread.waves - 1) * (each * exposed + (persistent ? 0 : rates_.restart_time)) + spread.waves * summing;
 }
 
 double CostModel::helper_time(const Config& config) const {
   double time = feed(config).conversion_time;
   if (config.uses_partials()) {
-    time +=
-        kHelperTime + 4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * kMemoryByteTime;
+    time += rates_.helper_time +
+            4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * rates_.memory_byte_time;
   }
   return time;
 }

@@ -4,14 +4,16 @@
 
 #include "problem/gemm.hpp"
 #include "recipe/gemm/arithmetic.hpp"
+#include "recipe/gemm/rates.hpp"
 #include "target/target.hpp"
 
 namespace kw::recipe {
 
-/// Estimates a config's time on an H100. It ranks candidates; it is not a measurement.
+/// Estimates a config's time on an H100. It ranks candidates; it is not a measurement. A step takes the longest of
+/// several limits.
 class CostModel {
  public:
-  CostModel(const GemmProblem& problem, const Target& target);
+  CostModel(const GemmProblem& problem, const Target& target, const Rates& rates = {});
 
   /// Ignores the run-time arguments, which the tuner chooses afterwards.
   [[nodiscard]] double microseconds(const Config& config) const;
@@ -41,6 +43,7 @@ class CostModel {
   [[nodiscard]] double helper_time(const Config& config) const;
 
   GemmProblem problem_;
+  Rates rates_;
   int compute_units_;
   std::vector<Feed> feeds_;  // By family.
   bool aligned_output_;

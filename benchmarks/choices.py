@@ -1,0 +1,80 @@
+"""How much slower the quick ways to choose a kernel are than thorough ones. Needs a GPU.
+
+untuned     no row for the size, against a tuned one, on other models' layers at odd sizes
+search      tune's own search, against racing all within twice the best estimate, on ten of the groups' shapes
+invariance  batch_invariant=1, against the ordinary choice
+"""
+
+import argparse
+import random
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean
+
+from program import group, rows
+
+# The hidden size, the MLP's, and the widths of Q and of K. Keep them out of every fit and shipped table.
+HELD_OUT_MODELS = {
+    "Qwen2.5-7B": (3584, 18944, 3584, 512),
+    "Qwen2.5-14B": (5120, 13824, 5120, 1024),
+    "Gemma-2-27B": (4608, 36864, 4096, 2048),
+    "Phi-3-mini": (3072, 8192, 3072, 3072),
+    "Qwen2.5-1.5B": (1536, 8960, 1536, 256),
+}
+SIZES = ((1, 8), (9, 64), (65, 256), (257, 1024), (1025, 4096))
+SUSTAIN = 0.6
+
+
+def held_out_problems() -> list[str]:
+    draw = random.Random(1)
+    return [
+        f"gemm m={draw.randint(*span)} n={n} k={k}"
+        for hidden, mlp, queries, keys in HELD_OUT_MODELS.values()
+        for n, k in ((queries + 2 * keys, hidden), (hidden, queries), (2 * mlp, hidden), (hidden, mlp))
+        for span in SIZES
+    ]
+
+
+def times(problems: list[str], tables: Path | str = "") -> list[float]:
+    return [row["us"] for row in rows("bench", *problems, "--tables", tables, "--sustain", SUSTAIN)]
+
+
+def report(name: str, problems: list[str], quick: list[float], thorough: list[float]) -> None:
+    ratios = [first / second for first, second in zip(quick, thorough, strict=True)]
+    worst, problem = max(zip(ratios, problems, strict=True))
+    print(f"{name}: {geometric_mean(ratios):.3f} times as long on {len(ratios)}; at worst {worst:.3f}, on {problem}")
+
+
+def untuned(folder: Path, tables: str) -> None:
+    problems = held_out_problems()
+    rows("tune", *problems, "-o", folder / "tuned")
+    report("untuned", problems, times(problems, tables), times(problems, folder / "tuned"))
+
+
+def search(folder: Path, _tables: str) -> None:
+    problems = [*group("decode")[::4], *group("mid")[::4], *group("large")[::7]]
+    rows("tune", *problems, "-o", folder / "quick")
+    rows("tune", *problems, "--candidates", 1000, "-o", folder / "thorough")
+    report("search", problems, times(problems, folder / "quick"), times(problems, folder / "thorough"))
+
+
+def invariance(_folder: Path, tables: str) -> None:
+    for name in ("decode", "mid", "large", "attention_decode", "attention_prefill"):
+        problems = group(name)
+        invariant = [f"{problem} batch_invariant=1" for problem in problems]
+        report(f"invariance, {name}", problems, times(invariant, tables), times(problems, tables))
+
+
+def main() -> None:
+    comparisons = {function.__name__: function for function in (untuned, search, invariance)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("comparison", choices=comparisons)
+    parser.add_argument("--tables", default="", help="for untuned and invariance to choose from")
+    options = parser.parse_args()
+    print(rows("info")[0]["device"], flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        comparisons[options.comparison](Path(folder), options.tables)
+
+
+if __name__ == "__main__":
+    main()

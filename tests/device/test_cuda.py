@@ -1,0 +1,67 @@
+"""The host's side of running on Hopper, against a mock of CUDA's driver that executes nothing."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from program import ROOT, read_table, refusal, rows, run
+
+GEMM = "gemm m=200 n=328 k=1024"
+DECODE = "attention batch=2 heads_q=8 heads_kv=2 seq_q=1 seq_kv=4096 head_dim=64"
+
+
+def test_the_device_gives_the_limits(mock_hopper):
+    [info] = rows("info", env=mock_hopper)
+    assert (info["target"], info["device"], info["workspace_limit"]) == ("sm_90a", "Mock", 8 << 30)
+
+
+@pytest.mark.parametrize("variable", ["KERNWRIGHT_NVRTC", "KERNWRIGHT_CUBLASLT"])
+def test_a_library_that_does_not_load_is_named(variable):
+    assert f"{variable} is" in refusal("info", "--target", "sm_90a", env={variable: "/no/library.so"})
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "gemm m=1 n=328 k=1024 bias=1",
+        "gemm m=200 n=329 k=1023 batch=2 stride_w=0",
+        f"{GEMM} trans_a=1 trans_w=1",
+        f"{GEMM} a=f32",
+        f"{GEMM} a=e4m3 scale=block128",
+        f"{GEMM} a=bf16 w=mxfp4 preshuffled=1",
+        DECODE,
+        f"{DECODE} kv_lens=1 page_size=16",
+        "attention heads_q=4 seq_q=300 seq_kv=300 head_dim=128 causal=1",
+    ],
+)
+def test_the_driver_accepts_every_call_of_a_check_and_a_race(mock_hopper, problem):
+    [row] = rows("bench", problem, env=mock_hopper)
+    assert row["device"] == "Mock"
+    assert row["us"] >= 10
+
+
+def test_each_worker_keeps_to_the_context_of_its_device(mock_hopper, tmp_path):
+    problems = [f"gemm m={m} n=64 k=64" for m in range(1, 7)]
+    pins = "family=staged tile=64x64x32 waves=2x2 stages=3 split_k=1 copy=async"
+    env = mock_hopper | {"MOCK_LOG": str(tmp_path / "launches")}
+    kept = rows("tune", *problems, "--config", pins, "--devices", "all", "-o", tmp_path / "t", env=env)
+    assert [row["evidence"] for row in kept] == ["run"] * 6
+    assert {launch["device"] for launch in read_table(tmp_path / "launches")} == {0, 1}
+
+
+def test_a_bundle_launches_with_no_compiler(mock_hopper, tmp_path):
+    run("tune", "gemm m=16 n=256 k=256", "--candidates", 1, "--config", "split_k=1", "-o", tmp_path / "t")
+    run("pack", tmp_path / "t", "-o", tmp_path / "b")
+    env = os.environ | mock_hopper | {"KERNWRIGHT_NVRTC": "none", "KERNWRIGHT_CACHE": str(tmp_path / "empty")}
+    command = [ROOT / "build" / "steady_launch", "gemm m=777 n=256 k=256"]
+    assert subprocess.run(command, env=env, capture_output=True).returncode == 1
+    subprocess.run(command, env=env | {"KERNWRIGHT_TABLES": str(tmp_path / "b")}, check=True)
+
+
+@pytest.mark.parametrize("problem", [GEMM, DECODE])
+def test_a_million_launches_from_four_threads_allocate_nothing(mock_hopper, problem):
+    printed = subprocess.check_output([ROOT / "build" / "steady_launch", problem], env=os.environ | mock_hopper)
+    counts = json.loads(printed)
+    assert counts["in_preparing"] > 0
+    assert counts["in_launching"] == 0
