@@ -24,7 +24,7 @@ std::string stem_of(const runtime::Solution& solution, size_t launch) {
   const std::string& role = solution.plan().launches[launch].role;
   return recipe::file_stem(
       role == "product" ? recipe::readable_name(solution.problem(), solution.config(), recipe::NameOf::kernel) : role,
-      solution.kernel_keys()[launch]);
+      solution.sources()[launch].key);
 }
 
 std::string source_file(const runtime::Solution& solution, size_t launch) {
@@ -76,7 +76,7 @@ JsonObject plan_json(const runtime::Solution& solution) {
     const size_t index = solution.index_of(kernel);
     const ir::ArgumentLayout layout(kernel);
     JsonObject entry;
-    entry.set("key", solution.kernel_keys()[index])
+    entry.set("key", solution.sources()[index].key)
         .set("source", source_file(solution, index))
         .set("binary", binary_file(solution, index))
         .set("entry", print::kEntryName)
@@ -105,7 +105,7 @@ void write_sources(const runtime::Solution& solution, const std::string& folder)
   make_folders(folder);
   require_writable(folder + "/plan.json");
   for (size_t i = 0; i < solution.sources().size(); ++i) {
-    replace_file(folder + "/" + source_file(solution, i), solution.sources()[i]);
+    replace_file(folder + "/" + source_file(solution, i), solution.sources()[i].text);
     replace_file(folder + "/" + stem_of(solution, i) + ".ir", ir::dump(solution.plan().launches[i].kernel));
   }
   replace_file(folder + "/plan.json", plan_json(solution).indented_text() + "\n");

@@ -9,6 +9,16 @@
 namespace kw::cli {
 namespace {
 
+// CLI::Range lets NaN through.
+CLI::Validator between(double least, double most) {
+  const std::string range = fmt::format("from {:g} to {:g}", least, most);
+  return {[=](const std::string& text) {
+            const double value = std::strtod(text.c_str(), nullptr);
+            return value >= least && value <= most ? "" : fmt::format("{} is not {}", quote(text), range);
+          },
+          range};
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -47,7 +57,7 @@ class CommandLine {
     choosing(add("bench", bench, "Time the chosen kernel, and a GEMM beside cuBLASLt's best algorithm", kExample))
         .add_option("--sustain", options_.sustain_seconds,
                     "Seconds that each power-limited kernel runs alone; 0 interleaves them")
-        ->check(CLI::Range(0.0, 60.0))
+        ->check(between(0, 60))
         ->capture_default_str();
 
     add_tune();
@@ -108,7 +118,7 @@ class CommandLine {
         ->check(CLI::Range(1, 1000))
         ->capture_default_str();
     command.add_option("--effort", flags.effort, "How long to race problems of over 50 GFLOP: 1 unless there are many")
-        ->check(CLI::Range(kLeastEffort, 10.0));
+        ->check(between(kLeastEffort, 10));
     command.add_option("--profile,--profile_file", flags.profile,
                        "A file that gets a line for every candidate; also -o2");
     command.add_flag("--all", options_.all, "Also tune the problems that the table has already");
@@ -131,7 +141,7 @@ class CommandLine {
     command.add_option("--slurm-task", flags.slurm_task)->group("")->needs(slurm);
     command.add_flag("-k,--splitK")->description("Accepted for aiter's sake: splits of K are always tried");
     command.add_option("--errRatio", flags.error_ratio, "Accepted for aiter's sake: no element may ever be wrong")
-        ->check(CLI::Range(0.0, 1.0));
+        ->check(between(0, 1));
   }
 
   CLI::App& with_tables(CLI::App& command) {

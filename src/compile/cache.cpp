@@ -22,7 +22,7 @@ struct Attempt {
 
 class Adopted {
  public:
-  void add(CacheEntry entry) {
+  void add(CacheEntry&& entry) {
     const std::scoped_lock lock(mutex_);
     contents_.try_emplace(entry.kind + entry.key, std::move(entry.content));
   }
@@ -51,22 +51,23 @@ Memo<Attempt>& attempts() {
 // A kernel's entry is its log, a zero byte, and its binary.
 std::string stored_form(const CompilerOutput& output) { return output.log + '\0' + output.binary; }
 
-std::optional<std::string> fetch(const std::string& key, const std::string& source, const std::string& architecture) {
-  std::optional<std::string> entry = adopted().find("kernel", source_key(source, architecture));
-  return entry ? entry : read_cache("kernel", key);
+std::optional<std::string> fetch(const Source& source) {
+  std::optional<std::string> entry = adopted().find("kernel", source.digest);
+  return entry ? entry : read_cache("kernel", source.key);
 }
 
-Attempt fetch_or_compile(const std::string& key, const std::string& source, const std::string& architecture) {
-  if (const auto entry = fetch(key, source, architecture)) {
+Attempt fetch_or_compile(const Source& source) {
+  if (const auto entry = fetch(source)) {
     const size_t log_end = entry->find('\0');
     return {{entry->substr(log_end + 1), entry->substr(0, log_end)}};
   }
   if (compiling_is_forbidden()) {
-    fail(ErrorKind::unsupported, "kernel {} is not in the cache, and KERNWRIGHT_NO_COMPILE forbids compiling it.", key);
+    fail(ErrorKind::unsupported, "kernel {} is not in the cache, and KERNWRIGHT_NO_COMPILE forbids compiling it.",
+         source.key);
   }
   try {
-    CompilerOutput output = Compiler::require(architecture).compile(source, architecture);
-    write_cache("kernel", key, stored_form(output));
+    CompilerOutput output = Compiler::require(source.architecture).compile(source.text, source.architecture);
+    write_cache("kernel", source.key, stored_form(output));
     return {std::move(output)};
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::internal) throw;
@@ -97,30 +98,23 @@ bool write_cache(std::string_view kind, const std::string& key, const std::strin
   return false;
 }
 
-std::string kernel_key(const std::string& source, const std::string& architecture) {
+Source::Source(std::string source, std::string target)
+    : text(std::move(source)),
+      architecture(std::move(target)),
+      digest(sha256(fmt::format("{}\n{}", join(Compiler::flags(architecture), " "), text))) {
   const Compiler* compiler = Compiler::find(architecture);
-  const std::string version = compiler != nullptr ? compiler->version() : "no compiler";
-  return sha256(fmt::format("{}\n{}\n{}", version, join(Compiler::flags(architecture), " "), source));
-}
-
-std::string source_key(const std::string& source, const std::string& architecture) {
-  return sha256(fmt::format("{}\n{}", join(Compiler::flags(architecture), " "), source));
+  key = sha256(fmt::format("{}\n{}", compiler != nullptr ? compiler->version() : "no compiler", digest));
 }
 
 void adopt(CacheEntry entry) { adopted().add(std::move(entry)); }
 
-CacheEntry entry_for(const std::string& source, const std::string& architecture) {
-  return {"kernel", source_key(source, architecture), stored_form(compile_cached(source, architecture))};
-}
+CacheEntry entry_for(const Source& source) { return {"kernel", source.digest, stored_form(compile_cached(source))}; }
 
 bool compiling_is_forbidden() {
   return parse_flag("KERNWRIGHT_NO_COMPILE", environment("KERNWRIGHT_NO_COMPILE").value_or("0"));
 }
 
-bool is_at_hand(const std::string& source, const std::string& architecture) {
-  const std::string key = kernel_key(source, architecture);
-  return attempts().has(key) || fetch(key, source, architecture).has_value();
-}
+bool is_at_hand(const Source& source) { return attempts().has(source.key) || fetch(source).has_value(); }
 
 std::optional<std::string> cache_folder() {
   if (auto chosen = environment("KERNWRIGHT_CACHE")) return chosen;
@@ -129,10 +123,9 @@ std::optional<std::string> cache_folder() {
   return std::nullopt;
 }
 
-const CompilerOutput& compile_cached(const std::string& source, const std::string& architecture) {
-  const std::string key = kernel_key(source, architecture);
-  const Attempt& attempt = attempts().get(key, [&] { return fetch_or_compile(key, source, architecture); });
-  if (attempt.failure) internal_error("kernel {}: {}", key.substr(0, 16), *attempt.failure);
+const CompilerOutput& compile_cached(const Source& source) {
+  const Attempt& attempt = attempts().get(source.key, [&] { return fetch_or_compile(source); });
+  if (attempt.failure) internal_error("kernel {}: {}", source.key.substr(0, 16), *attempt.failure);
   return attempt.output;
 }
 

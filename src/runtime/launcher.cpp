@@ -10,7 +10,9 @@ using Scalar = ir::Arguments::Scalar;
 Launcher::Launcher(SolutionPointer solution, const device::Device* device)
     : solution_(std::move(solution)), bound_(solution_->bind()) {
   require_verified(*solution_);
-  if (device != nullptr) loaded_.emplace(bound_, *device);
+  if (device == nullptr) return;
+  loaded_.emplace(bound_, *device,
+                  [&](const ir::Kernel& kernel) { return solution_->sources()[solution_->index_of(kernel)]; });
 }
 
 const GemmProblem& Launcher::gemm() const {

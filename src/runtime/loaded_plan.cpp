@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "compile/audit.hpp"
-#include "compile/cache.hpp"
 #include "print/source.hpp"
 
 namespace kw::runtime {
@@ -31,7 +30,7 @@ device::TensorMapShape tensor_map_shape(const ir::BoundLaunch& launch, size_t in
           .swizzle_bytes = map.swizzle_bytes};
 }
 
-LoadedPlan::LoadedPlan(ir::BoundPlan bound, const device::Device& device)
+LoadedPlan::LoadedPlan(ir::BoundPlan bound, const device::Device& device, const Sources& source_of)
     : bound_(std::move(bound)), context_(device.context()) {
   const Target target = find_target(device.architecture);
   for (const ir::BoundLaunch& launch : bound_.launches) {
@@ -42,12 +41,12 @@ LoadedPlan::LoadedPlan(ir::BoundPlan bound, const device::Device& device)
            "problem in parts.",
            launch.blocks, kernel.threads(), kMostHipThreads);
     }
-    const std::string source = print::source_of(kernel);
-    const compile::CompilerOutput& compiled = compile::compile_cached(source, target.name);
+    const compile::Source source = source_of(kernel);
+    const compile::CompilerOutput& compiled = compile::compile_cached(source);
     if (const auto rejection = compile::audit(compiled, kernel, target).rejection)
       fail(ErrorKind::unsupported, "{}", rejection->message);
-    loaded_.push_back({device::Function::load(device, compile::kernel_key(source, target.name), compiled.binary,
-                                              print::kEntryName, kernel.threads(), dynamic_shared_bytes(kernel)),
+    loaded_.push_back({device::Function::load(device, source.key, compiled.binary, print::kEntryName, kernel.threads(),
+                                              dynamic_shared_bytes(kernel)),
                        ir::ArgumentLayout(kernel)});
     if (loaded_.back().layout.bytes > kMostArgumentBytes) internal_error("a kernel's arguments outgrow the launcher");
   }

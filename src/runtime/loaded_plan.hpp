@@ -1,6 +1,9 @@
 // A bound plan whose kernels are loaded on a GPU.
 #pragma once
 
+#include <functional>
+
+#include "compile/cache.hpp"
 #include "device/device.hpp"
 #include "ir/plan.hpp"
 
@@ -8,8 +11,10 @@ namespace kw::runtime {
 
 class LoadedPlan {
  public:
-  /// Prints, compiles, audits and loads. The plan that `bound` points into must outlive this.
-  LoadedPlan(ir::BoundPlan bound, const device::Device& device);
+  using Sources = std::function<compile::Source(const ir::Kernel&)>;
+
+  /// Compiles, audits and loads. The plan that `bound` points into must outlive this.
+  LoadedPlan(ir::BoundPlan bound, const device::Device& device, const Sources& source_of);
 
   /// Only enqueues.
   void run(const ir::Arguments& arguments, device::Handle stream) const;

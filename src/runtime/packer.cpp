@@ -72,8 +72,7 @@ class Packer {
 
   void add(const Solution& solution) {
     std::vector<compile::CacheEntry> entries = {proof_of(solution)};
-    for (const std::string& source : solution.sources())
-      entries.push_back(compile::entry_for(source, solution.target().name));
+    for (const compile::Source& source : solution.sources()) entries.push_back(compile::entry_for(source));
     const std::scoped_lock lock(mutex_);
     for (compile::CacheEntry& entry : entries) entries_[entry.key] = entry;
   }

@@ -199,7 +199,8 @@ class Selector {
     const std::string versions =
         packer == request_.tables.end()
             ? ""
-            : fmt::format(" The bundle was packed by Kernwright {}.", (*packer)->packed_by.value_or(""));
+            : fmt::format(" The bundle was packed by Kernwright {}; pack takes it as a table, to bring it up to date.",
+                          (*packer)->packed_by.value_or(""));
     fail(ErrorKind::unsupported,
          "no bundle or cache has a binary for {}, and KERNWRIGHT_NO_COMPILE forbids compiling one. Tune that problem "
          "and pack its table with this version, or unset the variable.{}",

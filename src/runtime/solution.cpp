@@ -3,17 +3,13 @@
 #include <algorithm>
 
 #include "base/hash.hpp"
-#include "compile/cache.hpp"
 #include "print/source.hpp"
 
 namespace kw::runtime {
 
 Solution::Solution(const Problem& problem, const recipe::Config& config, const Target& target)
     : problem_(problem), config_(config), target_(target), plan_(recipe::make_plan(problem, config, target)) {
-  for (const ir::Launch& launch : plan_.launches) {
-    sources_.push_back(print::source_of(launch.kernel));
-    keys_.push_back(compile::kernel_key(sources_.back(), target.name));
-  }
+  for (const ir::Launch& launch : plan_.launches) sources_.emplace_back(print::source_of(launch.kernel), target.name);
 }
 
 ir::BoundPlan Solution::bind() const { return ir::bind(plan_, sizes()); }
@@ -25,17 +21,18 @@ size_t Solution::index_of(const ir::Kernel& kernel) const {
   internal_error("the kernel belongs to another plan");
 }
 
-std::string Solution::key() const { return keys_.size() == 1 ? keys_.front() : sha256(join(keys_, " ")); }
-
-bool Solution::is_at_hand() const {
-  return std::ranges::all_of(sources_,
-                             [&](const std::string& source) { return compile::is_at_hand(source, target_.name); });
+std::string Solution::key() const {
+  std::vector<std::string> keys(sources_.size());
+  std::ranges::transform(sources_, keys.begin(), &compile::Source::key);
+  return keys.size() == 1 ? keys.front() : sha256(join(keys, " "));
 }
+
+bool Solution::is_at_hand() const { return std::ranges::all_of(sources_, compile::is_at_hand); }
 
 std::vector<CompiledKernel> Solution::compile() const {
   std::vector<CompiledKernel> kernels;
   for (size_t i = 0; i < sources_.size(); ++i) {
-    const compile::CompilerOutput& output = compile::compile_cached(sources_[i], target_.name);
+    const compile::CompilerOutput& output = compile::compile_cached(sources_[i]);
     kernels.push_back({&output.binary, compile::audit(output, plan_.launches[i].kernel, target_)});
   }
   return kernels;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compile/audit.hpp"
+#include "compile/cache.hpp"
 #include "runtime/platform.hpp"
 
 namespace kw::runtime {
@@ -26,9 +27,8 @@ class Solution {
   /// It points into this object's plan.
   [[nodiscard]] ir::BoundPlan bind() const;
 
-  // One for each launch of the plan.
-  [[nodiscard]] const std::vector<std::string>& sources() const { return sources_; }
-  [[nodiscard]] const std::vector<std::string>& kernel_keys() const { return keys_; }
+  /// One for each launch of the plan.
+  [[nodiscard]] const std::vector<compile::Source>& sources() const { return sources_; }
 
   /// The position in those of one of the plan's kernels.
   [[nodiscard]] size_t index_of(const ir::Kernel& kernel) const;
@@ -49,8 +49,7 @@ class Solution {
   recipe::Config config_;
   Target target_;
   ir::Plan plan_;
-  std::vector<std::string> sources_;
-  std::vector<std::string> keys_;
+  std::vector<compile::Source> sources_;
 };
 
 using SolutionPointer = std::shared_ptr<const Solution>;

@@ -43,7 +43,7 @@ Witness as_it_is(const Solution& solution) { return {solution.problem(), solutio
 // Run-time arguments are not part of it, since the witnesses bring their own. Nor is the compiler.
 std::string identity_of(const Solution& solution, const std::vector<Witness>& witnesses) {
   std::string text = fmt::format("{} {}", kSourceDigest, config_tags(solution.config(), recipe::NameOf::kernel));
-  for (const std::string& source : solution.sources()) text += compile::source_key(source, solution.target().name);
+  for (const compile::Source& source : solution.sources()) text += source.digest;
   for (const Witness& witness : witnesses) text += to_text(witness.problem);
   return sha256(text);
 }

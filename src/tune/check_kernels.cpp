@@ -148,9 +148,8 @@ KERNEL count_strays(Strays p) {
 
 device::Function load(const device::Device& device, const char* entry,
                       const std::string& cuda = CheckKernels::source()) {
-  const std::string source = in_dialect_of(device.architecture, cuda);
-  return device::Function::load(device, compile::kernel_key(source, device.architecture),
-                                compile::compile_cached(source, device.architecture).binary, entry, kThreads, 0);
+  const compile::Source source(in_dialect_of(device.architecture, cuda), device.architecture);
+  return device::Function::load(device, source.key, compile::compile_cached(source).binary, entry, kThreads, 0);
 }
 
 }  // namespace

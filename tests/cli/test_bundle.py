@@ -55,6 +55,14 @@ def test_format_1_opens_whole(tmp_path):
     assert row["config"] == "family=skinny tile=16x32x256 waves=1x4 stages=4"
 
 
+def test_packing_a_bundle_of_another_version_gives_it_this_ones_binaries(compiler, tmp_path):
+    problem, renewed = "gemm m=16 n=4096 k=4096", tmp_path / "new.kwb"
+    server = NO_GPU | {"KERNWRIGHT_NO_COMPILE": "1", "KERNWRIGHT_CACHE": str(tmp_path / "empty")}
+    assert "up to date" in refusal("explain", problem, "--tables", FORMAT_1, env=server)
+    run("pack", FORMAT_1, "-o", renewed, env=NO_GPU)
+    assert rows("explain", problem, "--tables", renewed, env=server)[0]["source"] == "table"
+
+
 def test_a_spare_serves_as_a_near_row(compiler):
     [spare] = rows("explain", "gemm m=4000 n=4096 k=4096", "--tables", FORMAT_1, env=NO_GPU)
     assert (spare["source"], "(spares):1" in spare["reason"]) == ("near", True)

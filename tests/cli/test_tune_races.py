@@ -61,5 +61,6 @@ def test_many_large_problems_get_less_effort_unless_it_is_given(card, tmp_path):
     assert "as by --effort 0.5" in begun.stderr
 
 
-def test_too_little_effort_is_refused(tmp_path):
-    assert "0.3" in refusal("tune", SMALL, "--effort", 0.1, "-o", tmp_path / "t")
+@pytest.mark.parametrize("effort", ["0.1", "11", "nan", "much"])
+def test_an_effort_out_of_range_is_refused(tmp_path, effort):
+    assert "0.3 to 10" in refusal("tune", SMALL, "--effort", effort, "-o", tmp_path / "t")

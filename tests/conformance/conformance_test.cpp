@@ -17,6 +17,8 @@
 namespace kw::conformance {
 namespace {
 
+compile::Source source_of(const ir::Kernel& kernel) { return {print::cuda_source(kernel), "sm_90a"}; }
+
 using Memory = std::map<std::string, std::vector<uint32_t>>;
 
 constexpr std::array kScalars = {ir::Arguments::Scalar{"alpha", -0.3F}};
@@ -80,7 +82,7 @@ Memory on_card(const Case& of, const ir::BoundPlan& bound, const device::Device&
     stream.write(buffer.data(), data.data(), buffer.size());
     pointers.push_back({name, buffer.data()});
   }
-  runtime::LoadedPlan(bound, card).run({pointers, kScalars}, stream.handle());
+  runtime::LoadedPlan(bound, card, source_of).run({pointers, kScalars}, stream.handle());
   for (auto& [name, data] : memory) stream.read(data.data(), buffers.at(name).data(), buffers.at(name).size());
   return memory;
 }
@@ -113,7 +115,7 @@ TEST(Conformance, EveryCaseCompilesAndPassesTheAudit) {
   if (compile::Nvrtc::find() == nullptr) GTEST_SKIP() << "needs NVRTC";
   for (const Case& each : all_cases()) {
     const ir::Kernel& kernel = each.plan.launches.front().kernel;
-    const std::string& log = compile::compile_cached(print::cuda_source(kernel), "sm_90a").log;
+    const std::string& log = compile::compile_cached(source_of(kernel)).log;
     EXPECT_EQ(compile::audit(log, kernel, find_target("sm_90a")).rejection.value_or(ir::Rejection{}).message, "")
         << each.name;
   }

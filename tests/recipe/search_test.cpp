@@ -65,7 +65,7 @@ TEST(Recipes, TheStagedOneWorksOnAChipWithNeitherMatrixLoadsNorAsynchronousCopie
     const Problem problem = parse_problem(line);
     const runtime::Solution solution(problem, search(problem, space).front().config, space.target);
     EXPECT_EQ(verdict_on(solution).finding.value_or(verify::Finding{}).message, "");
-    EXPECT_THAT(solution.sources().front(), testing::Not(testing::ContainsRegex("ldmatrix|cp.async|griddep")));
+    EXPECT_THAT(solution.sources().front().text, testing::Not(testing::ContainsRegex("ldmatrix|cp.async|griddep")));
   }
 }
 
