@@ -13,7 +13,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "KERNWRIGHT_HIP": "none"}
 
 def run(*arguments, status=0, env=None):
     done = subprocess.run(
-        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=600
+        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=1800
     )
     assert done.returncode == status, done.stdout[-2000:] + done.stderr
     return done

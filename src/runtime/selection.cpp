@@ -90,6 +90,7 @@ class Selector {
       return Selection{std::move(solution), "model", reason, candidate.estimated_us};
     }
     reason += reason_for(*match, rows_, *solution, request_.platform);
+    if (!match->exact) reason += note_on_other_targets(problem_, request_);
     return Selection{std::move(solution), match->exact ? "table" : "near", reason,
                      match->distance > 1 ? candidate.estimated_us : match->row->us};
   }

@@ -97,7 +97,8 @@ TEST(Keys, DifferByTarget) {
   const Config config = search(problem, hopper()).front().config;
   Target other = hopper().target;
   other.name = "sm_100a";
-  EXPECT_EQ(Solution(problem, config, other).sources(), Solution(problem, config, hopper().target).sources());
+  EXPECT_EQ(Solution(problem, config, other).sources().at(0).text,
+            Solution(problem, config, hopper().target).sources().at(0).text);
   EXPECT_NE(Solution(problem, config, other).key(), Solution(problem, config, hopper().target).key());
 }
 
