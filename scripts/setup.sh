@@ -61,7 +61,7 @@ python_with() {
   if ! cmp -s "$requirements" "$stamp"; then
     say "installing the Python packages of $1 into $tools/venv"
     [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv" >&2
-    "$python" -m pip install --quiet --disable-pip-version-check -r "$requirements" >&2
+    "$python" -m pip install --quiet --no-compile --disable-pip-version-check -r "$requirements" >&2
     cp "$requirements" "$stamp"
   fi
 }

@@ -11,6 +11,7 @@ typedef int (*Function)(const void*, const void*, const void*, const void*, cons
 
 /* All of NVRTC's arguments travel as pointers do. */
 static int pass_on(const char* name, const void* a, const void* b, const void* c, const void* d) {
+  /* NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the test names the library. */
   void* library = dlopen(getenv("SABOTAGE_NVRTC"), RTLD_NOW | RTLD_LOCAL);
   if (library == NULL) abort();
   return ((Function)dlsym(library, name))(a, b, c, d, NULL, NULL);
