@@ -1,17 +1,16 @@
 """The host's time for one call from Python.
 
-Without a GPU it runs on the mock of HIP from the tests' build. That leaves out the driver, the GPU's allocator and the
+Without a GPU it runs on the mock driver of the tests' build. That leaves out the driver, the GPU's allocator and the
 look-up of the stream, and so shows only what Kernwright adds to them.
 """
 
-import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 from unittest import mock
 
 import torch
+from program import use_the_mock_driver
 
 import kernwright as kw
 
@@ -35,8 +34,7 @@ def zero(_: object) -> int:
 
 
 def use_the_mock() -> None:
-    library = Path(__file__).resolve().parents[1] / "build" / "libmock_hip.so"
-    os.environ.update(KERNWRIGHT_HIP=str(library), MOCK_ARCHITECTURE="gfx950")
+    use_the_mock_driver()
     for module in ("_gemm", "_attention"):
         mock.patch(f"kernwright.{module}.device_of", zero).start()
     mock.patch("kernwright._launch.current_stream", zero).start()

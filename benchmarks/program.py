@@ -1,5 +1,6 @@
 """Runs the built `kernwright` program."""
 
+import ctypes
 import json
 import subprocess
 from pathlib import Path
@@ -12,6 +13,11 @@ PROGRAM = ROOT / "build" / "kernwright"
 def rows(*arguments: object) -> list[dict[str, Any]]:
     printed = subprocess.check_output([PROGRAM, *map(str, arguments), "--json"], text=True)
     return [json.loads(line) for line in printed.splitlines()]
+
+
+def use_the_mock_driver() -> None:
+    """For a machine with no GPU. The library then finds tests/device/mock_cuda.c, which executes nothing."""
+    ctypes.CDLL(str(ROOT / "build" / "mock_cuda" / "libcuda.so.1"))
 
 
 def group(name: str) -> list[str]:

@@ -30,6 +30,15 @@ def compiler():
 
 
 @pytest.fixture
+def nvrtc(tmp_path):
+    """The environment in which the program finds tests/compile/mock_nvrtc.c as its compiler, and no GPU."""
+    from program import NO_GPU, ROOT
+
+    library = ROOT / "build" / "libmock_nvrtc.so"
+    return NO_GPU | {"KERNWRIGHT_NVRTC": str(library), "KERNWRIGHT_CACHE": str(tmp_path / "cache")}
+
+
+@pytest.fixture
 def mock_hopper(compiler):
     """The environment in which the program finds tests/device/mock_cuda.c as its driver."""
     from program import ROOT

@@ -102,6 +102,8 @@ std::vector<Problem> across_sizes(const Problem& problem) {
   if (const GemmProblem* gemm = problem.gemm()) {
     std::vector<int64_t> sizes = {0, 1, 4, 8, int64_t{1} << 20};
     for (int64_t m = 16; m <= 16384; m *= 2) sizes.insert(sizes.end(), {m, m * 3 / 2});
+    // Round sizes fill their tiles, and so are not like those between them.
+    for (int64_t m = 65; m <= 8192; m += m / 8) sizes.push_back(m);
     return with_each_m(*gemm, sizes);
   }
   const AttentionProblem& attention = *problem.attention();

@@ -38,6 +38,16 @@ def test_a_bundle_covers_every_m_and_a_miss_is_clear(compiler, tmp_path):
     assert "NVRTC was not found" in run("explain", miss, status=1, env=server | {"KERNWRIGHT_NO_COMPILE": "0"}).stderr
 
 
+def test_sizes_between_the_round_ones_get_a_kernel_near_the_models_best(nvrtc, tmp_path):
+    run("tune", "gemm m=16 n=4096 k=14336", "-o", tmp_path / "table", env=nvrtc)
+    run("pack", tmp_path / "table", "-o", tmp_path / "bundle", env=nvrtc)
+    problems = [f"gemm m={m} n=4096 k=14336" for m in range(2, 2000, 47)]
+    server = nvrtc | {"KERNWRIGHT_NO_COMPILE": "1", "KERNWRIGHT_CACHE": str(tmp_path / "empty")}
+    served = rows("explain", *problems, "--tables", tmp_path / "bundle", env=server)
+    best = rows("explain", *problems, env=nvrtc)
+    assert max(ours["us"] / free["us"] for ours, free in zip(served, best, strict=True)) < 1.15
+
+
 def test_a_server_launches_from_a_bundle_and_verifies_nothing_again(clang, tmp_path):
     layer = "gemm m={} n=256 k=256 trans_a=1 batch_invariant=1"
     attention = "attention batch={} heads_q=8 heads_kv=2 seq_q=1 seq_kv={} head_dim=32 kv_lens=1"

@@ -1,19 +1,15 @@
 """Keys and names, with a compiler that counts its calls and fails on request."""
 
 import pytest
-from program import NO_GPU, ROOT, refusal, rows, run, table_row, write_table
+from program import refusal, rows, run, table_row, write_table
 
 PROBLEM = "gemm m=256 n=256 k=32768"
 SPLITS = "family=skinny tile=128x64x64 stages=4 reduce=workspace"
 
 
 @pytest.fixture
-def mock(tmp_path):
-    return NO_GPU | {
-        "KERNWRIGHT_NVRTC": str(ROOT / "build" / "libmock_nvrtc.so"),
-        "KERNWRIGHT_CACHE": str(tmp_path / "cache"),
-        "MOCK_LOG": str(tmp_path / "log"),
-    }
+def mock(nvrtc, tmp_path):
+    return nvrtc | {"MOCK_LOG": str(tmp_path / "log")}
 
 
 def test_split_counts_share_one_key_and_compile_once(mock, tmp_path):

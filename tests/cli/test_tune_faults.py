@@ -2,18 +2,10 @@
 compiler and the driver, and really do end or stall the worker process."""
 
 import pytest
-from program import NO_GPU, ROOT, read_table, refusal, rows, run
+from program import NO_GPU, read_table, refusal, rows, run
 
 PROBLEM = "gemm m=64 n=64 k=1024 a=bf16 w=bf16 out=bf16"
 PINS = "tile=32x32x64 waves=2x2 schedule=plain split_k=2 group_m=1"
-
-
-@pytest.fixture
-def nvrtc(tmp_path):
-    return NO_GPU | {
-        "KERNWRIGHT_NVRTC": str(ROOT / "build" / "libmock_nvrtc.so"),
-        "KERNWRIGHT_CACHE": str(tmp_path / "cache"),
-    }
 
 
 def warnings_of(done):
