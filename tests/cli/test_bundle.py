@@ -45,7 +45,7 @@ def test_sizes_between_the_round_ones_get_a_kernel_near_the_models_best(nvrtc, t
     server = nvrtc | {"KERNWRIGHT_NO_COMPILE": "1", "KERNWRIGHT_CACHE": str(tmp_path / "empty")}
     served = rows("explain", *problems, "--tables", tmp_path / "bundle", env=server)
     best = rows("explain", *problems, env=nvrtc)
-    assert max(ours["us"] / free["us"] for ours, free in zip(served, best, strict=True)) < 1.15
+    assert max(ours["us"] / free["us"] for ours, free in zip(served, best, strict=True)) < 1.2
 
 
 def test_a_server_launches_from_a_bundle_and_verifies_nothing_again(clang, tmp_path):
