@@ -1,11 +1,13 @@
 """How much slower the quick ways to choose a kernel are than thorough ones. Needs a GPU.
 
 untuned     no row for the size, against a tuned one, on other models' layers at odd sizes
-search      tune's own search, against racing all within twice the best estimate, on ten of the groups' shapes
+search      tune's own search, against racing a thousand configs, on ten of the groups' shapes
 invariance  batch_invariant=1, against the ordinary choice
 """
 
 import argparse
+import json
+import os
 import random
 import tempfile
 from pathlib import Path
@@ -36,26 +38,33 @@ def held_out_problems() -> list[str]:
 
 
 def times(problems: list[str], tables: Path | str = "") -> list[float]:
-    return [row["us"] for row in rows("bench", *problems, "--tables", tables, "--sustain", SUSTAIN)]
+    return [row["us"] for row in rows("bench", *problems, "--tables", tables, "--sustain", SUSTAIN, "--no-rivals")]
 
 
 def report(name: str, problems: list[str], quick: list[float], thorough: list[float]) -> None:
     ratios = [first / second for first, second in zip(quick, thorough, strict=True)]
+    for problem, time, ratio in zip(problems, quick, ratios, strict=True):
+        print(f"  {ratio:.3f} {time:8.2f} us  {problem}")
     worst, problem = max(zip(ratios, problems, strict=True))
     print(f"{name}: {geometric_mean(ratios):.3f} times as long on {len(ratios)}; at worst {worst:.3f}, on {problem}")
 
 
 def untuned(folder: Path, tables: str) -> None:
     problems = held_out_problems()
-    rows("tune", *problems, "-o", folder / "tuned")
+    rows("tune", *problems, "--effort", 0.5, "-o", folder / "tuned")
     report("untuned", problems, times(problems, tables), times(problems, folder / "tuned"))
 
 
 def search(folder: Path, _tables: str) -> None:
     problems = [*group("decode")[::4], *group("mid")[::4], *group("large")[::7]]
     rows("tune", *problems, "-o", folder / "quick")
-    rows("tune", *problems, "--candidates", 1000, "-o", folder / "thorough")
-    report("search", problems, times(problems, folder / "quick"), times(problems, folder / "thorough"))
+    winners = rows("tune", *problems, "--candidates", 1000, "-o", folder / "thorough", "--profile", folder / "profile")
+    # The tuner lets estimates weigh on large problems, so the least of the first times gets a second chance.
+    trials = [trial for line in (folder / "profile").read_text().splitlines() if (trial := json.loads(line))["us"]]
+    fastest = {trial["problem"]: trial["config"] for trial in sorted(trials, key=lambda of: -of["us"])}
+    (folder / "first").write_text("".join(json.dumps(of | {"config": fastest[of["problem"]]}) + "\n" for of in winners))
+    best = list(map(min, times(problems, folder / "thorough"), times(problems, folder / "first")))
+    report(f"search, of {len(trials)} configs", problems, times(problems, folder / "quick"), best)
 
 
 def invariance(_folder: Path, tables: str) -> None:
@@ -70,10 +79,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("--tables", default="", help="for untuned and invariance to choose from")
+    parser.add_argument("--keep", type=Path, help="a folder for the tuned tables, which a later run goes on from")
     options = parser.parse_args()
+    os.environ["KERNWRIGHT_CUBLASLT"] = "none"  # No peer is needed.
     print(rows("info")[0]["device"], flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        comparisons[options.comparison](Path(folder), options.tables)
+        comparisons[options.comparison](options.keep or Path(folder), options.tables)
 
 
 if __name__ == "__main__":

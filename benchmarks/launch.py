@@ -37,7 +37,7 @@ def use_the_mock() -> None:
     use_the_mock_driver()
     for module in ("_gemm", "_attention"):
         mock.patch(f"kernwright.{module}.device_of", zero).start()
-    mock.patch("kernwright._launch.current_stream", zero).start()
+    mock.patch("kernwright._launch.stream_finder", return_value=int).start()
 
 
 def main() -> None:

@@ -1,11 +1,15 @@
 """A model with random weights, stock and on Kernwright: its logits' error, prefill time and decode rate.
 
+Thirty-two random layers magnify every rounding. So each variant has a twin in stock PyTorch that rounds the same values
+to the same format, and both are compared with the model in float32.
+
 Every variant is captured in CUDA graphs in the same way. Without a GPU nothing is captured, the kernels are emulated,
 and only the errors mean anything.
 """
 
 import argparse
 import copy
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -65,6 +69,31 @@ def measure(model: Any, prompt: torch.Tensor) -> tuple[torch.Tensor, float, floa
     return logits, seconds(prefill), seconds(decode)
 
 
+def rounded_linear(layer: torch.nn.Linear, format: str, x: torch.Tensor) -> torch.Tensor:
+    def rounded(values: torch.Tensor) -> torch.Tensor:
+        return kw.dequantise(*kw.quantise(values, "e4m3" if format == "fp8" else format))
+
+    product = torch.nn.functional.linear(rounded(x) if format == "fp8" else x.float(), rounded(layer.weight))
+    return (product if layer.bias is None else product + layer.bias).to(x.dtype)
+
+
+def twin_of(stock: Any, format: str) -> Any:
+    twin = copy.deepcopy(stock)
+    for layer in twin.model.modules():
+        if isinstance(layer, torch.nn.Linear) and format in ("fp8", "mxfp4"):
+            vars(layer)["forward"] = functools.partial(rounded_linear, layer, format)
+    return twin
+
+
+def logits_of(model: Any, prompt: torch.Tensor) -> torch.Tensor:
+    logits: torch.Tensor = model(prompt, use_cache=False, logits_to_keep=1).logits.float()
+    return logits
+
+
+def error(logits: torch.Tensor, reference: torch.Tensor) -> float:
+    return float((logits - reference).norm() / reference.norm())
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -78,17 +107,19 @@ def main() -> None:
         stock = transformers.AutoModelForCausalLM.from_config(config).eval()  # type: ignore[no-untyped-call]
         prompt = torch.randint(config.vocab_size, (options.batch, options.length))
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "the emulator, whose times mean nothing")
-    reference = None
+    exact = logits_of(copy.deepcopy(stock).float(), prompt)
     for name in ("stock", "bf16", "fp8", "mxfp4"):
         model: Any = stock
         if name != "stock":
             model = kw.swap_linears(copy.deepcopy(stock), None if name == "bf16" else name)
             model.set_attn_implementation(kw.register_attention())
         logits, prefill, decode = measure(model, prompt)
-        reference = logits if reference is None else reference
-        error = ((logits - reference).norm() / reference.norm()).item()
+        twin = logits_of(twin_of(stock, name), prompt)
         print(
-            f"{name:6} error {error:.4f}  prefill {prefill * 1e3:.1f} ms  decode {options.batch / decode:.1f} tokens/s"
+            f"{name:6} error {error(logits, exact):.4f}  its twin's {error(twin, exact):.4f}  "
+            f"between them {error(logits, twin):.4f}  "
+            f"prefill {prefill * 1e3:.1f} ms  decode {options.batch / decode:.1f} tokens/s",
+            flush=True,
         )
 
 

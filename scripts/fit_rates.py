@@ -1,6 +1,6 @@
 """Fits the rates of Hopper's GEMM cost model to the times in files from `kernwright tune --profile`, and rewrites them.
 
-It is a least-squares fit of logarithms. The model's job is to rank one problem's kernels, so an error that they all
+It is a least-squares fit of logarithms. The model's job is to rank one heat's kernels, so an error that they all
 share counts for less. A rate that the times say little about stays near its old value.
 """
 
@@ -23,7 +23,7 @@ RATES = ROOT / "src" / "recipe" / "gemm" / "rates.hpp"
 RATE = re.compile(r"(?<=double )(\w+) = ([\d.e+-]+);")
 
 SHARED_WEIGHT = 0.3
-STAYING_WEIGHT = 0.05
+STAYING_WEIGHT = 0.1
 USUAL_ERROR = 0.05  # Errors beyond it count linearly, so that one disturbed time cannot pull the fit.
 
 Numbers = NDArray[np.float64]
@@ -35,6 +35,8 @@ def read_timings(profiles: Sequence[Path]) -> list[Timing]:
     lines = [json.loads(line) for path in profiles for line in path.read_text().splitlines()]
     fitted = ("family=specialised", "family=skinny")
     timings = [of for of in lines if of["us"] and of["problem"].startswith("gemm") and of["config"].startswith(fitted)]
+    # The model does not see how a launch overlaps the one before, so only the usual way counts.
+    timings = [of for of in timings if "overlap=early" in of["config"] and "prefetch=2" in of["config"]]
     if not timings:
         raise SystemExit("the profiles hold no times of specialised or skinny GEMMs. Tune some on a Hopper GPU.")
     return sorted(timings, key=lambda of: of["problem"])
@@ -73,7 +75,8 @@ class Fit:
     def __init__(self, timings: Sequence[Timing], estimates: Callable[[Numbers], Numbers]) -> None:
         self._estimates = estimates
         self._times = np.array([of["us"] for of in timings])
-        problems = np.array([of["problem"] for of in timings])
+        # The clock may have moved between one heat and the next.
+        problems = np.array([f"{of['problem']} {of.get('heat')}" for of in timings])
         self._groups = [np.flatnonzero(problems == problem) for problem in np.unique(problems)]
 
     def _errors(self, rates: Numbers) -> Numbers:

@@ -40,7 +40,12 @@ file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS *.cpp *.hpp)
 set(digest ${CMAKE_CURRENT_BINARY_DIR}/generated/source_digest.inc)
 add_custom_command(OUTPUT ${digest} DEPENDS ${all_sources} COMMAND ${CMAKE_COMMAND} -DOUTPUT=${digest}
                    -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/scripts/source_digest.cmake)
-target_sources(kw_runtime PRIVATE ${digest})
+
+set(table ${PROJECT_SOURCE_DIR}/tables/h100.jsonl)
+set(embedded_table ${CMAKE_CURRENT_BINARY_DIR}/generated/shipped_table.inc)
+add_custom_command(OUTPUT ${embedded_table} DEPENDS ${table} COMMAND ${CMAKE_COMMAND} -DOUTPUT=${embedded_table}
+                   -DINPUT=${table} -P ${PROJECT_SOURCE_DIR}/scripts/embed_lines.cmake)
+target_sources(kw_runtime PRIVATE ${digest} ${embedded_table})
 target_include_directories(kw_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # The emulator is fifty times slower without optimisation, so it has it in every kind of build.

@@ -30,6 +30,9 @@ target_link_libraries(estimates PRIVATE kw_recipe)
 add_executable(steady_launch device/steady_launch.c)
 target_link_libraries(steady_launch PRIVATE kernwright_library Threads::Threads)
 
+add_executable(host_time ${PROJECT_SOURCE_DIR}/benchmarks/host_time.c)
+target_link_libraries(host_time PRIVATE kernwright_library ${CMAKE_DL_LIBS})
+
 add_library(mock_nvrtc SHARED compile/mock_nvrtc.c)
 add_library(saboteur_nvrtc SHARED compile/saboteur_nvrtc.c)
 add_library(mock_gpu OBJECT device/mock_gpu.c)

@@ -8,7 +8,8 @@ pytest.register_assert_rewrite("attending", "program", "tensors")
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
     limits = ("KERNWRIGHT_MAX_WORKSPACE_BYTES", "ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES")
-    for name in ("KERNWRIGHT_TABLES", "KERNWRIGHT_NO_COMPILE", "KERNWRIGHT_RECORD", *limits):
+    tables = ("KERNWRIGHT_TABLES", "KERNWRIGHT_NO_SHIPPED_TABLE")
+    for name in (*tables, "KERNWRIGHT_NO_COMPILE", "KERNWRIGHT_RECORD", *limits):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -28,10 +28,8 @@ def _prepare(call: Call, device: int, options: _launch.Options, _settings: _laun
     return chosen, Plan(chosen.problem, device, *options)
 
 
-def _checked_scale(scale: object) -> float | None:
-    if scale is None:
-        return None
-    if not isinstance(scale, float | numbers.Real):
+def _checked_scale(scale: object) -> float:
+    if not isinstance(scale, float) and not isinstance(scale, numbers.Real):
         raise TypeError(f"scale is a {type(scale).__name__}. Give a number or None, and a tensor as score_scale.")
     if not abs(float(scale)) <= _LARGEST_FLOAT32:
         raise ValueError(f"scale is {scale}. Give a number that is finite in float32, or None.")
@@ -51,17 +49,10 @@ def _copy_of(tensor: Tensor, view: View) -> Tensor:
     return packed_copy(source)
 
 
-def _run(
-    plan: Plan, device: int, inputs: list[int], scale: float | None, result: Tensor, out: Tensor | None, with_lse: bool
-) -> Tensor | tuple[Tensor, Tensor]:
+def _new_lse(result: Tensor) -> Tensor:
     import torch
 
-    lse = result.new_empty(result.shape[:3], dtype=torch.float32) if with_lse else None
-    workspace = _launch.workspace_for(plan, result)
-    plan.run_attention(inputs + _launch.addresses_of(result, lse, workspace), scale, _launch.current_stream(device))
-    if out is not None:
-        result = _launch.delivered(result, out)
-    return result if lse is None else (result, lse)
+    return result.new_empty(result.shape[:3], dtype=torch.float32)
 
 
 @overload
@@ -171,26 +162,35 @@ def attention(
     """
     import torch
 
-    optional = (score_scale, bias, kv_lens, page_table)
-    tensors = (q, k, v, *optional, out)
+    tensors = (q, k, v, score_scale, bias, kv_lens, page_table, out)
     choices = (window, split_kv, bool(return_lse), batch_invariant, max_workspace_bytes, target, config)
     if torch.compiler.is_compiling():
         from kernwright import ops
 
         return ops.traced_attention(tensors, (scale, _spelled(causal), *choices), bool(return_lse))
 
-    scale = _checked_scale(scale)
-    unusual_scale = None if scale is None or 2.0**-64 <= scale <= 2.0**64 else scale
+    unusual_scale = None
+    if scale is not None:
+        scale = _checked_scale(scale)
+        unusual_scale = None if 2.0**-64 <= scale <= 2.0**64 else scale
     key, addresses, known = _shortcut.sight(tensors, (choices, causal, unusual_scale))
     if known and (out is None or not known.clobbers(addresses)):
+        if out is None:
+            result = known.new_result(q)
+            addresses[-1] = result.data_ptr()
+        else:
+            _launch.require_writable("attention", result := out)
+        lse = _new_lse(result) if return_lse else None
+        workspace = known.new_workspace(q) if known.new_workspace else None
+        addresses += (0 if lse is None else lse.data_ptr(), 0 if workspace is None else workspace.data_ptr())
+        known.plan.run_attention(addresses, scale, known.stream())
         if out is not None:
-            _launch.require_writable("attention", out)
-        result = known.new_result(q) if out is None else out
-        return _run(known.plan, known.device, addresses[:-1], scale, result, out, return_lse)
+            _launch.delivered(out, out)
+        return result if lse is None else (result, lse)
 
     options = _launch.options_of(target, config, max_workspace_bytes)
     inputs = {"q": q, "k": k, "v": v}
-    inputs |= {name: tensor for name, tensor in zip(_INPUTS[3:], optional, strict=True) if tensor is not None}
+    inputs |= {name: tensor for name, tensor in zip(_INPUTS[3:], tensors[3:-1], strict=True) if tensor is not None}
     device = device_of(inputs if out is None else inputs | {"out": out})
     _launch.require_writable("attention", out)
     call = Call._make(
@@ -212,4 +212,8 @@ def attention(
     result = out if out is not None and chosen.writes_out else q.new_empty(chosen.shape)
     if not chosen.copies and (out is None or chosen.writes_out):
         _shortcut.remember(key, tensors, plan, device, result)
-    return _run(plan, device, _launch.addresses_of(*map(inputs.get, _INPUTS)), scale, result, out, return_lse)
+    lse, workspace = _new_lse(result) if return_lse else None, _launch.workspace_for(plan, result)
+    addresses = _launch.addresses_of(*map(inputs.get, _INPUTS), result, lse, workspace)
+    plan.run_attention(addresses, scale, _launch.current_stream(device))
+    result = _launch.delivered(result, out)
+    return result if lse is None else (result, lse)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernwright import _launch, _shortcut
+from kernwright._aiter import AiterScale, AiterWeight
 from kernwright._library import Plan
 from kernwright._operand import Operand
+from kernwright._packed import PackedWeight
 from kernwright._route import Call, Route, route
 from kernwright._tensors import device_of, overlap, packed_copy, target_for, view_of
 from kernwright._unwrap import unwrap_a, unwrap_w
@@ -17,8 +19,7 @@ from kernwright._wrapping import split_scale, split_weight
 if TYPE_CHECKING:
     from torch import Tensor, dtype
 
-    from kernwright._aiter import AiterScale, AiterWeight
-    from kernwright._packed import PackedWeight
+_WRAPPERS = (PackedWeight, AiterWeight)
 
 
 @functools.lru_cache(_launch.KEPT_PLANS)
@@ -79,25 +80,32 @@ def gemm(
         beta, c = 0.0, None
     elif c is None:
         raise ValueError(f"beta is {beta}, but c is not given. Give c, or leave beta out.")
-    w_data, any_w_scale, w_wrapping = split_weight(w, w_scale)
-    (a_scales, a_shuffle), (w_scales, w_shuffle) = split_scale(a_scale), split_scale(any_w_scale)
-    tensors = (a, w_data, c, bias, a_scales, w_scales, out)
     choices = (activation, out_dtype, fast_accum, batch_invariant, max_workspace_bytes, target, config)
-    wrapping = (*w_wrapping, a_shuffle, w_shuffle)
-    if torch.compiler.is_compiling():
+    tracing = torch.compiler.is_compiling()
+    tensors: tuple[Any, ...] = (a, w, c, bias, a_scale, w_scale, out)
+    wrapping: tuple[Any, ...] = ()
+    if tracing or isinstance(w, _WRAPPERS) or isinstance(a_scale, AiterScale) or isinstance(w_scale, AiterScale):
+        w_data, any_w_scale, w_wrapping = split_weight(w, w_scale)
+        (a_scales, a_shuffle), (w_scales, w_shuffle) = split_scale(a_scale), split_scale(any_w_scale)
+        tensors = (a, w_data, c, bias, a_scales, w_scales, out)
+        wrapping = (*w_wrapping, a_shuffle, w_shuffle)
+    if tracing:
         from kernwright import ops
 
         return ops.traced_gemm(tensors, (alpha, beta, *choices, *wrapping))
 
     key, addresses, known = _shortcut.sight(tensors, (choices, wrapping))
-    if known and (out is None or not known.clobbers([*addresses[:2], 0, *addresses[3:]] if c is out else addresses)):
-        if out is not None:
+    if known and (out is None or not known.clobbers(addresses, 2 if c is out else -1)):
+        at_a, at_w, at_c, at_bias, at_a_scale, at_w_scale, at_d = addresses
+        if out is None:
+            result = known.new_result(a)
+            at_d = result.data_ptr()
+        else:
             _launch.require_writable("gemm", out)
-        result = known.new_result(a) if out is None else out
-        workspace = _launch.workspace_for(known.plan, a)
-        of_operands = (*addresses[:4], result.data_ptr(), 0 if workspace is None else workspace.data_ptr())
-        known.plan.run(of_operands, alpha, beta, _launch.current_stream(known.device), addresses[4:6])
-        return result if out is None else _launch.delivered(result, out)
+        workspace = known.new_workspace(a) if known.new_workspace else None
+        of_operands = (at_a, at_w, at_c, at_bias, at_d, 0 if workspace is None else workspace.data_ptr())
+        known.plan.run(of_operands, alpha, beta, known.stream(), (at_a_scale, at_w_scale))
+        return result if out is None else _launch.delivered(out, out)
 
     options = _launch.options_of(target, config, max_workspace_bytes)
     of_a, of_w = unwrap_a(a, a_scale), unwrap_w(w, w_scale, target_for(target, a), a_scale)

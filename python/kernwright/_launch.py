@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from kernwright._library import EMULATOR, Plan
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
 
 KEPT_PLANS = 8192
 
-_SETTINGS = (b"KERNWRIGHT_TABLES", b"KERNWRIGHT_MAX_WORKSPACE_BYTES", b"ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES")
 _ENVIRONMENT = getattr(os.environb, "_data", os.environb)  # The plain dictionary is ten times as fast.
 _MOST_BYTES = 2**63 - 1
 
@@ -23,7 +24,12 @@ Settings = tuple[bytes | None, ...]
 
 def settings() -> Settings:
     """The library reads these itself. They are part of a plan's key so that changing one prepares afresh."""
-    return tuple(map(_ENVIRONMENT.get, _SETTINGS))
+    return (
+        _ENVIRONMENT.get(b"KERNWRIGHT_TABLES"),
+        _ENVIRONMENT.get(b"KERNWRIGHT_NO_SHIPPED_TABLE"),
+        _ENVIRONMENT.get(b"KERNWRIGHT_MAX_WORKSPACE_BYTES"),
+        _ENVIRONMENT.get(b"ROCMLIR_ATTENTION_SPLITKV_MAX_EXTRA_BYTES"),
+    )
 
 
 def optional_count(name: str, value: int | None, least: int) -> int | None:
@@ -43,11 +49,15 @@ def options_of(target: str | None, config: str | None, max_workspace_bytes: int 
     return target, config, limit and min(limit, _MOST_BYTES)
 
 
-def current_stream(device: int) -> int:
+def stream_finder(device: int) -> Callable[[], int]:
     import torch
 
     # As PyTorch's own compiler does, since making a torch.cuda.Stream takes microseconds.
-    return 0 if device == EMULATOR else int(torch._C._cuda_getCurrentRawStream(device))
+    return int if device == EMULATOR else functools.partial(torch._C._cuda_getCurrentRawStream, device)
+
+
+def current_stream(device: int) -> int:
+    return stream_finder(device)()
 
 
 def workspace_for(plan: Plan, beside: Tensor) -> Tensor | None:
@@ -63,9 +73,11 @@ def addresses_of(*tensors: Tensor | None) -> list[int]:
 
 
 def require_writable(operation: str, out: Tensor | None) -> None:
+    if out is None or not out.requires_grad:
+        return
     import torch
 
-    if out is not None and out.requires_grad and torch.is_grad_enabled():
+    if torch.is_grad_enabled():
         raise ValueError(f"out requires a gradient, which {operation} cannot give. Detach it, or use torch.no_grad().")
 
 

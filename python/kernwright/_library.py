@@ -55,8 +55,6 @@ def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(find_library())
     library.kw_prepare.argtypes = (c_char_p, POINTER(_Options), POINTER(c_void_p))
     library.kw_workspace_bytes.argtypes = (c_void_p, POINTER(c_size_t))
-    library.kw_run_gemm.argtypes = (c_void_p, c_char_p, c_void_p)
-    library.kw_run_attention.argtypes = (c_void_p, c_char_p, c_void_p)
     library.kw_packed_bytes.argtypes = (c_char_p, c_char_p, POINTER(c_size_t))
     library.kw_pack_weight.argtypes = (c_char_p, c_char_p, c_void_p, c_void_p, c_void_p, c_size_t)
     library.kw_destroy.argtypes = (c_void_p,)
@@ -117,6 +115,7 @@ class Plan:
         size = c_size_t()
         _check(library.kw_workspace_bytes(self._handle, byref(size)))
         self.workspace_bytes = size.value
+        # These two have no argtypes, which take time. So an address must be a c_void_p, or None.
         self._run_gemm, self._run_attention = library.kw_run_gemm, library.kw_run_attention
 
     def run(
@@ -125,12 +124,15 @@ class Plan:
         """The addresses are those of a, w, c, bias, d and the workspace, and `scales` those of a's and w's scales."""
         factors = _PLAIN_FACTORS if alpha == 1 and beta == 0 else _Factors(alpha, beta)
         first = addressof(factors)
-        arguments = _GEMM.pack(_GEMM.size, *addresses, self.workspace_bytes, first, first + 4, *scales)
-        _check(self._run_gemm(self._handle, arguments, stream))
+        (a, w, c, bias, d, workspace), (of_a, of_w) = addresses, scales
+        packed = _GEMM.pack(_GEMM.size, a, w, c, bias, d, workspace, self.workspace_bytes, first, first + 4, of_a, of_w)
+        if status := self._run_gemm(self._handle, packed, c_void_p(stream) if stream else None):
+            _check(status)
 
     def run_attention(self, addresses: Sequence[int], scale: float | None, stream: int) -> None:
         """The addresses are those of q, k, v, score_scale, bias, kv_lens, page_table, o, lse and the workspace."""
         factor = None if scale is None else c_float(scale)
         of_scale = 0 if factor is None else addressof(factor)
         arguments = _ATTENTION.pack(_ATTENTION.size, *addresses, self.workspace_bytes, of_scale)
-        _check(self._run_attention(self._handle, arguments, stream))
+        if status := self._run_attention(self._handle, arguments, c_void_p(stream) if stream else None):
+            _check(status)

@@ -9,14 +9,11 @@
 #include <vector>
 
 namespace kw {
-namespace {
 
 size_t usable_cores() {
   cpu_set_t allowed;
   return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
-
-}  // namespace
 
 void parallel_for(size_t count, const std::function<void(size_t)>& body) {
   std::atomic<size_t> next = 0;

@@ -11,6 +11,8 @@
 
 namespace kw {
 
+size_t usable_cores();
+
 /// Calls `body(0)` to `body(count - 1)` on all the cores this process may use. Rethrows the first exception.
 void parallel_for(size_t count, const std::function<void(size_t)>& body);
 

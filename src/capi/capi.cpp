@@ -8,6 +8,7 @@
 #include "problem/packing.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/selection.hpp"
+#include "runtime/shipped.hpp"
 
 struct kw_plan {
   kw::runtime::Launcher launcher;
@@ -76,7 +77,7 @@ kw_plan prepare(const char* line, const kw_options& options) {
                                          ? runtime::Platform::emulated(text(options.target), limit)
                                          : runtime::Platform::on_device(options.device, text(options.target), limit);
   const runtime::Selection chosen = runtime::select(
-      problem, {platform, pins, runtime::load_tables(text(options.tables)), !emulated, /*recorded=*/true});
+      problem, {platform, pins, runtime::tables_for(platform, text(options.tables)), !emulated, /*recorded=*/true});
   return {{chosen.solution, platform.device}, chosen.solution->name(), chosen.source};
 }
 

@@ -15,7 +15,8 @@ int bench(const Options& options) {
   Ratios ratios;
   job.for_each([&](const import::ListedProblem& listed) {
     const runtime::Selection selection = job.select(listed.problem, true);
-    const tune::Measurement result = tune::benchmark(selection.solution, *device, options.sustain_seconds);
+    const tune::Measurement result =
+        tune::benchmark(selection.solution, *device, options.sustain_seconds, !options.no_rivals);
     const double tflops = result.us > 0 ? listed.problem.flops() / result.us / 1e6 : 0;
     std::string peer = "no peer";
     if (result.peer_us) {
@@ -34,9 +35,10 @@ int bench(const Options& options) {
         .set("floor_us", result.floor_us)
         .set("tflops", tflops)
         .set("error", result.error);
-    const std::string alone = job.platform().target.can.dependent_launch
-                                  ? fmt::format(" ({:.2f} us without dependent launch)", result.us_without_overlap)
-                                  : "";
+    const std::string alone =
+        job.platform().target.can.dependent_launch && result.us_without_overlap
+            ? fmt::format(" ({:.2f} us without dependent launch)", result.us_without_overlap.value_or(0))
+            : "";
     const std::string floor = result.floor_us ? fmt::format("; data-sheet floor {:.2f} us", *result.floor_us) : "";
     job.print(row, fmt::format("{}\n  {:.2f} us, {:.0f} TFLOP/s{}; {}{}\n  {}, from the {}", listed.text, result.us,
                                tflops, alone, peer, floor, selection.solution->name(),

@@ -23,6 +23,7 @@ struct TuneFlags {
   std::string timeout = "120";
   std::optional<std::string> devices;
   std::optional<int> first_devices;
+  std::optional<int> workers;  // For each GPU.
   std::optional<std::string> shard;
   std::optional<double> error_ratio;
 
@@ -53,6 +54,7 @@ struct Options {
   TuneFlags tuning;
   std::vector<std::string> inputs;  // Tables, for the commands that take no problems.
   double sustain_seconds = 2;
+  bool no_rivals = false;
 };
 
 int info(const Options& options);

@@ -103,7 +103,7 @@ int candidates(const Options& options) {
 int explain(const Options& options) {
   Job job(options);
   job.for_each([&](const import::ListedProblem& listed) {
-    const auto [solution, source, reason, us] = job.select(listed.problem, job.audits());
+    const auto [solution, source, reason, us, shipped] = job.select(listed.problem, job.audits());
     const std::string config = to_text(solution->config());
     const int64_t workspace = solution->bind().workspace_bytes;
     JsonObject row;

@@ -7,6 +7,7 @@
 #include "base/parallel.hpp"
 #include "cli/pinned.hpp"
 #include "compile/cache.hpp"
+#include "runtime/shipped.hpp"
 #include "tune/cublaslt.hpp"
 
 namespace kw::cli {
@@ -63,7 +64,7 @@ std::vector<recipe::Candidate> Job::candidates(const Problem& problem) const {
 }
 
 runtime::Selection Job::select(const Problem& problem, bool audited) const {
-  const runtime::SelectionRequest request{platform_, pins_, runtime::load_tables(options_.tables), audited,
+  const runtime::SelectionRequest request{platform_, pins_, runtime::tables_for(platform_, options_.tables), audited,
                                           /*recorded=*/true};
   for (const auto& table : request.tables) warn_if_torn(*table);
   const import::ListedProblem& listed = list_.at(problem);

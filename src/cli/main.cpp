@@ -54,7 +54,10 @@ class CommandLine {
                  std::string(kExample) + " --out kernel"))
         .add_option("--out", options_.output, "The folder to write to")
         ->required();
-    choosing(add("bench", bench, "Time the chosen kernel, and a GEMM beside cuBLASLt's best algorithm", kExample))
+    CLI::App& timing =
+        choosing(add("bench", bench, "Time the chosen kernel, and a GEMM beside cuBLASLt's best algorithm", kExample));
+    timing.add_flag("--no-rivals", options_.no_rivals, "Time neither cuBLASLt nor the kernel without dependent launch");
+    timing
         .add_option("--sustain", options_.sustain_seconds,
                     "Seconds that each power-limited kernel runs alone; 0 interleaves them")
         ->check(between(0, 60))
@@ -128,6 +131,8 @@ class CommandLine {
         ->capture_default_str();
     CLI::Option* devices = command.add_option("--devices", flags.devices, "The GPUs to use, as in 0,2,3, or all");
     command.add_option("--mp", flags.first_devices, "Use the first N GPUs; all if there are not N")->excludes(devices);
+    command.add_option("--workers", flags.workers, "How many take turns on each GPU: up to 3, by the number of cores")
+        ->check(CLI::Range(1, 8));
     CLI::Option* shard =
         command.add_option("--shard", flags.shard, "I/N: tune only part I of N, counting from 0 or from 1");
     CLI::Option* slurm =

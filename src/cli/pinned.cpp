@@ -56,6 +56,7 @@ std::optional<runtime::Selection> PinnedConfigs::from_tables(runtime::SelectionR
   bool any = false;
   for (std::shared_ptr<const runtime::Table>& table : request.tables) {
     runtime::Table rows;
+    rows.shipped = table->shipped;
     std::ranges::copy_if(*table, std::back_inserter(rows), usable);
     any = any || !rows.empty();
     table = std::make_shared<const runtime::Table>(std::move(rows));

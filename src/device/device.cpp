@@ -11,6 +11,7 @@ namespace {
 
 Device describe(int ordinal) {
   constexpr int kMultiprocessors = 16;
+  constexpr int kComputeMode = 20;
   constexpr int kMajor = 75;
   constexpr int kMinor = 76;
   constexpr int kSharedOptIn = 97;
@@ -29,7 +30,8 @@ Device describe(int ordinal) {
           .architecture = fmt::format("sm_{}{}", generation, generation == 90 ? "a" : ""),
           .compute_units = attribute(kMultiprocessors),
           .shared_bytes = attribute(kSharedOptIn),
-          .memory_bytes = static_cast<int64_t>(memory)};
+          .memory_bytes = static_cast<int64_t>(memory),
+          .shareable = attribute(kComputeMode) == 0};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ struct Device {
   int compute_units = 0;
   int64_t shared_bytes = 0;  // The most that one block may have.
   int64_t memory_bytes = 0;
+  bool shareable = false;  // Several processes are known to be allowed on it at once.
 
   /// The device's primary context, which PyTorch and the CUDA runtime use too. Created on first use.
   [[nodiscard]] Handle context() const;

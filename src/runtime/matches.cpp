@@ -31,18 +31,21 @@ std::vector<Match> matches(const Problem& problem, const SelectionRequest& reque
   const std::string key = lookup_key(problem);
   std::vector<Match> found;
   for (size_t table = 0; table < request.tables.size(); ++table) {
+    const bool shipped = request.tables[table]->shipped;
+    const auto bundled = [&](const Match& match) { return request.tables[match.table]->packed_by.has_value(); };
+    if (shipped && std::ranges::any_of(found, bundled)) continue;
     const auto consider = [&](const TableRow& row, bool spare) {
       if (!row.problem || row.target != request.platform.target.name || !same_layer(*row.problem, problem)) return;
       if (request.pins.admit(row.config))
-        found.push_back({&row, !spare && row.lookup_key == key, distance(*row.problem, problem), table});
+        found.push_back({&row, !spare && row.lookup_key == key, distance(*row.problem, problem), table, shipped});
     };
     for (const TableRow& row : *request.tables[table]) consider(row, /*spare=*/false);
     for (const TableRow& row : request.tables[table]->spares) consider(row, /*spare=*/true);
   }
   const std::string device = request.platform.device_name();
   std::ranges::stable_sort(found, {}, [&](const Match& match) {
-    return std::tuple(!match.exact, match.distance > 1, !match.row->measured, match.row->device != device, match.table,
-                      match.row->rank, match.row->us);
+    return std::tuple(!match.exact, match.distance > 1, match.shipped, !match.row->measured,
+                      match.row->device != device, match.table, match.row->rank, match.row->us);
   });
   return found;
 }
@@ -56,7 +59,9 @@ std::string reason_for(const Match& match, const std::vector<Match>& all, const 
   std::string reason =
       fmt::format("{} holds {}, {}", row.place, held, row.measured ? "measured on " + row.device : "with an estimate");
   for (const Match& other : all) {
-    if (other.row == match.row || other.row->lookup_key != row.lookup_key || other.row->rank != row.rank) continue;
+    if (other.shipped || other.row == match.row || other.row->lookup_key != row.lookup_key ||
+        other.row->rank != row.rank)
+      continue;
     reason += fmt::format(
         "; the duplicate at {} is not used (measured rows win, then rows of this GPU, then the earlier "
         "table, then the lower time)",

@@ -10,10 +10,12 @@ struct Match {
   bool exact;
   double distance;  // 1 for a row of the same sizes.
   size_t table;
+  bool shipped;
 };
 
 /// Those of the problem's layer and target that the pins admit. In order of preference: the very problem; the same
-/// sizes; measured; on this model of GPU; the earlier table; rank; time.
+/// sizes; the user's; measured; on this model of GPU; the earlier table; rank; time. A layer that a bundle holds gets
+/// no shipped rows, which would need compiling.
 std::vector<Match> matches(const Problem& problem, const SelectionRequest& request);
 
 /// What the row holds, which duplicates it wins over, and what a reader should know before trusting its time.

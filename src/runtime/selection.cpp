@@ -43,7 +43,9 @@ class Selector {
     const bool invariant = problem_.batch_invariant();
     std::optional<Selection> selection = invariant ? for_every_batch() : of_the_same_sizes();
     if (!selection && !invariant) selection = among_the_rest();
-    if (request_.recorded && (selection ? selection->source != "table" : !missing_.empty())) record_miss(problem_);
+    // A bundle is packed from the user's tables alone, so what only the shipped one holds is a miss too.
+    const bool missed = selection ? selection->source != "table" || selection->shipped : !missing_.empty();
+    if (request_.recorded && missed) record_miss(problem_);
     if (selection) return *selection;
     if (!missing_.empty()) report_miss();
     if (!refusal_) internal_error("{} has no candidates", to_text(problem_));
@@ -92,7 +94,7 @@ class Selector {
     reason += reason_for(*match, rows_, *solution, request_.platform);
     if (!match->exact) reason += note_on_other_targets(problem_, request_);
     return Selection{std::move(solution), match->exact ? "table" : "near", reason,
-                     match->distance > 1 ? candidate.estimated_us : match->row->us};
+                     match->distance > 1 ? candidate.estimated_us : match->row->us, match->shipped};
   }
 
   std::optional<Selection> of_the_same_sizes() {

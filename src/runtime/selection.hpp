@@ -10,7 +10,8 @@ struct Selection {
   SolutionPointer solution;
   std::string source;  // "table", "near" or "model".
   std::string reason;
-  double us = 0;  // The time of a row of the same sizes, or the model's estimate.
+  double us = 0;         // The time of a row of the same sizes, or the model's estimate.
+  bool shipped = false;  // The row is one of the shipped table's.
 };
 
 struct SelectionRequest {

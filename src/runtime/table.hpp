@@ -37,6 +37,7 @@ struct Table : std::vector<TableRow> {
   using std::vector<TableRow>::vector;
 
   std::optional<std::string> torn;  // The place of a last line whose writer was cut off. It is not among the rows.
+  bool shipped = false;             // It is the one that is built in.
 
   // Only in a bundle.
   std::optional<std::string> packed_by;

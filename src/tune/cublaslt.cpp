@@ -236,7 +236,7 @@ std::optional<std::string> peer_version() {
   return fmt::format("cuBLASLt {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-std::optional<Contender> best_peer(Workbench& bench) {
+std::optional<Contender> best_peer(Workbench& bench, double enough_us) {
   const auto* gemm = dynamic_cast<const GemmExaminer*>(&bench.examiner());
   if (gemm == nullptr || device::driver().hip) return std::nullopt;
   const std::optional<GemmProblem> problem = peer_problem(gemm->problem());
@@ -252,8 +252,9 @@ std::optional<Contender> best_peer(Workbench& bench) {
     if (works(bench, contender)) algorithms.push_back(std::move(contender));
   }
   if (algorithms.empty()) return std::nullopt;
-  const std::vector<double> times = bench.race(algorithms, 3);
-  return algorithms[std::ranges::min_element(times) - times.begin()];
+  const std::vector<Timing> times =
+      bench.race_with_noise(algorithms, {.rounds = 3, .enough_us = enough_us, .drops_the_slow = true});
+  return algorithms[std::ranges::min_element(times, {}, &Timing::us) - times.begin()];
 }
 
 }  // namespace kw::tune

@@ -10,7 +10,8 @@ std::optional<std::string> peer_version();
 
 /// The fastest correct one of the algorithms that cuBLASLt suggests, with 128 MiB of workspace. Nothing if the
 /// GPU is AMD's, or the library is missing or cannot do the problem in one call, as with attention. Its scales are laid
-/// out for it beforehand, and for bf16 with MXFP4 it gets the weights dequantised to bf16.
-std::optional<Contender> best_peer(Workbench& bench);
+/// out for it beforehand, and for bf16 with MXFP4 it gets the weights dequantised to bf16. Their race ends once each
+/// has run for `enough_us`.
+std::optional<Contender> best_peer(Workbench& bench, double enough_us = std::numeric_limits<double>::infinity());
 
 }  // namespace kw::tune

@@ -54,7 +54,8 @@ JsonObject Outcome::json() const {
         .set("name", of.name)
         .set("config", of.config)
         .set("estimated_us", of.estimated_us)
-        .set("us", of.us);
+        .set("us", of.us)
+        .set("heat", of.heat);
   });
   std::vector<JsonObject> failed(failures.size());
   std::ranges::transform(failures, failed.begin(), [](const Failure& of) {
@@ -71,7 +72,8 @@ JsonObject Outcome::json() const {
 Outcome Outcome::from(const JsonObject& json) {
   Outcome outcome{.rows = json.objects("rows"), .refusal = json.find_string("refusal")};
   for (const JsonObject& of : json.objects("trials"))
-    outcome.trials.push_back({of.string("name"), of.string("config"), of.number("estimated_us"), of.find_number("us")});
+    outcome.trials.push_back({of.string("name"), of.string("config"), of.number("estimated_us"), of.find_number("us"),
+                              static_cast<int>(of.integer("heat"))});
   for (const JsonObject& of : json.objects("failures"))
     outcome.failures.push_back({of.string("name"), of.string("config"), of.string("cause")});
   const JsonObject counts = json.object("rejections");

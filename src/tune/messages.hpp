@@ -49,6 +49,7 @@ struct Trial {
   std::string config;
   double estimated_us;
   std::optional<double> us;  // Missing without a GPU.
+  int heat = 0;              // From 1. Those of one heat were timed together.
 };
 
 /// An emulator's finding, a compile error, a wrong result, a crash or a hang.

@@ -16,8 +16,8 @@ std::string_view doing(Stage stage) {
 
 }  // namespace
 
-Supervisor::Supervisor(std::string target, int device, std::chrono::duration<double> timeout)
-    : target_(std::move(target)), device_(device), timeout_(timeout) {}
+Supervisor::Supervisor(std::string target, int device, std::mutex& turn, std::chrono::duration<double> timeout)
+    : target_(std::move(target)), device_(device), turn_(turn, std::defer_lock), timeout_(timeout) {}
 
 Task Supervisor::with_bans(Task task) const {
   if (const auto found = banned_.find(to_text(task.problem)); found != banned_.end()) {
@@ -46,7 +46,28 @@ Supervisor::Fault Supervisor::stopped(std::optional<Step> step, const std::strin
   Fault fault{std::move(step), cause.empty() ? fmt::format("a crash ({})", ending) : cause, worker_->output()};
   if (fault.step) fault.cause = fmt::format("while being {}: {}", doing(fault.step->stage), fault.cause);
   worker_.reset();
+  end_turn();
   return fault;
+}
+
+void Supervisor::end_turn() {
+  wants_turn_ = false;
+  if (turn_.owns_lock()) turn_.unlock();
+}
+
+// While the worker waits for its turn, its other threads still report their steps.
+std::optional<JsonObject> Supervisor::receive(Clock::time_point deadline) {
+  Channel& channel = worker_->channel();
+  while (wants_turn_) {
+    if (turn_.try_lock()) {
+      wants_turn_ = false;
+      return JsonObject().set("granted", 1);
+    }
+    std::optional<JsonObject> message = channel.receive(Clock::now() + std::chrono::milliseconds(1));
+    const bool late = !open_.empty() && Clock::now() > deadline;  // Waiting is no hang, however long it takes.
+    if (message || late || channel.closed()) return message;
+  }
+  return channel.receive(deadline);
 }
 
 std::variant<Outcome, Supervisor::Fault> Supervisor::await_outcome(Care care) {
@@ -57,7 +78,7 @@ std::variant<Outcome, Supervisor::Fault> Supervisor::await_outcome(Care care) {
     const auto urgent = std::ranges::min_element(open_, {}, [](const auto& entry) { return entry.second.deadline; });
     const bool idle = urgent == open_.end();
     const std::optional<JsonObject> message =
-        worker_->channel().receive(idle ? after(kIdlePatience, kLeastSetUp) : urgent->second.deadline);
+        receive(idle ? after(kIdlePatience, kLeastSetUp) : urgent->second.deadline);
     if (!message) {
       std::optional<Step> step = idle ? std::nullopt : std::optional(urgent->second.step);
       // Any thread may have crashed, or somebody may have killed the worker, so a crash must happen again in isolation.
@@ -69,6 +90,11 @@ std::variant<Outcome, Supervisor::Fault> Supervisor::await_outcome(Care care) {
       const Step step = Step::from(*begun);
       const Clock::duration least = step.stage == Stage::set_up ? kLeastSetUp : Clock::duration();
       open_[message->integer("number")] = {step, after(step.patience, least)};
+    } else if (message->find_number("granted")) {
+      worker_->channel().send(JsonObject().set("turn", 1));
+    } else if (const auto wanted = message->find_number("turn")) {
+      end_turn();
+      wants_turn_ = *wanted != 0;
     } else if (message->find_number("failed")) {
       return stopped(open_.at(message->integer("failed")).step, message->string("cause"));
     } else {
@@ -114,6 +140,7 @@ Outcome Supervisor::tune(Task task, std::span<const Task> ahead) {
     }
   }
   if (outcome->error && outcome->error->kind() == ErrorKind::system) worker_.reset();  // Its GPU may be unusable.
+  end_turn();
   const std::vector<Failure> banned = std::move(banned_[problem]);
   banned_.erase(problem);
   outcome->failures.insert(outcome->failures.begin(), banned.begin(), banned.end());

@@ -2,6 +2,7 @@
 // starts the problem again in a new worker without that one. What was compiled by then comes from the cache.
 #pragma once
 
+#include <mutex>
 #include <set>
 #include <span>
 #include <variant>
@@ -13,8 +14,8 @@ namespace kw::tune {
 
 class Supervisor {
  public:
-  /// A `device` of -1 is none.
-  Supervisor(std::string target, int device, std::chrono::duration<double> timeout);
+  /// A `device` of -1 is none. Its worker uses the device only while this holds `turn`.
+  Supervisor(std::string target, int device, std::mutex& turn, std::chrono::duration<double> timeout);
 
   /// The candidates of the tasks `ahead` are built meanwhile.
   Outcome tune(Task task, std::span<const Task> ahead);
@@ -33,11 +34,15 @@ class Supervisor {
 
   [[nodiscard]] Task with_bans(Task task) const;
   void send(const Task& task, std::span<const Task> ahead);
+  std::optional<JsonObject> receive(Clock::time_point deadline);
+  void end_turn();
   std::variant<Outcome, Fault> await_outcome(Care care);
   Fault stopped(std::optional<Step> step, const std::string& cause);
 
   std::string target_;
   int device_;
+  std::unique_lock<std::mutex> turn_;
+  bool wants_turn_ = false;
   std::chrono::duration<double> timeout_;
   std::unique_ptr<Child> worker_;
   std::map<int64_t, OpenStep> open_;

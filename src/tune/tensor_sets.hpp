@@ -20,6 +20,7 @@ class TensorSets {
   TensorSets(std::map<std::string, Matrix> tensors, const device::Stream& stream);
 
   [[nodiscard]] int64_t count() const { return count_; }
+  [[nodiscard]] int64_t bytes() const { return data_.size(); }
   [[nodiscard]] const std::map<std::string, Matrix>& tensors() const { return tensors_; }
 
   /// Null if there is no tensor of that name.

@@ -19,6 +19,7 @@ constexpr double kHotFlops = 12e9;  // About 12 microseconds of the tensor cores
 constexpr double kSustainSeconds = 0.8;
 constexpr double kRaceMicroseconds = 50e3;  // For each contender.
 constexpr double kWidestTie = 0.01;
+constexpr int kParkedShare = 16;
 constexpr int kSetUpPatience = 10;
 constexpr int kPeerPatience = 4;
 
@@ -62,7 +63,8 @@ std::vector<Built> build_all(const Task& task, std::span<const Candidate> candid
 
 // The accepted candidates come first.
 std::vector<Candidate> ranking(const Task& task, const Platform& platform) {
-  const recipe::SearchSpace space = platform.space(recipe::Pins(task.pins));
+  recipe::SearchSpace space = platform.space(recipe::Pins(task.pins));
+  space.breadth = std::max(space.breadth, task.candidates);
   std::vector<Candidate> ranked = task.only.empty() ? recipe::search(task.problem, space) : std::vector<Candidate>();
   for (const std::string& config : task.only)
     ranked.push_back(recipe::assess(task.problem, recipe::Pins(config).values(), space));
@@ -83,11 +85,12 @@ size_t first_heat(const std::vector<Candidate>& ranked, const Platform& platform
 
 class Tuner {
  public:
-  Tuner(const Task& task, const Platform& platform, const Watch& watch)
+  Tuner(const Task& task, const Platform& platform, const Watch& watch, const Turns& turns)
       : task_(task),
         problem_(task.problem),
         platform_(platform),
         watch_(watch),
+        turns_(turns),
         space_(platform.space(recipe::Pins(task.pins))),
         hot_(problem_.flops() > kHotFlops),
         seen_(task.banned.begin(), task.banned.end()) {}
@@ -97,11 +100,8 @@ class Tuner {
     for (const Candidate& candidate : ranked) {
       if (const auto& rejection = candidate.screening.rejection) note(*rejection);
     }
-    if (platform_.device != nullptr && std::ranges::any_of(ranked, &Candidate::accepted)) {
+    if (platform_.device != nullptr && std::ranges::any_of(ranked, &Candidate::accepted))
       compile::Compiler::require(platform_.target.name);
-      watch_({.stage = Stage::set_up, .problem = to_text(problem_), .patience = kSetUpPatience},
-             [&] { bench_ = std::make_unique<Workbench>(*platform_.device, problem_); });
-    }
 
     // When a candidate drops out, the next in the ranking takes its place.
     std::span<const Candidate> waiting(ranked.data(), std::ranges::count_if(ranked, &Candidate::accepted));
@@ -133,6 +133,8 @@ class Tuner {
     double noise = 0;
   };
 
+  [[nodiscard]] bool brief() const { return task_.effort < 0.5; }
+
   void note(const ir::Rejection& rejection) {
     ++outcome_.rejections[rejection.code];
     if (!first_rejection_) first_rejection_ = rejection.message;
@@ -149,13 +151,27 @@ class Tuner {
     if (entrants_.size() > count) entrants_.resize(count);
   }
 
+  // The other workers may have the GPU meanwhile, unless this problem's tensors would leave them short of memory.
+  std::vector<Built> build_aside(std::span<const Candidate> candidates) {
+    const device::Device* device = platform_.device;
+    const bool passes = bench_ && bench_->bytes() < device->memory_bytes / kParkedShare;
+    if (passes) turns_.pass();
+    std::vector<Built> built = build_all(task_, candidates, platform_.target, watch_);
+    if (device != nullptr && (passes || !bench_)) turns_.take();
+    if (device != nullptr && !bench_) {
+      watch_({.stage = Stage::set_up, .problem = to_text(problem_), .patience = kSetUpPatience},
+             [&] { bench_ = std::make_unique<Workbench>(*device, problem_); });
+    }
+    return built;
+  }
+
   // Builds and checks the candidates that are new, and gives each that passes a first time.
   void enter(std::span<const Candidate> offered) {
     std::vector<Candidate> candidates;
     std::ranges::copy_if(offered, std::back_inserter(candidates),
                          [&](const Candidate& c) { return seen_.insert(to_text(c.config)).second; });
     const size_t first = entrants_.size();
-    const std::vector<Built> built = build_all(task_, candidates, platform_.target, watch_);
+    const std::vector<Built> built = build_aside(candidates);
     for (size_t i = 0; i < built.size(); ++i) {
       const auto& [solution, rejection, failure] = built[i];
       if (rejection) note(*rejection);
@@ -163,12 +179,24 @@ class Tuner {
       Entrant entrant{solution, candidates[i].estimated_us, candidates[i].estimated_us};
       if (solution && (!bench_ || passes_on_card(entrant))) entrants_.push_back(std::move(entrant));
     }
-    const std::span<Entrant> fresh = std::span(entrants_).subspan(first);
-    const bool timed = bench_ && !problem_.empty();
-    if (timed) time(fresh, hot_ ? 7 : 3);
-    for (const Entrant& entrant : fresh) {
+    hold_heat(first);
+  }
+
+  // Times the entrants from `first` on. The clock may have moved since the last heat, so its leader runs with them,
+  // and their times are scaled by as much as the leader's has changed.
+  void hold_heat(size_t first) {
+    std::vector<Entrant> heat(entrants_.begin() + static_cast<ptrdiff_t>(first), entrants_.end());
+    const size_t count = heat.size();
+    const bool timed = bench_ && !problem_.empty() && count > 0;
+    if (first > 0) heat.push_back(entrants_.front());
+    if (timed) time(heat, hot_ ? 7 : 3);
+    const double scale = timed && first > 0 && heat.back().us > 0 ? entrants_.front().us / heat.back().us : 1;
+    ++heats_;
+    for (size_t i = 0; i < count; ++i) {
+      Entrant& entrant = entrants_[first + i] = std::move(heat[i]);
       outcome_.trials.push_back({entrant.solution->name(), to_text(entrant.solution->config()), entrant.estimated_us,
-                                 timed ? std::optional(entrant.us) : std::nullopt});
+                                 timed ? std::optional(entrant.us) : std::nullopt, heats_});
+      entrant.us *= scale;
     }
   }
 
@@ -234,7 +262,7 @@ class Tuner {
 
   // Climbs from the leaders through the choices that the cost model cannot see.
   void refine() {
-    for (size_t leaders = task_.effort < 0.5 ? 1 : 2; leaders > 0; --leaders) {
+    for (size_t leaders = brief() ? 1 : 2; leaders > 0; --leaders) {
       keep_best(task_.top_k + 5);
       time(entrants_, hot_ ? 7 : 3);
       keep_best(entrants_.size());
@@ -254,9 +282,10 @@ class Tuner {
     const bool sustained = is_power_limited(problem_);
     keep_best(entrants_.size());
     break_tie();
-    entrants_.resize(std::min<size_t>(entrants_.size(), task_.top_k + (sustained ? 2 : 0)));
+    entrants_.resize(std::min<size_t>(entrants_.size(), task_.top_k + (sustained ? (brief() ? 1 : 2) : 0)));
     std::optional<Contender> peer;
-    if (!task_.bans(kPeer)) watch_(peer_step(Stage::check), [&] { peer = best_peer(*bench_); });
+    if (!task_.bans(kPeer))
+      watch_(peer_step(Stage::check), [&] { peer = best_peer(*bench_, kRaceMicroseconds * task_.effort); });
     const std::vector<Timing> times = race(entrants_, {sustained ? 0 : 9}, peer);
     for (size_t i = 0; i < entrants_.size(); ++i) {
       entrants_[i].us = times[i].us;
@@ -296,8 +325,10 @@ class Tuner {
   const Problem& problem_;
   const Platform& platform_;
   const Watch& watch_;
+  const Turns& turns_;
   recipe::SearchSpace space_;
   bool hot_;
+  int heats_ = 0;
   std::unique_ptr<Workbench> bench_;
   std::set<std::string> seen_;
   std::vector<Entrant> entrants_;
@@ -313,8 +344,8 @@ void prepare_ahead(const Task& task, const Platform& platform, const Watch& watc
   build_all(task, std::span(ranked).first(first_heat(ranked, platform, task)), platform.target, watch);
 }
 
-Outcome tune(const Task& task, const Platform& platform, const Watch& watch) {
-  return Tuner(task, platform, watch).run();
+Outcome tune(const Task& task, const Platform& platform, const Watch& watch, const Turns& turns) {
+  return Tuner(task, platform, watch, turns).run();
 }
 
 }  // namespace kw::tune

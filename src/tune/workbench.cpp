@@ -59,6 +59,14 @@ Workbench::Workbench(const device::Device& device, const Problem& problem)
       calls_(calls_in_a_graph(problem, sets_.count())),
       long_graphs_(recipe::floor_microseconds(problem) * static_cast<double>(calls_) > kLongGraphMicroseconds) {}
 
+int64_t Workbench::bytes() const {
+  constexpr int64_t kReferenceShare = 6;  // A double and a float, for each two bytes of output.
+  int64_t total = sets_.bytes() + workspace_.size();
+  for (const std::string& output : examiner_->outputs())
+    total += kReferenceShare * std::ssize(sets_.surroundings(output));
+  return total;
+}
+
 void Workbench::reserve_workspace(int64_t bytes) {
   if (bytes + 2 * kWorkspaceGuard > workspace_.size()) workspace_ = device::Buffer(bytes + 2 * kWorkspaceGuard);
 }

@@ -37,6 +37,9 @@ class Workbench {
   [[nodiscard]] const Examiner& examiner() const { return *examiner_; }
   [[nodiscard]] const device::Device& device() const { return device_; }
 
+  /// About how much of the GPU's memory it holds.
+  [[nodiscard]] int64_t bytes() const;
+
   /// Runs it once, with 0xff bytes (NaN, in most types) in the outputs, the workspace, all gaps, and guard bands around
   /// them.
   [[nodiscard]] Verdict check(const Contender& contender);

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <deque>
+#include <semaphore>
 #include <thread>
 
 #include "tune/channel.hpp"
@@ -49,6 +50,7 @@ class Worker {
     while (const std::optional<JsonObject> message = channel_.receive()) {
       if (const auto task = message->find_object("tune")) to_tune_.put(*task);
       if (const auto task = message->find_object("prepare")) to_prepare_.put(*task);
+      if (message->find_number("turn")) granted_.release();
     }
     if (getpgrp() == getpid()) kill(0, SIGKILL);
     _exit(0);
@@ -74,12 +76,19 @@ class Worker {
     channel_.send(JsonObject().set("ended", number));
   }
 
+  void take_turn() {
+    channel_.send(JsonObject().set("turn", 1));
+    granted_.acquire();
+  }
+
+  void pass_turn() { channel_.send(JsonObject().set("turn", 0)); }
+
   [[noreturn]] void tune_all() {
     for (;;) {
       const JsonObject task = to_tune_.take();
       Outcome outcome;
       try {
-        outcome = tune(Task::from(task), platform(), watch_);
+        outcome = tune(Task::from(task), platform(), watch_, turns_);
       } catch (const Error& error) {
         outcome.error = error;
       } catch (const std::exception& error) {
@@ -105,7 +114,9 @@ class Worker {
   Inbox to_tune_;
   Inbox to_prepare_;
   std::atomic<int64_t> steps_ = 0;
+  std::binary_semaphore granted_{0};
   Watch watch_ = std::bind_front(&Worker::watch, this);
+  Turns turns_{std::bind_front(&Worker::take_turn, this), std::bind_front(&Worker::pass_turn, this)};
 };
 
 }  // namespace

@@ -83,6 +83,26 @@ def test_problems_are_shared_among_the_devices_named(card, tmp_path, flags, used
     assert {launch["device"] for launch in read_table(tmp_path / "launches")} == used
 
 
+@pytest.mark.parametrize("flags", [("--workers", 3), ("--devices", "0,0,0", "--workers", 1)])
+def test_the_workers_of_one_device_take_turns_on_it(card, tmp_path, flags):
+    problems = [f"gemm m={m} n=64 k=1024" for m in range(1, 10)]
+    env = card | {"MOCK_LOG": str(tmp_path / "launches"), "MOCK_ALONE": str(tmp_path / "busy")}
+    done = run("tune", *problems, "--config", f"{PINS} stages=2", *flags, "-o", tmp_path / "t", env=env)
+    assert not warnings_of(done)
+    assert len(read_table(tmp_path / "t")) == 9
+    assert len({launch["process"] for launch in read_table(tmp_path / "launches")}) == 3
+
+
+@pytest.mark.parametrize("fault", ["hang", "late_crash"])
+def test_a_worker_that_ends_in_its_turn_does_not_keep_the_others_waiting(card, tmp_path, fault):
+    [victim] = rows("compile", PROBLEM, "--config", PINS, "--out", tmp_path, env=card)
+    env = card | {"MOCK_VICTIM": victim["binary"], "MOCK_FAULT": fault}
+    problems = (PROBLEM, f"{PROBLEM} bias=1", f"{PROBLEM} activation=relu")  # Their split kernels are the same.
+    flags = ("--config", PINS, "--workers", 3, "--timeout", 10 if fault == "hang" else 300)
+    assert len(warnings_of(run("tune", *problems, *flags, "-o", tmp_path / "t", env=env, status=1))) == 3
+    assert len(read_table(tmp_path / "t")) == 3
+
+
 def test_a_device_that_is_not_there_is_named(card, tmp_path):
     assert "no device 2" in refusal("tune", PROBLEM, "--devices", "0,2", "-o", tmp_path / "t", env=card)
     assert "GPU 0" in refusal("tune", PROBLEM, "--devices", "0", "-o", tmp_path / "t", env=NO_GPU)

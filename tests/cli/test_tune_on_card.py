@@ -7,7 +7,7 @@ import pytest
 from program import ROOT, info, read_table, rows, run
 
 PROBLEM = "gemm m=64 n=64 k=1024 a=bf16 w=bf16 out=bf16"
-PINS = "family=staged tile=64x64x32 waves=2x2 split_k=1 copy=async"
+PINS = "family=staged waves=2x2 split_k=1 copy=async"  # Several tiles, so that others are left to win.
 
 FAULTS = {
     "trap": ('asm volatile("trap;");', "while being checked"),

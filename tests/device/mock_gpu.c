@@ -83,6 +83,7 @@ static void log_launch(const struct MockLaunch* launch, int of_a_plan) {
   fprintf(log, "{\"entry\":\"%s\",\"device\":%d,\"grid\":[%u,%u,%u],\"block\":[%u,%u,%u],", launch->function->name,
           launch->device, launch->grid[0], launch->grid[1], launch->grid[2], launch->block[0], launch->block[1],
           launch->block[2]);
+  fprintf(log, "\"process\":%d,", getpid());
   fprintf(log, "\"shared_bytes\":%u,\"stream\":%zu,\"argument\":\"", launch->shared_bytes, (size_t)launch->stream);
   const long bytes = of_a_plan ? mock_number("MOCK_ARGUMENT_BYTES", 0) : 0;
   for (long i = 0; i < bytes; ++i) fprintf(log, "%02x", launch->argument[i]);
@@ -95,12 +96,25 @@ int mock_launch(const struct MockLaunch* launch) {
   if (launch->shared_bytes > launch->function->most_shared_bytes) return kInvalidValue;
   const int of_a_plan = strcmp(launch->function->name, "kernwright_kernel") == 0;
   log_launch(launch, of_a_plan);
-  const long usual = of_a_plan ? 1000 * mock_number("MOCK_MICROSECONDS", 10) : 0;
+  static double pace = 1000; /* With MOCK_QUICKENS, each check leaves the clock faster. */
+  if (mock_number("MOCK_QUICKENS", 0) != 0 && strcmp(launch->function->name, "compare") == 0) pace *= 0.85;
+  const long usual = of_a_plan ? (long)pace * mock_number("MOCK_MICROSECONDS", 10) : 0;
   nanoseconds[capturing] += launch->function->is_victim ? misbehave(usual) : usual;
   return 0;
 }
 
+/* A wait for the GPU takes a while, during which the file MOCK_ALONE exists. */
+static int meets_another_process(void) {
+  FILE* mark = open_named_by("MOCK_ALONE", "wx");
+  const char* path = getenv("MOCK_ALONE");
+  if (mark == NULL || path == NULL) return path != NULL;
+  fclose(mark);
+  usleep(2000);
+  return remove(path);
+}
+
 int mock_synchronise(void) {
+  if (meets_another_process()) return kLaunchFailure;
   FILE* file = open_named_by("MOCK_CLOCK", "w");
   if (file != NULL) {
     fprintf(file, "%.6f\n", (double)nanoseconds[0] / 1e9);

@@ -41,6 +41,24 @@ def test_the_driver_accepts_every_call_of_a_check_and_a_race(mock_hopper, proble
     assert row["us"] >= 10
 
 
+def test_bench_can_leave_the_rivals_out(mock_hopper):
+    [row] = rows("bench", "gemm m=64 n=64 k=64", "--no-rivals", env=mock_hopper)
+    assert (row["us"], row["us_without_overlap"], row["peer_us"]) == (pytest.approx(10), None, None)
+
+
+def test_a_clock_that_quickens_between_heats_does_not_cost_the_leader_its_place(mock_hopper, tmp_path):
+    problem, pins = "gemm m=16 n=512 k=2048", ("--config", "family=skinny split_k=1")
+    config = rows("candidates", problem, *pins, env=mock_hopper)[1]["config"]
+    [victim] = rows("compile", problem, "--config", config, "--out", tmp_path / "victim", env=mock_hopper)
+    env = mock_hopper | {"MOCK_VICTIM": victim["binary"], "MOCK_FAULT": "late_fast", "MOCK_QUICKENS": "1"}
+    flags = ("--candidates", 2, "--profile", tmp_path / "p", "-o", tmp_path / "t")
+    [winner] = rows("tune", problem, *pins, *flags, env=env | {"MOCK_MICROSECONDS": "1000"})
+    assert winner["key"] == victim["key"]
+    heats = [trial["heat"] for trial in read_table(tmp_path / "p")]
+    assert heats[:2] == [1, 1]
+    assert heats.count(2) > 6
+
+
 def test_each_worker_keeps_to_the_context_of_its_device(mock_hopper, tmp_path):
     problems = [f"gemm m={m} n=64 k=64" for m in range(1, 7)]
     pins = "family=staged tile=64x64x32 waves=2x2 stages=3 split_k=1 copy=async"

@@ -34,6 +34,27 @@ TEST(Search, TheNeedThatIsScreenedIsThePlansOwn) {
   }
 }
 
+TEST(Search, ABroaderOneHoldsEveryWidth) {
+  const Problem problem = parse_problem("gemm m=64 n=4096 k=4096");
+  SearchSpace space = hopper("family=specialised waves=4x1 cluster=1x1 split_k=1 schedule=plain");
+  const auto of_one_style = [](const Candidate& of) { return of.accepted() && of.config.tile.m == 64; };
+  EXPECT_EQ(std::ranges::count_if(search(problem, space), of_one_style), 2);
+  space.breadth = 1000;
+  EXPECT_EQ(std::ranges::count_if(search(problem, space), of_one_style), 31);  // From 16 to 256, in eights.
+}
+
+// ptxas wants 26 registers beside a wgmma's sums, and fails outright with fewer.
+TEST(Search, ASkinnyTileLeavesRoomForOneWgmma) {
+  const auto accepted = [](const char* keys) {
+    const Config config = Pins(fmt::format("family=skinny stages=3 schedule=drain {}", keys)).values();
+    return assess(parse_problem("gemm m=2048 n=6144 k=4096"), config, hopper()).accepted();
+  };
+  EXPECT_TRUE(accepted("tile=136x256x64 waves=1x16"));
+  EXPECT_FALSE(accepted("tile=144x256x64 waves=1x16"));
+  EXPECT_TRUE(accepted("tile=200x192x64 waves=1x12"));
+  EXPECT_FALSE(accepted("tile=208x192x64 waves=1x12"));
+}
+
 TEST(Search, ADevicesLimitReplacesTheTables) {
   const Problem problem = parse_problem("gemm m=4096 n=4096 k=4096");
   const Config config = search(problem, hopper()).front().config;

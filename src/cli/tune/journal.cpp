@@ -57,7 +57,11 @@ void Journal::add_to_profile(const std::string& path, const import::ListedProble
     JsonObject line;
     line.set("problem", listed.text).set("name", trial.name).set("config", trial.config);
     line.set("estimated_us", failure ? std::nullopt : std::optional(trial.estimated_us));
-    lines += line.set("us", trial.us).set("failure", failure).text() + "\n";
+    lines += line.set("us", trial.us)
+                 .set("heat", failure ? std::nullopt : std::optional(trial.heat))
+                 .set("failure", failure)
+                 .text() +
+             "\n";
   };
   for (const tune::Trial& trial : outcome.trials) add_line(trial, std::nullopt);
   for (const tune::Failure& failure : outcome.failures) {

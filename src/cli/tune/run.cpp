@@ -1,4 +1,4 @@
-// The `tune` command: a thread for each GPU hands problems to a supervised worker, and stores each result as it comes.
+// The `tune` command: each thread hands problems to a supervised worker, and stores each result as it comes.
 #include <deque>
 #include <thread>
 
@@ -43,6 +43,7 @@ class TuneRun {
         settings_(settings),
         job_(job),
         platforms_(platforms_for(options.tuning, job.platform())),
+        workers_(platforms_.size() * workers_for(options.tuning, platforms_)),
         journal_(options.tuning.profile, settings.destination),
         agenda_(options, settings, job, platforms_, rows_in(settings.table)),
         writer_(settings.destination) {}
@@ -51,9 +52,13 @@ class TuneRun {
     std::ranges::for_each(agenda_.notices, warn);
     for (const runtime::TableRow& row : agenda_.kept) show(row);
     {
+      std::map<const device::Device*, std::mutex> turns;
       std::vector<std::jthread> threads;
-      threads.reserve(platforms_.size());
-      for (const runtime::Platform& platform : platforms_) threads.emplace_back([&] { serve(platform); });
+      threads.reserve(workers_);
+      for (size_t i = 0; i < workers_; ++i) {
+        const runtime::Platform& platform = platforms_[i % platforms_.size()];
+        threads.emplace_back([this, &platform, &turn = turns[platform.device]] { serve(platform, turn); });
+      }
     }
     if (fatal_) std::rethrow_exception(fatal_);
     const bool to_mend = file_exists(settings_.destination) && runtime::load_table(settings_.destination)->torn;
@@ -78,9 +83,8 @@ class TuneRun {
   const ListedProblem* claim(size_t held) {
     const std::scoped_lock lock(mutex_);
     const size_t left = agenda_.waiting.size() - claimed_;
-    const bool shares = platforms_.size() > 1;
-    const size_t ahead =
-        shares ? std::min(settings_.budget ? 1 : kMostAhead, left / platforms_.size() / 4) : kMostAhead;
+    const bool shares = workers_ > 1;
+    const size_t ahead = shares ? std::min(settings_.budget ? 1 : kMostAhead, left / workers_ / 4) : kMostAhead;
     return left > 0 && held <= ahead ? agenda_.waiting[claimed_++] : nullptr;
   }
 
@@ -91,8 +95,8 @@ class TuneRun {
     return in_time && !fatal_;
   }
 
-  void serve(const runtime::Platform& platform) try {
-    tune::Supervisor supervisor(platform.target.name, platform.device != nullptr ? platform.device->ordinal : -1,
+  void serve(const runtime::Platform& platform, std::mutex& turn) try {
+    tune::Supervisor supervisor(platform.target.name, platform.device != nullptr ? platform.device->ordinal : -1, turn,
                                 settings_.timeout);
     std::deque<const ListedProblem*> held;
     std::vector<tune::Task> tasks;
@@ -186,6 +190,7 @@ class TuneRun {
   Job& job_;
   Clock::time_point start_ = Clock::now();
   std::vector<runtime::Platform> platforms_;
+  size_t workers_;
   Journal journal_;
   Agenda agenda_;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "base/parallel.hpp"
 #include "base/text.hpp"
 
 namespace kw::cli {
@@ -87,6 +88,15 @@ std::vector<runtime::Platform> platforms_for(const TuneFlags& flags, const runti
   }
   if (platforms.empty()) platforms.push_back(detected);
   return platforms;
+}
+
+size_t workers_for(const TuneFlags& flags, std::span<const runtime::Platform> platforms) {
+  constexpr size_t kCoresOfAWorker = 4;
+  constexpr size_t kEnough = 3;  // To keep a GPU busy.
+  if (platforms.front().device == nullptr) return 1;
+  if (flags.workers) return *flags.workers;
+  const bool shareable = std::ranges::all_of(platforms, [](const auto& of) { return of.device->shareable; });
+  return shareable ? std::clamp<size_t>(usable_cores() / kCoresOfAWorker / platforms.size(), 1, kEnough) : 1;
 }
 
 }  // namespace kw::cli

@@ -29,8 +29,11 @@ struct TuneSettings {
   Seconds timeout;
 };
 
-/// One for each worker. They are all of one model, or there is one with no GPU.
+/// One for each GPU named. They are all of one model, or there is one with no GPU.
 std::vector<runtime::Platform> platforms_for(const TuneFlags& flags, const runtime::Platform& detected);
+
+/// How many workers take turns on each of those.
+size_t workers_for(const TuneFlags& flags, std::span<const runtime::Platform> platforms);
 
 bool is_csv(const std::string& path);
 

@@ -25,6 +25,7 @@ struct SearchSpace {
   Target target;
   WorkspaceLimit workspace;
   Pins pins;
+  int breadth = 24;  // The most configs to accept from each of Hopper's main GEMM families.
 };
 
 /// Adds a config's run-time arguments to a problem's sizes.

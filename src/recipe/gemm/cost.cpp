@@ -163,17 +163,27 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
   const double w_bytes = w_rows * arithmetic.w_bytes() * depth;
   const double load = (a_bytes + w_bytes + rates_.filled_row_factor * filled_rows * arithmetic.a_bytes() * depth) *
                       rates_.unit_byte_time;
-  const double l2_bytes = a_bytes / config.cluster.n + w_bytes / config.cluster.m;
+  // Neighbours that read one tile at once seem to share the read. Tiles are dealt out down a column, so that is W's,
+  // unless a cluster puts other blocks side by side.
+  const double merged = config.cluster.count() * config.split_k == 1 ? rates_.merged_share : 1;
+  const double lone_rows = std::fmod(spread.tile_rows, 2) / spread.tile_rows;  // Whose neighbour is in another column.
+  const double a_from_l2 = a_bytes / config.cluster.n;
+  const double w_from_l2 = w_bytes / config.cluster.m;
+  const double l2_bytes = a_from_l2 * (spread.tile_rows > 1 ? 1 : merged) * rates_.l2_a_factor +
+                          w_from_l2 * std::lerp(merged, 1.0, lone_rows);
   const double memory_bytes = (feed(config).input_bytes + rates_.exposed_output_share * output_bytes_) *
-                              (1 + rates_.reread_share * (1 - 1 / spread.tile_rows)) / spread.blocks / spread.steps;
+                              (1 + rates_.reread_share * (1 - 1 / spread.tile_rows)) *
+                              (1 + rates_.short_run_bytes / (k * arithmetic.a_bytes())) / spread.blocks / spread.steps;
   const double multiply = multiply_time(config);
   const auto [blocks, columns] = WgmmaShape(config);
   const double energy = arithmetic.a_bytes() * k *
                             (real(m) * n * rates_.flop_energy + blocks * (columns + 64) * rates_.shared_byte_energy) +
-                        l2_bytes * rates_.l2_byte_energy +
+                        (a_from_l2 + w_from_l2) * rates_.l2_byte_energy +
                         own_work(arithmetic, config, rates_) * rates_.own_work_energy;
-  const double round_trip = rates_.loads_in_a_round_trip * load + rates_.multiplies_in_a_round_trip * multiply;
-  return combined({multiply, load, round_trip / config.stages, active * l2_bytes * rates_.l2_byte_time,
+  const double round_trip =
+      rates_.loads_in_a_round_trip * load + rates_.multiplies_in_a_round_trip * multiply + rates_.latency;
+  const double loading = std::max(0.5, config.stages - (config.schedule == Schedule::drain ? 0 : rates_.held_stages));
+  return combined({multiply, load, round_trip / loading, active * l2_bytes * rates_.l2_byte_time,
                    active * memory_bytes * rates_.memory_byte_time, active * energy});
 }
 

@@ -12,10 +12,12 @@
 namespace kw::recipe {
 namespace {
 
-constexpr size_t kWidthsOfAStyle = 2;
 constexpr int kMostRejected = 8;  // Of each family, for each reason.
 
-size_t most_accepted(Family family) { return family == Family::staged ? 4 : 24; }
+size_t most_accepted(Family family, const SearchSpace& space) { return family == Family::staged ? 4 : space.breadth; }
+
+// So that one style's near twins do not crowd out the other styles.
+size_t widths_of_a_style(const SearchSpace& space) { return space.breadth / 12; }
 
 bool rejected_for(const Candidate& candidate, std::string_view code) {
   return candidate.screening.rejection && candidate.screening.rejection->code == code;
@@ -88,8 +90,8 @@ Found search_family(Family family, const GemmProblem& problem, const SearchSpace
   std::map<std::string, int> reasons;
   std::vector<size_t> taken(styles.size());
   for (const Option& option : options) {
-    if (found.accepted.size() == most_accepted(family)) break;
-    if (taken[option.style] == kWidthsOfAStyle) continue;
+    if (found.accepted.size() == most_accepted(family, space)) break;
+    if (taken[option.style] == widths_of_a_style(space)) continue;
     const Candidate candidate = deepest(problem, option.config, most_useful_stages(option.config, problem), space);
     const bool malformed = rejected_for(candidate, "shape") || rejected_for(candidate, "target");
     if (candidate.accepted()) {

@@ -310,7 +310,7 @@ void check(const GemmTask& task, ShapeRules& rules) {
   // Whatever setmaxnreg gives later, ptxas wants one wgmma to fit the registers that a thread starts with.
   rules.at_most("the tile's M, with this many waves,", config.tile.m,
                 2 * (task.target.entry_registers(32 * (config.waves.n * config.k_groups + 4)) -
-                     (arithmetic.decodes_w ? 30 : 24)));
+                     (arithmetic.decodes_w ? 30 : 26)));
   rules.at_least("the number of stages", config.stages, config.schedule == Schedule::drain ? 1 : 2);
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");
