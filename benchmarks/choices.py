@@ -24,7 +24,7 @@ HELD_OUT_MODELS = {
     "Qwen2.5-1.5B": (1536, 8960, 1536, 256),
 }
 SIZES = ((1, 8), (9, 64), (65, 256), (257, 1024), (1025, 4096))
-SUSTAIN = 0.6
+SUSTAIN = 0.5
 
 
 def held_out_problems() -> list[str]:

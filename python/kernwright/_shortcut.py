@@ -5,16 +5,20 @@ A Python call costs about a hundredth of a launch's whole time, so this file and
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernwright import _launch
+from kernwright._aiter import is_marked
 from kernwright._layout import FULL_ALIGNMENT, Shape
 from kernwright._library import Plan
 from kernwright._tensors import view_of
 
 if TYPE_CHECKING:
     from torch import Tensor, dtype
+
+_MOST_OF_A_KEY = 8
 
 
 def allocator(shape: Shape, strides: Shape, of_type: dtype, like: Tensor) -> Callable[[Tensor], Tensor]:
@@ -37,21 +41,30 @@ def allocator(shape: Shape, strides: Shape, of_type: dtype, like: Tensor) -> Cal
 class Shortcut:
     """What is known of a call that needed no copies. Its last tensor is `out`."""
 
-    __slots__ = ("_spans", "new_result", "new_workspace", "plan", "stream")
+    __slots__ = ("_spans", "guards", "new_result", "new_workspace", "plan", "slots", "stream")
 
     def __init__(self, tensors: Sequence[Tensor | None], plan: Plan, device: int, result: Tensor) -> None:
         import torch
 
+        given = {index: tensor for index, tensor in enumerate(tensors) if tensor is not None}
+        firsts = {id(tensor): index for index, tensor in reversed(given.items())}
+        distinct = [given[index] for index in sorted(firsts.values())]
+        # These compare type, device, shape, strides and the negative bit at once, but refuse a tensor that comes twice.
+        self.guards = torch._C._dynamo.guards.TensorGuards(
+            *distinct,
+            dynamic_dims_sizes=[list(tensor.shape) for tensor in distinct],
+            dynamic_dims_strides=[list(tensor.stride()) for tensor in distinct],
+        )
+        self.slots = [
+            (index, firsts[id(tensor)], tensor.data_ptr() % FULL_ALIGNMENT, is_marked(tensor))
+            for index, tensor in given.items()
+        ]
+        self._spans = [(index, view_of(tensor).span() * tensor.element_size()) for index, tensor in given.items()]
         self.plan = plan
         self.stream = _launch.stream_finder(device)
         self.new_result = allocator(tuple(result.shape), result.stride(), result.dtype, result)
         size = plan.workspace_bytes
         self.new_workspace = allocator((size,), (1,), torch.uint8, result) if size else None
-        self._spans = [  # In bytes, gaps included.
-            (index, view_of(tensor).span() * tensor.element_size())
-            for index, tensor in enumerate(tensors)
-            if tensor is not None
-        ]
 
     def clobbers(self, addresses: Sequence[int], same: int = -1) -> bool:
         """Whether `out` may overlap another tensor. The one at `same` is `out` itself, and may be."""
@@ -63,31 +76,31 @@ class Shortcut:
         return False
 
 
-_known: dict[Hashable, Shortcut] = {}
+_known: dict[Hashable, tuple[Shortcut, ...]] = {}
 
 
-def sight(tensors: Sequence[Tensor | None], options: Hashable) -> tuple[Hashable, list[int], Shortcut | None]:
-    """The call's key, its tensors' addresses, and its shortcut if it has one. Faulty arguments get no key."""
-    marks: list[Hashable] = [options, _launch.settings()]
+def sight(tensors: Sequence[Any], options: Hashable) -> tuple[Hashable, list[int], Shortcut | None]:
+    """The call's key, and its tensors' addresses and its shortcut if it has one. Faulty arguments get no key."""
     addresses = [0] * len(tensors)
     try:
-        for index, tensor in enumerate(tensors):
-            if tensor is not None:
+        key = (options, _launch.settings(), tensors[0].shape, tensors[1].shape, *map(type, tensors))
+        for known in _known.get(key, ()):
+            distinct = []
+            for index, first, skew, marked in known.slots:
+                tensor = tensors[index]
                 addresses[index] = address = tensor.data_ptr()
-                marks += (
-                    index,
-                    tensor.shape,
-                    tensor.stride(),
-                    address % FULL_ALIGNMENT,
-                    tensor.dtype,
-                    tensor.device,
-                    tensor.is_neg(),
-                    getattr(tensor, "is_shuffled", False),
-                )
-        key = tuple(marks)
-        return key, addresses, _known.get(key)
+                if address % FULL_ALIGNMENT != skew or getattr(tensor, "is_shuffled", False) != marked:
+                    break
+                if index == first:
+                    distinct.append(tensor)
+                elif tensor is not tensors[first]:
+                    break
+            else:
+                if known.guards.check(*distinct):
+                    return key, addresses, known
     except (AttributeError, RuntimeError, TypeError):
         return None, addresses, None
+    return key, addresses, None
 
 
 def remember(key: Hashable, tensors: Sequence[Tensor | None], plan: Plan, device: int, result: Tensor) -> None:
@@ -95,4 +108,5 @@ def remember(key: Hashable, tensors: Sequence[Tensor | None], plan: Plan, device
         return
     if len(_known) >= _launch.KEPT_PLANS:
         _known.clear()
-    _known[key] = Shortcut(tensors, plan, device, result)
+    with contextlib.suppress(AttributeError, TypeError):  # A PyTorch without such guards checks every call in full.
+        _known[key] = (Shortcut(tensors, plan, device, result), *_known.get(key, ()))[:_MOST_OF_A_KEY]

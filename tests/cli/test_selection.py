@@ -7,7 +7,7 @@ import sys
 import pytest
 from program import NO_GPU, ROOT, read_table, rows, run, table_row, write_table
 
-QUICK = NO_GPU | {"KERNWRIGHT_NVRTC": "none"}
+QUICK = NO_GPU | {"KERNWRIGHT_NVRTC": "none", "KERNWRIGHT_NO_SHIPPED_TABLE": "1"}
 SKINNY = "family=skinny tile=16x32x256 waves=1x4 stages=4"
 
 

@@ -41,7 +41,7 @@ def test_it_serves_near_sizes_and_says_so():
 def test_a_users_table_adds_to_it_and_wins_where_both_have_a_row(tmp_path):
     table = write_table(tmp_path / "table", table_row(HELD, OURS))
     ours, shipped = explained(HELD, "gemm m=32 n=6144 k=4096", "--tables", table)
-    assert ours["config"].startswith(OURS)
+    assert set(OURS.split()) <= set(ours["config"].split())
     assert "shipped" not in ours["reason"]
     assert shipped["source"] == "table"
     assert "the shipped table's row" in shipped["reason"]

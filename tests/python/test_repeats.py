@@ -1,6 +1,7 @@
 """Calls that are like earlier ones, and results that must not vary."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -39,6 +40,22 @@ def test_a_repeated_call_notices_an_output_that_now_overlaps(device):
     q, k = normal(1, 2, 40, 16, device=device), normal(2, 1, 2, 40, 16, device=device)
     expected = kw.attention(q, k[0], k[0], out=k[1]).clone()
     assert torch.equal(kw.attention(q, k[0], k[0], out=k[0]), expected)
+
+
+def test_a_call_that_gave_one_tensor_twice_says_nothing_of_one_that_gives_two(device):
+    a, w = integers(16, 16, device=device), integers(32, 16, device=device)[::2]
+    other = integers(16, 16, 2, device=device).flatten()[:256].view(16, 16).t()
+    for c in [a, a, w, w, other, other, a, w]:
+        assert torch.equal(kw.gemm(a, w, c=c, beta=1), (a.float() @ w.float().t() + c).bfloat16())
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_repeated_call_is_not_checked_again(device, mode):
+    with mode():
+        a, q = integers(16, 16, device=device), normal(1, 2, 8, 16, device=device)
+        first = kw.gemm(a, a), kw.attention(q, q, q)
+        with mock.patch("kernwright._launch.options_of", side_effect=AssertionError):
+            assert all(map(torch.equal, (kw.gemm(a, a), kw.attention(q, q, q)), first))
 
 
 def test_threads_share_a_plan(device):

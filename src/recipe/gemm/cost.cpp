@@ -103,12 +103,16 @@ double CostModel::floor_microseconds() const {
   return std::max((input_bytes_ + output_bytes_) / kPeakBytesPerMicrosecond, multiplying);
 }
 
-double CostModel::launch_time(const Config& config, bool half_idle) const {
+bool CostModel::leaves_room(const Config& config) const {
   constexpr int64_t kHalfOfSharedMemory = 108 << 10;
+  return config.family == Family::skinny &&
+         config.stages * feed(config).arithmetic.stage_bytes(config.tile) <= kHalfOfSharedMemory;
+}
+
+double CostModel::launch_time(const Config& config, double blocks) const {
   const bool skinny = config.family == Family::skinny;
-  const bool small = config.stages * feed(config).arithmetic.stage_bytes(config.tile) <= kHalfOfSharedMemory;
   return (skinny ? rates_.skinny_launch_time : rates_.launch_time) +
-         (half_idle || (skinny && small) ? 0 : rates_.crowded_launch_time) +
+         (2 * blocks <= compute_units_ * (leaves_room(config) ? 2 : 1) ? 0 : rates_.crowded_launch_time) +
          rates_.cluster_block_time * config.cluster.count() * config.cluster_parts();
 }
 
@@ -117,7 +121,9 @@ CostModel::Spread CostModel::spread(const Config& config) const {
   const double tile_rows = real(ceil_div(problem_.m, int64_t{config.tile.m} * config.cluster.m));
   const double blocks = tile_rows * real(ceil_div(problem_.n, int64_t{config.tile.n} * config.cluster.n)) *
                         real(problem_.batch) * config.cluster.count() * config.split_k;
-  const int resident = std::max(1, compute_units_ * cluster_reach(cluster) / 132 / cluster) * cluster;
+  const bool paired = leaves_room(config) && config.waves.count() * config.k_groups <= 8 && config.tile.m <= 64;
+  const int resident =
+      std::max(1, compute_units_ * cluster_reach(cluster) / 132 / cluster) * cluster * (paired ? 2 : 1);
   return {tile_rows, blocks, real(resident), std::ceil(blocks / resident),
           real(ceil_div(ceil_div(problem_.k * feed(config).arithmetic.stretch, config.tile.k), config.split_k))};
 }
@@ -169,8 +175,10 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
   const double lone_rows = std::fmod(spread.tile_rows, 2) / spread.tile_rows;  // Whose neighbour is in another column.
   const double a_from_l2 = a_bytes / config.cluster.n;
   const double w_from_l2 = w_bytes / config.cluster.m;
-  const double l2_bytes = a_from_l2 * (spread.tile_rows > 1 ? 1 : merged) * rates_.l2_a_factor +
-                          w_from_l2 * std::lerp(merged, 1.0, lone_rows);
+  const double share_of_a = real(problem_.m) / (real(problem_.m) + real(problem_.n));
+  const double l2_bytes =
+      a_from_l2 * (spread.tile_rows > 1 ? 1 : merged) * std::lerp(rates_.small_input_factor, 1.0, share_of_a) +
+      w_from_l2 * std::lerp(merged, 1.0, lone_rows) * std::lerp(1.0, rates_.small_input_factor, share_of_a);
   const double memory_bytes = (feed(config).input_bytes + rates_.exposed_output_share * output_bytes_) *
                               (1 + rates_.reread_share * (1 - 1 / spread.tile_rows)) *
                               (1 + rates_.short_run_bytes / (k * arithmetic.a_bytes())) / spread.blocks / spread.steps;
@@ -183,8 +191,10 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
   const double round_trip =
       rates_.loads_in_a_round_trip * load + rates_.multiplies_in_a_round_trip * multiply + rates_.latency;
   const double loading = std::max(0.5, config.stages - (config.schedule == Schedule::drain ? 0 : rates_.held_stages));
-  return combined({multiply, load, round_trip / loading, active * l2_bytes * rates_.l2_byte_time,
-                   active * memory_bytes * rates_.memory_byte_time, active * energy});
+  const double on_a_unit = active > compute_units_ ? rates_.paired_factor : 1;
+  return combined({multiply * on_a_unit, load * on_a_unit, round_trip / loading,
+                   active * l2_bytes * rates_.l2_byte_time, active * memory_bytes * rates_.memory_byte_time,
+                   active * energy});
 }
 
 double CostModel::epilogue_time(const Config& config, const Spread& spread) const {
@@ -214,8 +224,7 @@ double CostModel::helper_time(const Config& config) const {
 double CostModel::microseconds(const Config& config) const {
   if (problem_.empty()) return 0;
   const Spread work = spread(config);
-  double time =
-      launch_time(config, 2 * work.blocks <= compute_units_) + epilogue_time(config, work) + helper_time(config);
+  double time = launch_time(config, work.blocks) + epilogue_time(config, work) + helper_time(config);
   if (work.steps > 0) {
     const double in_last_wave = work.blocks - (work.waves - 1) * work.resident;
     time += work.steps *

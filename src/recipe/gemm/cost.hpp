@@ -36,7 +36,8 @@ class CostModel {
   [[nodiscard]] Feed feed_for(Family family) const;
   [[nodiscard]] const Feed& feed(const Config& config) const { return feeds_[static_cast<size_t>(config.family)]; }
   [[nodiscard]] Spread spread(const Config& config) const;
-  [[nodiscard]] double launch_time(const Config& config, bool half_idle) const;
+  [[nodiscard]] bool leaves_room(const Config& config) const;  // For a second block on its compute unit.
+  [[nodiscard]] double launch_time(const Config& config, double blocks) const;
   [[nodiscard]] double multiply_time(const Config& config) const;
   [[nodiscard]] double step_time(const Config& config, const Spread& spread, double active) const;
   [[nodiscard]] double epilogue_time(const Config& config, const Spread& spread) const;

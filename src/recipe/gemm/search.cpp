@@ -199,6 +199,8 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const Config& conf
   }
 
   vary(&Config::schedule, {Schedule::plain, Schedule::drain});
+  // That may put two blocks on each compute unit, of which the model knows little.
+  vary(&Config::split_k, {config.split_k * 2});
   for (const int most : {config.stages * 2 / 3, config.stages * 3 / 2, config.stages * 3}) {
     const int64_t steps = ceil_div(ceil_div(problem.k, config.tile.k), config.split_k);
     offer(deepest(problem, config, static_cast<int>(std::min<int64_t>(most, steps)), space));
