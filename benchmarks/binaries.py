@@ -1,5 +1,6 @@
 """Counts the binaries that a model's layers need as M varies, once its config.json has been tuned. It needs no GPU."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from program import ROOT, rows
 
 
 def main() -> None:
+    os.environ["KERNWRIGHT_NO_SHIPPED_TABLE"] = "1"
     config = ROOT / "examples" / "config.json"
     layers = [(row["n"], row["k"]) for row in rows("problems", config) if row.get("m") == 8192]
     lines = [f"gemm m={m} n={n} k={k}" for n, k in layers for m in range(1, 8192, 17)]

@@ -50,7 +50,8 @@ class Shortcut:
         firsts = {id(tensor): index for index, tensor in reversed(given.items())}
         distinct = [given[index] for index in sorted(firsts.values())]
         # These compare type, device, shape, strides and the negative bit at once, but refuse a tensor that comes twice.
-        self.guards = torch._C._dynamo.guards.TensorGuards(
+        new_guards: Any = torch._C._dynamo.guards.TensorGuards  # Its stub has the wrong types.
+        self.guards = new_guards(
             *distinct,
             dynamic_dims_sizes=[list(tensor.shape) for tensor in distinct],
             dynamic_dims_strides=[list(tensor.stride()) for tensor in distinct],
