@@ -47,7 +47,7 @@ def test_bench_can_leave_the_rivals_out(mock_hopper):
 
 
 def test_a_clock_that_quickens_between_heats_does_not_cost_the_leader_its_place(mock_hopper, tmp_path):
-    problem, pins = "gemm m=16 n=512 k=2048", ("--config", "family=skinny split_k=1")
+    problem, pins = "gemm m=16 n=4096 k=4096", ("--config", "family=skinny split_k=1 overlap=off")
     config = rows("candidates", problem, *pins, env=mock_hopper)[1]["config"]
     [victim] = rows("compile", problem, "--config", config, "--out", tmp_path / "victim", env=mock_hopper)
     env = mock_hopper | {"MOCK_VICTIM": victim["binary"], "MOCK_FAULT": "late_fast", "MOCK_QUICKENS": "1"}
