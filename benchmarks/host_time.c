@@ -25,7 +25,8 @@ typedef struct {
 
 static void require(int holds, const char* otherwise) {
   if (holds) return;
-  fprintf(stderr, "host_time: %s\n", otherwise);
+  fputs(otherwise, stderr);
+  fputc('\n', stderr);
   _Exit(1);
 }
 

@@ -105,9 +105,10 @@ int mock_launch(const struct MockLaunch* launch) {
 
 /* A wait for the GPU takes a while, during which the file MOCK_ALONE exists. */
 static int meets_another_process(void) {
-  FILE* mark = open_named_by("MOCK_ALONE", "wx");
   const char* path = getenv("MOCK_ALONE");
-  if (mark == NULL || path == NULL) return path != NULL;
+  if (path == NULL) return 0;
+  FILE* mark = fopen(path, "wx");
+  if (mark == NULL) return 1;
   fclose(mark);
   usleep(2000);
   return remove(path);
