@@ -98,6 +98,7 @@ def test_a_worker_that_ends_in_its_turn_does_not_keep_the_others_waiting(card, t
     [victim] = rows("compile", PROBLEM, "--config", PINS, "--out", tmp_path, env=card)
     env = card | {"MOCK_VICTIM": victim["binary"], "MOCK_FAULT": fault}
     problems = (PROBLEM, f"{PROBLEM} bias=1", f"{PROBLEM} activation=relu")  # Their split kernels are the same.
+    run("tune", *problems, "--config", PINS, "-o", tmp_path / "warm", env=card)  # So that no build is taken for a hang.
     flags = ("--config", PINS, "--workers", 3, "--timeout", 10 if fault == "hang" else 300)
     assert len(warnings_of(run("tune", *problems, *flags, "-o", tmp_path / "t", env=env, status=1))) == 3
     assert len(read_table(tmp_path / "t")) == 3
