@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-from program import group, rows
+from program import rows
+from suites import group
 
 # The hidden size, the MLP's, and the widths of Q and of K. Keep them out of every fit and shipped table.
 HELD_OUT_MODELS = {

@@ -4,15 +4,10 @@ import argparse
 from pathlib import Path
 from statistics import geometric_mean
 
-from program import group, rows
+from program import rows
+from suites import GEMM_KEYS, group
 
-KINDS = {
-    "bf16": "",
-    "fp8_row": "a=e4m3 scale=row",
-    "fp8_block": "a=e4m3 scale=block128 trans_a_scale=1",
-    "mxfp4": "a=bf16 w=mxfp4 preshuffled=1",
-    "int8": "a=i8 out=i32",
-}
+KINDS = GEMM_KEYS | {"int8": "a=i8 out=i32"}
 
 
 def main() -> None:

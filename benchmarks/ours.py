@@ -1,0 +1,55 @@
+"""Kernwright as a contender: which config it chooses for a problem, and the call that runs it."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from results import OURS, OURS_IN_ORDER
+from suites import Problem
+
+import kernwright as kw
+
+if TYPE_CHECKING:
+    from operands import Attention, Gemm
+    from torch import Tensor
+
+
+class Choice(NamedTuple):
+    config: str | None  # None if Kernwright refuses the problem.
+    source: str | None
+    reason: str
+
+
+def choices(problems: Sequence[Problem]) -> dict[Problem, Choice]:
+    """One process answers for all, since each takes a while to start the driver."""
+    command = [sys.executable, "-m", "kernwright", "explain", "--json", *(problem.line for problem in problems)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    rows = [json.loads(line) for line in done.stdout.splitlines()]
+    if len(rows) != len(problems):
+        raise SystemExit(f"kernwright explain answered for {len(rows)} of {len(problems)} problems: {done.stderr}")
+    return {
+        problem: Choice(row.get("config"), row.get("source"), row.get("reason") or str(row.get("error")))
+        for problem, row in zip(problems, rows, strict=True)
+    }
+
+
+def configs(problem: Problem, config: str) -> dict[str, str]:
+    """By contender. Each is pinned whole, so that what is recorded is what runs."""
+    if problem.power_bound:
+        return {OURS: config}
+    keys = dict(word.split("=") for word in config.split())
+    keys |= {"overlap": "off"} | ({"prefetch": "0"} if "prefetch" in keys else {})
+    return {OURS: config, OURS_IN_ORDER: " ".join(map("=".join, keys.items()))}
+
+
+def gemm(config: str | None, operands: Gemm) -> Tensor:
+    w = operands.mxfp4.packed if operands.mxfp4 else operands.w
+    return kw.gemm(operands.a, w, a_scale=operands.a_scale, w_scale=operands.w_scale, out=operands.out, config=config)
+
+
+def attention(config: str | None, operands: Attention) -> Tensor:
+    return kw.attention(operands.q, operands.k, operands.v, causal=operands.causal, out=operands.out, config=config)
