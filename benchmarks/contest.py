@@ -79,7 +79,7 @@ def _gemm_field(problem: Problem, configs: Mapping[str, str], result: Result) ->
     if problem.kind != "fp8_block":
         field.enter("PyTorch", peers.pytorch)
     with field.excusing("cuBLASLt"):
-        field.enter_best("cuBLASLt, tuned", peers.cublaslt_algorithms(problem, operands), default="cuBLASLt")
+        field.enter_best("tuned cuBLASLt", peers.cublaslt_algorithms(problem, operands), default="cuBLASLt")
     field.enter_best("Triton", peers.triton_tilings(problem))
     return field
 

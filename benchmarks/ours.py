@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import subprocess
-import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from results import OURS, OURS_IN_ORDER
 from suites import Problem
 
 import kernwright as kw
+from kernwright._library import find_library
 
 if TYPE_CHECKING:
     from operands import Attention, Gemm
@@ -26,15 +27,19 @@ class Choice(NamedTuple):
 
 def choices(problems: Sequence[Problem]) -> dict[Problem, Choice]:
     """One process answers for all, since each takes a while to start the driver."""
-    command = [sys.executable, "-m", "kernwright", "explain", "--json", *(problem.line for problem in problems)]
+    program = Path(find_library()).with_name("kernwright")
+    command = [str(program), "explain", "--json", *(problem.line for problem in problems)]
     done = subprocess.run(command, capture_output=True, text=True)
     rows = [json.loads(line) for line in done.stdout.splitlines()]
-    if len(rows) != len(problems):
-        raise SystemExit(f"kernwright explain answered for {len(rows)} of {len(problems)} problems: {done.stderr}")
-    return {
-        problem: Choice(row.get("config"), row.get("source"), row.get("reason") or str(row.get("error")))
-        for problem, row in zip(problems, rows, strict=True)
-    }
+    if len(rows) == len(problems):
+        return {of: Choice(row["config"], row["source"], row["reason"]) for of, row in zip(problems, rows, strict=True)}
+    if len(problems) == 1:
+        return {problems[0]: Choice(None, None, done.stderr.strip())}
+    if not rows and done.returncode == 2:
+        raise SystemExit(done.stderr.strip())
+    # A refused problem has no row, so halving finds which it is.
+    middle = len(problems) // 2
+    return choices(problems[:middle]) | choices(problems[middle:])
 
 
 def configs(problem: Problem, config: str) -> dict[str, str]:

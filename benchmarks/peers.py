@@ -52,5 +52,5 @@ def for_attention(operands: Attention) -> dict[str, AttentionCall]:
         "FlashAttention-2": partial(_attend, SDPBackend.FLASH_ATTENTION),
     }
     if operands.q.shape[2] == 1:
-        peers["cuDNN, packed heads"] = _attend_with_packed_heads
+        peers["cuDNN with packed heads"] = _attend_with_packed_heads
     return peers

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 OURS = "ours"
-OURS_IN_ORDER = "ours, dependent launch off"
+OURS_IN_ORDER = "ours without dependent launch"
 
 
 @dataclass
