@@ -13,8 +13,7 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-from program import rows
-from suites import group
+from program import group, rows
 
 # The hidden size, the MLP's, and the widths of Q and of K. Keep them out of every fit and shipped table.
 HELD_OUT_MODELS = {

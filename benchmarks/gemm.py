@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from statistics import geometric_mean
 
-from program import rows
-from suites import GEMM_KEYS, group
+from program import group, rows
+from suites import GEMM_KEYS
 
 KINDS = GEMM_KEYS | {"int8": "a=i8 out=i32"}
 

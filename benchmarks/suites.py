@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+
+from program import group
 
 # A's block scales are M-major, which is the only layout that cuBLASLt takes.
 GEMM_KEYS = {
@@ -36,12 +37,6 @@ class Problem:
         """A key that the line leaves out is 0."""
         given = dict(word.split("=") for word in self.shape.split()[1:])
         return [int(given.get(key, 0)) for key in keys]
-
-
-def group(name: str) -> list[str]:
-    """The problem lines of one of this folder's lists."""
-    lines = Path(__file__).with_name(f"{name}.txt").read_text().splitlines()
-    return [problem for line in lines if (problem := line.partition("#")[0].strip())]
 
 
 def _of_kind(kind: str) -> Iterator[Problem]:
