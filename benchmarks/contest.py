@@ -20,8 +20,18 @@ import kernwright as kw
 
 TOLERANCE = 0.01
 _FIRST_PASS_TURNS = 3
+_VARIANT_MARGIN = 1.2
 _FINALISTS = 2
 _FINALIST_MARGIN = 1.05
+
+
+def _fastest(laps: Mapping[str, Lap]) -> str:
+    """One turn weeds out the slow ones, which would take most of the time."""
+    times = take_turns(laps, 1)
+    close = {name: lap for name, lap in laps.items() if times[name] <= _VARIANT_MARGIN * min(times.values())}
+    if len(close) > 1:
+        times = take_turns(close, _FIRST_PASS_TURNS)
+    return min(close, key=times.__getitem__)
 
 
 class Field(Generic[AnyOperands]):
@@ -62,8 +72,7 @@ class Field(Generic[AnyOperands]):
         errors = {label: self._result.errors.pop(label) for label in laps}
         if not laps:
             return
-        times = take_turns(laps, _FIRST_PASS_TURNS)
-        kept = {min(times, key=times.__getitem__): name}
+        kept = {_fastest(laps): name}
         if default and (first := next(iter(labels))) in laps:
             kept[first] = default
         for label, final in kept.items():

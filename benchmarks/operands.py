@@ -134,7 +134,8 @@ def attention_operands(problem: Problem, device: str = "cuda") -> Attention:
 
 def rotation(first: AnyOperands) -> list[AnyOperands]:
     """The operands of each launch of a lap: `first` and its copies, in turn."""
-    return launch_order([first, *(first.copy() for _ in range(set_count(first.nbytes) - 1))], first.nbytes)
+    copies: list[AnyOperands] = [first.copy() for _ in range(set_count(first.nbytes) - 1)]
+    return launch_order([first, *copies], first.nbytes)
 
 
 def relative_error(result: Tensor, reference: Tensor) -> float:
