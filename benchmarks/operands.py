@@ -134,8 +134,10 @@ def attention_operands(problem: Problem, device: str = "cuda") -> Attention:
 
 def rotation(first: AnyOperands) -> list[AnyOperands]:
     """The operands of each launch of a lap: `first` and its copies, in turn."""
-    copies: list[AnyOperands] = [first.copy() for _ in range(set_count(first.nbytes) - 1)]
-    return launch_order([first, *copies], first.nbytes)
+    sets = [first]
+    while len(sets) < set_count(first.nbytes):
+        sets.append(first.copy())
+    return launch_order(sets, first.nbytes)
 
 
 def relative_error(result: Tensor, reference: Tensor) -> float:
