@@ -35,8 +35,8 @@ def read_timings(profiles: Sequence[Path]) -> list[Timing]:
     lines = [json.loads(line) for path in profiles for line in path.read_text().splitlines()]
     fitted = ("family=specialised", "family=skinny")
     timings = [of for of in lines if of["us"] and of["problem"].startswith("gemm") and of["config"].startswith(fitted)]
-    # The model does not see how a launch overlaps the one before, so only the usual way counts.
-    timings = [of for of in timings if "overlap=early" in of["config"] and "prefetch=2" in of["config"]]
+    # The model does not see how a launch overlaps the one before, so only the usual prefetch counts.
+    timings = [of for of in timings if "prefetch=2 " in of["config"]]
     if not timings:
         raise SystemExit("the profiles hold no times of specialised or skinny GEMMs. Tune some on a Hopper GPU.")
     return sorted(timings, key=lambda of: of["problem"])

@@ -112,6 +112,11 @@ void store(const Step& step) {
                [&](int lane) { write_words(step, probe, 1, lane, lane_place(step, lane), step.op.immediate); });
 }
 
+// It reads nothing, so it races with nothing. But it must stay inside the tensor.
+void prefetch(const Step& step) {
+  each_lane_of(step.enabled(), [&](int lane) { step.check_inside(step.in(0)[lane]); });
+}
+
 void load_matrix(const Step& step) {
   Probe probe(step, Probe::reads, Track::lanes, step.enabled());
   for (int cell = 0; cell < std::ssize(step.op.results); ++cell) {

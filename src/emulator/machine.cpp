@@ -166,8 +166,9 @@ Place Step::shared_place(Block& owner, int64_t address) const {
           machine.hazards != nullptr ? &machine.hazards->shared(owner.rank) : nullptr, address};
 }
 
-Place Step::global_place(int64_t element, int64_t bytes, int64_t alignment) const {
-  const ir::BoundTensor& tensor = machine.launch.tensors[op.tensor];
+namespace {
+
+Position position_inside(const ir::BoundTensor& tensor, int64_t element, int64_t bytes) {
   const int size = bytes_of(tensor.type);
   const std::optional<Position> at = bytes % size == 0 ? locate(tensor, element, bytes / size) : std::nullopt;
   if (!at) {
@@ -175,12 +176,26 @@ Place Step::global_place(int64_t element, int64_t bytes, int64_t alignment) cons
              "{} bytes lie outside the tensor ({} x {} rows of {}, rows {} and matrices {} apart)", bytes,
              tensor.planes(), tensor.rows, tensor.columns, tensor.leading, tensor.batch_stride);
   }
+  return *at;
+}
+
+}  // namespace
+
+void Step::check_inside(int64_t element) const {
+  const ir::BoundTensor& tensor = machine.launch.tensors[op.tensor];
+  position_inside(tensor, element, bytes_of(tensor.type));
+}
+
+Place Step::global_place(int64_t element, int64_t bytes, int64_t alignment) const {
+  const ir::BoundTensor& tensor = machine.launch.tensors[op.tensor];
+  const int size = bytes_of(tensor.type);
+  const Position at = position_inside(tensor, element, bytes);
   // The pointer at hand may be better aligned than the next caller's, so go by what the plan assumes of it.
   if (((tensor.alignment | element * size) & (alignment - 1)) != 0) {
     fault_at(Spot::indexed(tensor.name, element), "misaligned",
              "with a pointer aligned to {} bytes, this is not on a multiple of {}", tensor.alignment, alignment);
   }
-  return global_place(op.tensor, at->plane, at->row, at->column);
+  return global_place(op.tensor, at.plane, at.row, at.column);
 }
 
 Place Step::global_place(int tensor, int64_t plane, int64_t row, int64_t column) const {

@@ -185,6 +185,9 @@ class Step {
   [[nodiscard]] Place global_place(int64_t element, int64_t bytes, int64_t alignment) const;
   [[nodiscard]] Place global_place(int tensor, int64_t plane, int64_t row, int64_t column) const;
 
+  /// Only that an element lies in the operation's tensor.
+  void check_inside(int64_t element) const;
+
   /// Copies to global memory, if data moves.
   void write_global(const Place& to, const void* from, int64_t bytes) const;
 

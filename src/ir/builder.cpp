@@ -177,6 +177,10 @@ void Builder::store(Global to, const Operand& offset, int bytes, const Values& w
   recorder_.effect(with({.code = Opcode::store_global, .immediate = bytes, .tensor = to.index}, offset, words, when));
 }
 
+void Builder::prefetch(Global from, const Operand& offset, Value when) {
+  recorder_.effect(with({.code = Opcode::prefetch_global, .tensor = from.index}, offset, {}, when));
+}
+
 Values Builder::load(Shared from, const Operand& offset, int bytes, Type type, Value when) {
   const Op op{.code = Opcode::load_shared, .immediate = bytes, .buffer = from.index};
   return recorder_.effect(with(op, offset, {}, when), type, ceil_div(bytes, 4));

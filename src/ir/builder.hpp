@@ -107,6 +107,7 @@ class Builder {
   Values load(Global from, const Operand& offset, int bytes, Type type, Value when = {});
   Values stream(Global from, const Operand& offset, Value when);  // 16 bytes that no block of this unit needs again.
   void store(Global to, const Operand& offset, int bytes, const Values& words, Value when = {});
+  void prefetch(Global from, const Operand& offset, Value when);  // The element's 128 bytes, into L2.
   Values load(Shared from, const Operand& offset, int bytes, Type type, Value when = {});
   void store(Shared to, const Operand& offset, int bytes, const Values& words, Value when = {});
 

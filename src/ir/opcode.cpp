@@ -54,6 +54,7 @@ Signature signature_of(Opcode code) {
     case Opcode::end: return {"end", ""};
     case Opcode::load_global: return {"load_global", "l"};
     case Opcode::store_global: return {"store_global", "lw+"};
+    case Opcode::prefetch_global: return {"prefetch_global", "l", Issue::any_lanes, Role::hint};
     case Opcode::load_shared: return {"load_shared", "i"};
     case Opcode::store_shared: return {"store_shared", "iw+"};
     case Opcode::load_matrix: return {"load_matrix", "i", Issue::whole_warp};

@@ -67,6 +67,7 @@ enum class Opcode : uint8_t {
   // Memory, lane by lane.
   load_global,
   store_global,
+  prefetch_global,
   load_shared,
   store_shared,
   load_matrix,

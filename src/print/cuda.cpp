@@ -239,6 +239,7 @@ class Printer : Writer {
         return emit((op.streams ? "ld.global.L1::no_allocate.L2::128B." : "ld.global.") + width(),
                     {results(), global_at(0)});
       case Opcode::store_global: return emit("st.global." + width(), {global_at(0), inputs(1)});
+      case Opcode::prefetch_global: return emit("prefetch.global.L2", {global_at(0)});
       case Opcode::load_shared: return emit("ld.shared." + width(), {results(), shared_at(0)});
       case Opcode::store_shared: return emit("st.shared." + width(), {shared_at(0), inputs(1)});
       case Opcode::load_matrix: return emit("ldmatrix." + cells(op.results.size()), {results(), shared_at(0)});

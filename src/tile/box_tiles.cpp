@@ -71,12 +71,25 @@ void BoxTiles::load(Value stage, const TileCorner& corner, ir::Barriers landed, 
 }
 
 Value BoxTiles::descriptor(Value stage, Value outer, int depth, Value panels) const {
-  const int in_panel = depth % panel_depth_ * (transposed_ ? kRowBytes : kRowBytes / panel_depth_);
-  const int constant = (depth / panel_depth_ * panel_bytes(shape_.outer) + in_panel) / kUnit;
-  const int between_squares = transposed_ ? kSquare * kRowBytes / kUnit << 16 : 0;
+  return descriptor_from(start(stage, outer, panels), 0, depth);
+}
+
+Value BoxTiles::start(Value stage, Value outer, Value panels) const {
   Value first_stage = (b_.address_of(buffer_) & kAddressMask) / kUnit + outer * (kRowBytes / kUnit);
   if (panels.exists()) first_stage = first_stage + panels * (panel_bytes(shape_.outer) / kUnit);
-  return join_words(first_stage + stage * (tile_bytes() / kUnit) + (constant + between_squares), kDescriptorHigh);
+  return first_stage + stage * (tile_bytes() / kUnit);
+}
+
+Value BoxTiles::descriptor_from(Value start, int outer, int depth) const {
+  const int in_panel = depth % panel_depth_ * (transposed_ ? kRowBytes : kRowBytes / panel_depth_);
+  const int constant = (depth / panel_depth_ * panel_bytes(shape_.outer) + outer * kRowBytes + in_panel) / kUnit;
+  const int between_squares = transposed_ ? kSquare * kRowBytes / kUnit << 16 : 0;
+  return join_words(start + (constant + between_squares), kDescriptorHigh);
+}
+
+Value BoxTiles::next_start(Value start, Value stage) const {
+  const int step = tile_bytes() / kUnit;
+  return start + select(equal(stage, shape_.stages - 1), (1 - shape_.stages) * step, step);
 }
 
 }  // namespace kw::tile

@@ -41,6 +41,13 @@ class BoxTiles {
   /// 64 if they are transposed. `panels`, if it is given, moves on by so many whole panels.
   [[nodiscard]] ir::Value descriptor(ir::Value stage, ir::Value outer, int depth, ir::Value panels = {}) const;
 
+  /// The same in two halves, so that a loop can carry the first. The second `outer` counts on from the first.
+  [[nodiscard]] ir::Value start(ir::Value stage, ir::Value outer, ir::Value panels = {}) const;
+  [[nodiscard]] ir::Value descriptor_from(ir::Value start, int outer, int depth) const;
+
+  /// Moves a start from `stage` to the next one of the ring.
+  [[nodiscard]] ir::Value next_start(ir::Value start, ir::Value stage) const;
+
  private:
   struct Box {
     ir::Value offset;  // Within a stage.

@@ -71,6 +71,15 @@ Value Ring::Cursor::await(ir::Here at) const {
   return stage;
 }
 
+Value Ring::Cursor::await_next(Value more, ir::Here at) const {
+  const Value stage = stage_.get();
+  const Value parity = parity_.get();
+  advance();
+  const Value landed = select(more, stage_.get(), stage);
+  ring_.b_.barrier_wait(ring_.full_, Operand(landed, at), select(more, parity_.get(), parity));
+  return landed;
+}
+
 void Ring::Cursor::advance() const {
   const Value next = stage_.get() + 1;
   const Value parity = parity_.get();

@@ -34,6 +34,11 @@ class Ring {
     /// Consumer: waits until the stage has landed.
     [[nodiscard]] ir::Value await(ir::Here at = ir::Here::current()) const;
 
+    /// Consumer: advances and waits for that stage too, if there are `more`, with no branch. Gives the last that
+    /// landed.
+    [[nodiscard]] ir::Value await_next(ir::Value more, ir::Here at = ir::Here::current()) const;
+
+    [[nodiscard]] ir::Value stage() const { return stage_.get(); }
     void advance() const;
     void skip(ir::Value steps) const;
 

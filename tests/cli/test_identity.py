@@ -4,7 +4,7 @@ import pytest
 from program import refusal, rows, run, table_row, write_table
 
 PROBLEM = "gemm m=256 n=256 k=32768"
-SPLITS = "family=skinny tile=128x64x64 stages=4 reduce=workspace"
+SPLITS = "family=skinny tile=128x64x64 stages=4 reduce=workspace cluster=1x1"
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def test_split_counts_share_one_key_and_compile_once(mock, tmp_path):
 
 
 def test_a_compile_failure_removes_every_candidate_with_its_key_and_no_other(mock, tmp_path):
-    pins = ("--config", "family=skinny tile=128x64x64 stages=4")
+    pins = ("--config", "family=skinny tile=128x64x64 stages=4 cluster=1x1")
     accepted = [row for row in rows("candidates", PROBLEM, *pins, env=mock) if not row["rejected"]]
     doomed = {row["name"] for row in accepted if "_workspace" in row["kernel_name"]}
     assert 2 <= len(doomed) < len(accepted)

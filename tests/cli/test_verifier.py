@@ -15,6 +15,8 @@ MUTATED = [
     ("gemm m=2049 n=2049 k=2049", "family=specialised tile=128x104x64"),
     ("gemm m=1 n=4096 k=4096", "family=skinny split_k=1 schedule=plain"),
     ("gemm m=80 n=2880 k=4096 bias=1 activation=silu", "family=skinny tile=80x88x64 split_k=4 reduce=cluster"),
+    (LARGE, "family=skinny tile=72x112x64 cluster=2x1 schedule=plain split_k=1"),
+    (LARGE, "family=skinny tile=32x64x64 cluster=1x2 schedule=plain split_k=2 reduce=cluster"),
     ("gemm m=40 n=16 k=2048", "family=skinny tile=24x8x64"),
     ("gemm m=200 n=64 k=256 bias=1 beta=1", "family=staged tile=192x8x80 copy=registers split_k=1"),
     ("gemm m=99 n=96 k=999 trans_w=1 ldd=97", "family=staged copy=registers split_k=3"),

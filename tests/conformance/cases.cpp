@@ -167,6 +167,7 @@ void lane_memory(Bench& t, Builder& b) {
             widen(t.id * (bytes / 2)), bytes, loaded);
     b.sync_block();
   }
+  b.prefetch(b.global(t.halves), widen(t.id * 8), wanted);
   t.emit_all(b.stream(b.global(t.halves), widen(t.id * 8), wanted));
 }
 

@@ -26,7 +26,7 @@ Values blend_parts(ir::Builder& b, const AttentionTask& task, const Partials& pa
   const Value rows = b.parameter("all_rows", partials.sums.rows, Type::i64);
   const Value first_row = widen(way) * rows + row;
   const Value first_pair = first_row * columns + widen(column);
-  join_kernel_chain(b, task.target, {first_row, first_pair});
+  join_kernel_chain_last(b, task.target, {first_row, first_pair});
 
   const ir::Registers all = b.registers("blend", Type::f32, 4);
   const auto so_far = [&] { return Values{all.get(0), all.get(1), all.get(2), all.get(3)}; };

@@ -69,7 +69,7 @@ double specialised(const AttentionProblem& problem, const Config& config, const 
   const double step =
       std::max({groups * multiplying * 1.04, groups * weighing, chain}) * (1 + 0.004 * (4 - config.stages));
   const double compute =
-      steps_of_the_busiest(problem, config, 1300 / step, target.compute_units) * step / kClocksInAMicrosecond;
+      steps_of_the_busiest(problem, config, 650 * groups / step, target.compute_units) * step / kClocksInAMicrosecond;
   const bool spills_l2 = config.group_m != 1 &&
                          (config.group_m == kAllRows ? bytes_of_keys(problem)
                                                      : config.group_m * bytes_of_a_head(problem)) > kBytesThatStayInL2;

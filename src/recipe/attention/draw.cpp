@@ -101,7 +101,10 @@ Config draw_on_wavefronts(Dice& dice, const AttentionProblem& problem, const Tar
 
 Config draw_skinny(Dice& dice, int columns) {
   const int warps = dice.among({1, 2, 4, 8});
-  return {.family = Family::skinny, .tile = {8, 16 * warps * dice.among({1, 1, 2, 3}), columns}, .waves = {1, warps}};
+  return {.family = Family::skinny,
+          .tile = {8, 16 * warps * dice.among({1, 1, 2, 3}), columns},
+          .waves = {1, warps},
+          .prefetch = dice.between(0, 4)};
 }
 
 Config draw_specialised(Dice& dice, int columns) {

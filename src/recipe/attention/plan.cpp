@@ -137,7 +137,7 @@ std::string_view idle_key(const Config& config) {
   if (config.tdm_split != 0) return "tdm_split";
   if (config.tdm_share != 0) return "tdm_share";
   if (config.tdm_iterate != 0) return "tdm_iterate";
-  return config.prefetch != 0 ? "prefetch" : foreign_key(config);
+  return config.family != Family::skinny && config.prefetch != 0 ? "prefetch" : foreign_key(config);
 }
 
 void check_target(const AttentionProblem& problem, const Config& config, const Target& target, ShapeRules& rules) {

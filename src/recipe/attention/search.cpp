@@ -44,6 +44,7 @@ Candidate with_best_band(const AttentionProblem& problem, Candidate best, const 
 Config split_into(Config config, int parts, const Pins& pins) {
   config.split_k = parts;
   config = pins.applied_to(config);
+  if (config.overlap == Overlap::off && !pins.has("prefetch")) config.prefetch = 0;
   if (!pins.has("reduce")) config.reduce = config.split_k > 1 ? Reduce::workspace : Config{}.reduce;
   return config;
 }
@@ -72,6 +73,8 @@ std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace
       // Blocks that start while those of a split still run are spread unevenly. That only pays in the shortest.
       if (parts > 1 && space.target.can.dependent_launch && floor_microseconds(problem) > 4)
         style.overlap = Overlap::late;
+      // Of a block's steps, about half are best asked for ahead, if it has so few.
+      if (keys_read(problem) <= int64_t{2} * parts * style.tile.n) style.prefetch = std::min(style.prefetch, 1);
       Candidate candidate = assess(problem, split_into(style, parts, space.pins), space);
       while (automatic && lacks_workspace(candidate))
         candidate = assess(problem, split_into(style, candidate.config.split_k * 3 / 4, space.pins), space);
@@ -108,6 +111,9 @@ std::vector<Candidate> neighbours(const AttentionProblem& problem, const Config&
   near[3].tile.n *= 2;
   for (const int change : {-8, 8}) {
     if (config.family == Family::specialised && config.ahead + change >= 0) near.emplace_back(config).ahead += change;
+  }
+  for (const int steps : {1, 2, 4}) {
+    if (config.prefetch > 0) near.emplace_back(config).prefetch = steps;
   }
   for (const int parts : {config.split_k / 2, config.split_k * 3 / 4, config.split_k * 3 / 2, config.split_k * 2}) {
     if (config.split_k > 1) near.push_back(split_into(config, parts, space.pins));

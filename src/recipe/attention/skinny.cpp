@@ -67,9 +67,11 @@ class Skinny {
 
     const Value query =
         task_.q.start_of(b_, share_.sequence, row_.head) + task_.q.offset(b_, row_.query, place_ * kVector);
-    if (!keys_are_indirect)
+    if (!keys_are_indirect) {
+      prefetch(first);
       join_kernel_chain(b_, task_.target,
                         {query, starts_of(k_, places_from(first))[0], starts_of(v_, places_from(first))[0]});
+    }
 
     fetch_pages(first);
     const std::vector<Values> queries = load_queries(query);
@@ -87,6 +89,7 @@ class Skinny {
     b_.loop(first, share_.seen.end, step, [&](Value key) {
       b_.note_loop_slack({.if_raised = "a step with no keys changes nothing"});
       const std::vector<BlockShare::Place> next = places_from(key + step);
+      b_.when(key + step >= share_.seen.end, [&] { start_next_late(b_); });
       const Values products = multiply_keys(queries);
       load(k_, key + step, next);
       fetch_pages(key + 2 * step);
@@ -123,6 +126,23 @@ class Skinny {
 
   [[nodiscard]] static Value within_head(Value wanted, Value column, int line, int dimension) {
     return (line + 1) * kLine <= dimension ? wanted : wanted & with_slack(column < dimension, {.unit = kVector});
+  }
+
+  // A lane asks for a line. L2 is coherent, so this is safe even if the previous kernel is still writing K or V.
+  void prefetch(Value first) {
+    const Value steps = min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), share_.steps());
+    b_.loop(steps, [&](Value step) {
+      for (const Stream* stream : {&k_, &v_}) {
+        const HeadTensor& tensor = stream->tensor;
+        for (int line = 0; line < keys_ * stream->lines(); line += 32) {
+          const Value mine = (b_.lane() + line) / stream->lines();
+          const Value key = first + step * share_.stride + mine;
+          const Value offset = tensor.start_of(b_, share_.sequence, share_.head_kv) +
+                               tensor.offset(b_, key, (b_.lane() + line) % stream->lines() * kLine);
+          b_.prefetch(b_.global(tensor.tensor), offset, (mine < keys_) & (key < share_.seen.end));
+        }
+      }
+    });
   }
 
   // A page's number is fetched a step before its keys are, and does not wait for the sequence's length.

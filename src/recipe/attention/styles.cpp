@@ -42,7 +42,9 @@ std::vector<Config> skinny(const AttentionProblem& problem) {
       if (runs > 1 && problem.head_dim + problem.head_dim_v > 256) continue;
       styles.push_back({.family = Family::skinny,
                         .tile = {8, warps * runs * kKeysInARun, static_cast<int>(problem.head_dim_v)},
-                        .waves = {1, warps}});
+                        .waves = {1, warps},
+                        .prefetch = problem.kv_lens || problem.paged() ? 0 : 2,
+                        .overlap = Overlap::late});
     }
   }
   return styles;

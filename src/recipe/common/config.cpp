@@ -107,7 +107,7 @@ constexpr std::array kKeys = {
     key<&Config::waves>("waves", "w", kAll, 1, 64),
     key<&Config::k_groups>("k_groups", "kg", bit(Family::skinny), 1, 8),
     key<&Config::stages>("stages", "s", kAll, 1, 256),
-    key<&Config::cluster>("cluster", "c", bit(Family::specialised), 1, 16),
+    key<&Config::cluster>("cluster", "c", kOfWarpgroups, 1, 16),
     key<&Config::schedule>("schedule", "", kOfWarpgroups | kWavefronts),
     key<&Config::split_k>("split_k", "k", kAll, 1, 65536),
     key<&Config::reduce>("reduce", "", kAll),

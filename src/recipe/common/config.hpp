@@ -27,7 +27,7 @@ std::span<const std::string_view> spellings(Reduce tag);
 /// Dependent launch. Unless it is off, the kernel may start early, and waits before it reads any input.
 enum class Overlap : uint8_t {
   early,  // The next kernel may start as soon as this one has stopped waiting.
-  late,   // The next kernel may start when this one's blocks exit.
+  late,   // The next kernel may start when this one has asked for its last tiles, or else when its blocks exit.
   off,
 };
 std::span<const std::string_view> spellings(Overlap tag);
@@ -71,7 +71,7 @@ struct Config {
 
   // These three are run-time arguments: they do not change the kernel.
   int group_m = 1;   // Rows of tiles that are walked together, or kAllRows.
-  int prefetch = 0;  // Steps of W pulled into L2 while the previous kernel drains.
+  int prefetch = 0;  // Steps of the inputs that are pulled into L2 while the previous kernel drains.
   Overlap overlap = Overlap::early;
 
   std::string name;  // Replaces the readable names, and changes nothing else.

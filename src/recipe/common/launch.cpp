@@ -5,22 +5,41 @@ namespace kw::recipe {
 using ir::Expr;
 using ir::Value;
 
-void join_kernel_chain(ir::Builder& b, const Target& target, const ir::Values& offsets) {
-  if (!target.can.dependent_launch) return;
+namespace {
+
+void start_next_if(ir::Builder& b, const char* symbol) {
+  b.when(not_equal(b.parameter(symbol, Expr::symbol(symbol)), 0), [&] { b.start_next_kernel(); });
+}
+
+void await_previous(ir::Builder& b, const ir::Values& offsets) {
   for (const Value value : offsets) {
     const ir::Registers ready = b.registers("ready", ir::Type::i64, 1);
     ready.set(value);
     b.settle(ready);
   }
-  const Value early = b.parameter("start_next_early", Expr::symbol(ir::kStartNextEarly));
   if (offsets.empty()) {
     b.await_previous_kernel();
   } else {
     // The compiler moves a wait to the top of its basic block, and a loop gives it one of its own.
     b.loop(b.parameter("once", 1), [&](Value /*turn*/) { b.await_previous_kernel(); });
   }
-  b.when(not_equal(early, 0), [&] { b.start_next_kernel(); });
 }
+
+}  // namespace
+
+void join_kernel_chain(ir::Builder& b, const Target& target, const ir::Values& offsets) {
+  if (!target.can.dependent_launch) return;
+  await_previous(b, offsets);
+  start_next_if(b, ir::kStartNextEarly);
+}
+
+void join_kernel_chain_last(ir::Builder& b, const Target& target, const ir::Values& offsets) {
+  if (!target.can.dependent_launch) return;
+  start_next_if(b, ir::kOverlaps);
+  await_previous(b, offsets);
+}
+
+void start_next_late(ir::Builder& b) { start_next_if(b, ir::kOverlaps); }
 
 ir::Launch make_launch(ir::Builder& b, const Target& target, const TileOrder& order,
                        const std::optional<Expr>& clusters) {

@@ -1,5 +1,7 @@
 #include "recipe/gemm/arithmetic.hpp"
 
+#include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "problem/packing.hpp"
@@ -74,6 +76,15 @@ Arithmetic arithmetic_of(const GemmProblem& problem, const Config& config) {
   arithmetic.a = type_of("a", problem.a.type);
   arithmetic.w = type_of("w", problem.w.type);
   return arithmetic;
+}
+
+bool splits_lines(const GemmProblem& problem, Family family) {
+  const std::map<std::string, Matrix> tensors = problem.tensors();
+  return std::ranges::any_of(std::array{"a", "w"}, [&](const char* name) {
+    const Matrix& input = tensors.at(name);
+    return conversion_of(problem, name, family) == Conversion::none && row_alignment(input) == kFullAlignment &&
+           input.leading * bytes_of(input.type) % 128 != 0;
+  });
 }
 
 bool takes_whole_steps(const GemmProblem& problem, const Config& config) {

@@ -52,6 +52,9 @@ enum class Conversion : uint8_t {
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family);
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config);
 
+/// Whether the copy engine reads an input in place whose rows do not start on lines of the cache. That slows it.
+bool splits_lines(const GemmProblem& problem, Family family);
+
 /// Whether a plan for wavefronts leaves out the masks along K. The mover needs none.
 bool takes_whole_steps(const GemmProblem& problem, const Config& config);
 

@@ -73,6 +73,7 @@ CostModel::CostModel(const GemmProblem& problem, const Target& target, const Rat
 
 CostModel::Feed CostModel::feed_for(Family family) const {
   Feed feed{{problem_, family}};
+  feed.split_lines = splits_lines(problem_, family);
   const std::map<std::string, Matrix> tensors = problem_.tensors();
   for (const std::string name : {"a", "w"}) {
     const Matrix& input = tensors.at(name);
@@ -82,7 +83,6 @@ CostModel::Feed CostModel::feed_for(Family family) const {
     feed.input_bytes += bytes;
     if (conversion_of(problem_, name, family) == Conversion::none) {
       feed.alignment = std::min(feed.alignment, row_alignment(input));
-      feed.split_lines |= row_alignment(input) == kFullAlignment && input.leading * bytes_of(input.type) % 128 != 0;
     } else {
       feed.conversion_time +=
           rates_.helper_time + (stored_bytes(input) + bytes) *
@@ -164,17 +164,17 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
   const double w_rows = real(std::min<int64_t>(n, problem_.n));
   const double filled_rows = (config.cluster.n > 1 ? m - a_rows : 0) + (config.cluster.m > 1 ? n - w_rows : 0);
   const Arithmetic& arithmetic = feed(config).arithmetic;
-  const double depth = k * (feed(config).split_lines ? rates_.split_line_factor : 1);
-  const double a_bytes = a_rows * arithmetic.a_bytes() * depth;
-  const double w_bytes = w_rows * arithmetic.w_bytes() * depth;
-  const double load = (a_bytes + w_bytes + rates_.filled_row_factor * filled_rows * arithmetic.a_bytes() * depth) *
-                      rates_.unit_byte_time;
+  const double a_bytes = a_rows * arithmetic.a_bytes() * k;
+  const double w_bytes = w_rows * arithmetic.w_bytes() * k;
+  const double a_from_l2 = a_bytes / config.cluster.n;
+  const double w_from_l2 = w_bytes / config.cluster.m;
+  const double load = std::max(
+      (a_bytes + w_bytes + rates_.filled_row_factor * filled_rows * arithmetic.a_bytes() * k) * rates_.unit_byte_time,
+      feed(config).split_lines ? (a_from_l2 + w_from_l2) * rates_.split_line_byte_time : 0);
   // Neighbours that read one tile at once seem to share the read. Tiles are dealt out down a column, so that is W's,
   // unless a cluster puts other blocks side by side.
   const double merged = config.cluster.count() * config.split_k == 1 ? rates_.merged_share : 1;
   const double lone_rows = std::fmod(spread.tile_rows, 2) / spread.tile_rows;  // Whose neighbour is in another column.
-  const double a_from_l2 = a_bytes / config.cluster.n;
-  const double w_from_l2 = w_bytes / config.cluster.m;
   const double share_of_a = real(problem_.m) / (real(problem_.m) + real(problem_.n));
   const double l2_bytes =
       a_from_l2 * (spread.tile_rows > 1 ? 1 : merged) * std::lerp(rates_.small_input_factor, 1.0, share_of_a) +

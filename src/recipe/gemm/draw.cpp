@@ -128,6 +128,8 @@ void draw_skinny(Dice& dice, const GemmProblem& problem, Config& config) {
   config.schedule = dice.among({Schedule::plain, Schedule::drain});
   if (arithmetic.decodes_w) config.tile.n = std::max(config.tile.n / (16 * config.waves.n), 1) * 16 * config.waves.n;
   if (arithmetic.decodes_w || arithmetic.period > 0) config.schedule = Schedule::drain;
+  config.cluster = dice.among<Arrangement>({{1, 1}, {1, 1}, {1, 1}, {2, 1}, {1, 2}, {2, 2}});
+  if (arithmetic.decodes_w) config.cluster.m = 1;
 }
 
 void draw_staged(Dice& dice, const GemmProblem& problem, Config& config) {

@@ -90,11 +90,12 @@ Values Tiles::box_corner(const tile::TileCorner& corner, int panel) const {
   return {b_.integer(0), corner.depth / kSide * kTileRows, batched_ ? corner.plane * panels + plane : plane};
 }
 
-void Tiles::prefetch(const tile::TileCorner& corner) const {
+void Tiles::prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& /*alone*/) const {
   for (int panel = 0; panel < panels_; ++panel) b_.tensor_prefetch(map_, box_corner(corner, panel));
 }
 
-void Tiles::load(Value stage, const tile::TileCorner& corner, ir::Barriers landed) const {
+void Tiles::load(Value stage, const tile::TileCorner& corner, ir::Barriers landed,
+                 const tile::BoxTiles::Share& /*alone*/) const {
   for (int panel = 0; panel < panels_; ++panel)
     b_.tensor_load(buffer_, stage * (panels_ * panel_bytes_) + panel * panel_bytes_, map_, box_corner(corner, panel),
                    landed, stage);

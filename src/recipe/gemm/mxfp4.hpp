@@ -38,8 +38,11 @@ class Tiles {
 
   [[nodiscard]] ir::Expr stage_bytes() const { return int64_t{panels_} * panel_bytes_; }
   void prefetch_map() const { b_.map_prefetch(map_); }
-  void prefetch(const tile::TileCorner& corner) const;
-  void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed) const;
+
+  // As BoxTiles has them, but no other block shares these tiles.
+  void prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& alone) const;
+  void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed,
+            const tile::BoxTiles::Share& alone) const;
 
   /// For a whole warpgroup. `panel` and `along` count tiles within the stage.
   [[nodiscard]] Share read(ir::Value stage, ir::Value panel, ir::Value along) const;

@@ -63,9 +63,17 @@ class Promotion {
 
   Promotion(ir::Builder& b, const GemmTask& task, const Scratch& scratch, Side rows, Side columns, Place place);
 
-  /// Waits for the cursor's stage and adds its product to `sums`. `release` gets the stage as soon as it is read.
-  void multiply_stage(const tile::Ring::Cursor& cursor, const std::vector<ir::Registers>& sums,
-                      const std::function<void(ir::Value)>& release) const;
+  using Sums = std::vector<ir::Registers>;
+  using Release = std::function<void(ir::Value stage)>;
+
+  /// Adds the products of the cursor's next `steps` stages to `sums`. `release` gets each as soon as it is read.
+  void multiply(const tile::Ring::Cursor& cursor, ir::Value steps, const Sums& sums, const Release& release) const;
+
+  /// The same for a step or more, and two stages or more. The tensor cores idle from a step's last addition to the next
+  /// one's first wgmma, unless another warpgroup fills the gap. So this waits for the next stage, and works out where
+  /// its tiles lie and reads its scales, while the last wgmmas still run. `between` comes after each step.
+  void multiply_ahead(const tile::Ring::Cursor& cursor, ir::Value steps, const Sums& sums, const Release& release,
+                      const ir::Builder::Body& between) const;
 
  private:
   struct Part {
@@ -74,10 +82,14 @@ class Promotion {
     int first_column;
   };
   class Factors;
+  struct Step;
   enum class Reading : uint8_t { never, by_step, by_part, as_needed };  // Of the scales.
 
-  [[nodiscard]] Reading reading_for(int parts) const;
-  void issue(ir::Value stage, const Part& part, const ir::Registers& partial) const;
+  [[nodiscard]] Reading reading_for(size_t parts) const;
+  [[nodiscard]] ir::Value lane_row() const;
+  [[nodiscard]] Step step_at(ir::Value stage, size_t blocks, ir::Value lane_row) const;
+  void issue(const Step& step, const Part& part, const ir::Registers& partial) const;
+  void add_up(Step step, const Sums& sums, const ir::Builder::Body& meanwhile, const Release& release) const;
 
   ir::Builder& b_;
   const Arithmetic& arithmetic_;

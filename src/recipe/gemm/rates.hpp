@@ -16,7 +16,7 @@ struct Rates {
   double memory_byte_time = 3.34e-07;
   double paired_factor = 2.44;  // With two blocks on a compute unit.
   double filled_row_factor = 6;
-  double split_line_factor = 1.98;
+  double split_line_byte_time = 1.6e-05;  // Of the bytes that a block asks for, if their rows straddle lines.
   double reread_share = 0.0911;
   double merged_share = 0.645;        // Of the bytes that neighbouring blocks both read, without a cluster.
   double small_input_factor = 0.201;  // What a byte of a far smaller input costs the L2, beside one of the other.

@@ -29,7 +29,7 @@ ir::Launch reduce_launch(const GemmTask& task, const Destination& out) {
   const Value parts = b.parameter("parts", parts_of(task.config));
   const ir::Registers sums = b.registers("sums", task.sum_type(), kColumns);
   sums.fill(task.zero());
-  join_kernel_chain(b, task.target);
+  join_kernel_chain_last(b, task.target);
 
   std::vector<Epilogue::Column> columns(kColumns);
   for (int i = 0; i < kColumns; ++i) columns[i] = epilogue.load_column(run.plane, column + i);

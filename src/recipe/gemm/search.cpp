@@ -194,11 +194,13 @@ std::vector<Candidate> neighbours(const GemmProblem& problem, const Config& conf
   if (config.family == Family::specialised) {
     if (Arithmetic(problem, config.family).period > 0 && config.tile.n <= 128) vary_depth();
     vary(&Config::cluster, {Arrangement{1, 1}, Arrangement{2, 1}, Arrangement{1, 2}});
+    if (config.cluster.m == 4) vary(&Config::cluster, {Arrangement{4, 2}});
     if (config.stages >= 8) vary(&Config::stages, {config.stages * 3 / 4});
     return found;
   }
 
   vary(&Config::schedule, {Schedule::plain, Schedule::drain});
+  if (problem.m > config.tile.m) vary(&Config::cluster, {Arrangement{1, 1}, Arrangement{2, 1}});
   // That may put two blocks on each compute unit, of which the model knows little.
   vary(&Config::split_k, {config.split_k * 2});
   for (const int most : {config.stages * 2 / 3, config.stages * 3 / 2, config.stages * 3}) {

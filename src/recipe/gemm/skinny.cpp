@@ -1,7 +1,7 @@
 // The skinny GEMM. The operands trade places: rows of W take wgmma's 64-row side and the few rows of A its flexible
 // side, so the sums come out transposed. A block takes as few rows of W as it needs to give every compute unit
 // some, since the time is that of streaming W from memory. That side of wgmma can also come from registers, which is
-// how packed MXFP4 gets there.
+// how packed MXFP4 gets there. Blocks of a cluster may share their loads, as in the specialised family.
 //
 // Teams of warpgroups consume, each its own slice of every step. The next warp produces, and one more copies block
 // scales if there are any. Where the consumers are short of registers, those two head a warpgroup that gives some up.
@@ -14,6 +14,7 @@
 #include "recipe/gemm/families.hpp"
 #include "recipe/gemm/mxfp4.hpp"
 #include "recipe/gemm/promotion.hpp"
+#include "recipe/gemm/sharing.hpp"
 #include "recipe/gemm/skinny_output.hpp"
 
 namespace kw::recipe {
@@ -29,7 +30,7 @@ constexpr int kFragmentWords = 16;  // Of a decoded tile, in each lane.
 
 class Skinny {
  public:
-  explicit Skinny(const GemmTask& task)
+  Skinny(const GemmTask& task, bool crews)
       : task_(task),
         config_(task.config),
         instruction_(warpgroup_instruction(task, config_.tile.m)),
@@ -39,13 +40,15 @@ class Skinny {
         depth_(config_.tile.k / config_.k_groups),
         busy_warps_(consumers_ + (task.scales ? 2 : 1)),
         kept_(sum_words() + SkinnyOutput::held_registers(task, blocks_)),
-        b_(task.target, splits_registers() ? consumers_ + 4 : busy_warps_, config_.cluster_parts()),
+        b_(task.target, splits_registers() ? consumers_ + 4 : busy_warps_,
+           config_.cluster.count() * config_.cluster_parts()),
         split_(b_, task),
-        output_(b_, task, blocks_),
-        ring_(b_, config_.stages, consumers_, 1, task.scales.has_value()),
-        cluster_sum_(b_, {config_.cluster_parts(), output_.storers(), sum_words()}),
+        sharing_(b_, config_.cluster, split_.rank()),
+        output_(b_, task, blocks_, crews),
+        ring_(b_, config_.stages, consumers_, sharing_.blocks(), task.scales.has_value()),
+        cluster_sum_(b_, {config_.cluster_parts(), output_.storers(), sum_words(), config_.cluster.count()}),
         scales_(b_, task, rows_read()),
-        a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages}),
+        a_(b_, task.a, {config_.tile.m, config_.tile.k, config_.stages, config_.cluster.n}),
         w_(weight_tiles()),
         group_sum_(b_, {config_.k_groups, output_.storers(), sum_words()}) {
     const int live = kept_ + scratch().registers() + kFragmentWords * fragment_sets();
@@ -58,7 +61,7 @@ class Skinny {
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
 
   ir::Launch build() {
-    const Work work = split_.locate(b_.block() / config_.cluster_parts());
+    const Work work = split_.locate(b_.block() / b_.declared().cluster);
     const auto serve = [&] {
       if (splits_registers()) b_.shrink_registers(registers_.producer);
       if (busy_warps_ == b_.declared().warps && !task_.scales) return produce(work);
@@ -72,7 +75,8 @@ class Skinny {
  private:
   using WeightTiles = std::variant<BoxTiles, mxfp4::Tiles>;
 
-  [[nodiscard]] bool clustered() const { return config_.cluster_parts() > 1; }
+  [[nodiscard]] bool clustered() const { return b_.declared().cluster > 1; }
+  [[nodiscard]] bool shares_loads() const { return sharing_.blocks() > 1; }
   [[nodiscard]] int sum_words() const { return blocks_ * config_.tile.m / 2; }
   [[nodiscard]] int rows_read() const { return 16 * team_ * blocks_; }  // Of W. Those past the tile are never stored.
   [[nodiscard]] int panels() const { return depth_ / BoxTiles::panel_depth(task_.arithmetic.a); }  // Of a team's step.
@@ -99,7 +103,7 @@ class Skinny {
   }
 
   WeightTiles weight_tiles() {
-    const BoxTiles::Shape shape{config_.tile.n, config_.tile.k, config_.stages, 1, rows_read()};
+    const BoxTiles::Shape shape{config_.tile.n, config_.tile.k, config_.stages, config_.cluster.m, rows_read()};
     if (task_.arithmetic.decodes_w) return mxfp4::Tiles(b_, task_.w, shape);
     return BoxTiles(b_, task_.w, shape);
   }
@@ -112,13 +116,14 @@ class Skinny {
       cluster_sum_.initialise();
       b_.barrier_publish();
     });
-    if (clustered()) {  // Either way, the producer starts without waiting for anyone.
+    if (clustered()) {  // Unless it loads for other blocks too, the producer starts without waiting for anyone.
       b_.cluster_arrive();
     } else {
       b_.arrive_warps(0, busy_warps_);
     }
+    if (shares_loads()) b_.cluster_wait();
     b_.one_lane([&] { std::visit([&](const auto& w) { load_tiles(work, w); }, w_); });
-    if (clustered()) b_.cluster_wait();
+    if (clustered() && !shares_loads()) b_.cluster_wait();
   }
 
   void load_tiles(const Work& work, const auto& w) {
@@ -127,14 +132,16 @@ class Skinny {
     const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w.stage_bytes());
     // L2 is coherent, so this is safe even if the previous kernel is still writing W.
     b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps),
-            [&](Value step) { w.prefetch({work.matrix, work.column, depth_of(step)}); });
+            [&](Value step) { w.prefetch({work.matrix, work.column, depth_of(step)}, sharing_.of_w()); });
     join_kernel_chain(b_, task_.target);
     b_.loop(work.steps, [&](Value step) {
       const Value stage = cursor.acquire(stage_bytes);
-      w.load(stage, {work.matrix, work.column, depth_of(step)}, ring_.landed());
-      a_.load(stage, {work.matrix, work.row, depth_of(step)}, ring_.landed());
+      w.load(stage, {work.matrix, work.column, depth_of(step)}, ring_.landed(), sharing_.of_w());
+      a_.load(stage, {work.matrix, work.row, depth_of(step)}, ring_.landed(), sharing_.of_a());
       cursor.advance();
     });
+    start_next_late(b_);
+    cursor.drain();
   }
 
   // Every busy warp but the producer waits here until the barriers are initialised.
@@ -187,6 +194,8 @@ class Skinny {
     b_.when(with_slack(warp < output_.storers(), slack), finish);
   }
 
+  void release(const ir::Operand& stage) const { ring_.release(stage, sharing_.sharer_of_lane()); }
+
   void multiply(Value steps, const std::vector<Registers>& sums) {
     const auto& w = std::get<BoxTiles>(w_);
     const int64_t transposes = (w.transposed() ? ir::kTransposeA : 0) | (a_.transposed() ? ir::kTransposeB : 0);
@@ -207,26 +216,27 @@ class Skinny {
       b_.wgmma_commit();
       if (config_.schedule == Schedule::drain) {
         b_.wgmma_wait(0);
-        ring_.release(stage);
+        release(stage);
       } else {
         b_.wgmma_wait(1);
-        b_.when(step > 0, [&] { ring_.release(previous.get()); });
+        b_.when(step > 0, [&] { release(previous.get()); });
         previous.set(stage);
       }
       cursor.advance();
     });
-    if (config_.schedule != Schedule::drain) b_.wgmma_wait(0);
+    if (config_.schedule != Schedule::drain) {
+      b_.wgmma_wait(0);
+      // Only a producer that shares its loads waits for the last stage. A part of a split K may have had none.
+      const Value had_steps = config_.split_k > 1 ? steps > 0 : b_.truth(true);
+      if (shares_loads()) b_.when(had_steps, [&] { release(previous.get()); });
+    }
     for (const Registers& block : sums) b_.pin(block);
   }
 
   void multiply_promoted(Value steps, const std::vector<Registers>& sums) {
     const Promotion promotion(b_, task_, scratch(), {std::get<BoxTiles>(w_), scales_.w()}, {a_, scales_.a()},
                               {first_row_, 16 * team_, config_.tile.n, first_panel_});
-    const Ring::Cursor cursor(ring_);
-    b_.loop(steps, [&](Value /*step*/) {
-      promotion.multiply_stage(cursor, sums, [&](Value stage) { ring_.release(stage); });
-      cursor.advance();
-    });
+    promotion.multiply(Ring::Cursor(ring_), steps, sums, [&](Value stage) { release(stage); });
   }
 
   void multiply_decoded(Value steps, const std::vector<Registers>& sums) {
@@ -238,7 +248,7 @@ class Skinny {
       const Value stage = cursor.await();
       multiply_tiles(stage, sets, sums);
       b_.sync_warp();  // One lane tells the producer, for all.
-      ring_.release(stage);
+      release(stage);
       cursor.advance();
     });
     for (const Registers& block : sums) b_.pin(block);
@@ -286,6 +296,7 @@ class Skinny {
   RegisterSplit registers_;
   ir::Builder b_;
   WorkSplit split_;
+  Sharing sharing_;
   SkinnyOutput output_;
   Ring ring_;
   ClusterSum cluster_sum_;
@@ -296,6 +307,11 @@ class Skinny {
   Value first_row_;    // Of W, in this warpgroup.
   Value first_panel_;  // No value if there is one team.
 };
+
+// Filling up the last crew takes a little shared memory, which must not cost a config its place.
+bool crews_fit(const GemmTask& task) {
+  return Skinny(task, true).declared().shared_bytes() <= task.target.shared_bytes;
+}
 
 void check(const GemmTask& task, ShapeRules& rules) {
   const Config& config = task.config;
@@ -311,11 +327,13 @@ void check(const GemmTask& task, ShapeRules& rules) {
   rules.at_most("the tile's M, with this many waves,", config.tile.m,
                 2 * (task.target.entry_registers(32 * (config.waves.n * config.k_groups + 4)) -
                      (arithmetic.decodes_w ? 30 : 26)));
+  check_sharing(task, rules);
   rules.at_least("the number of stages", config.stages, config.schedule == Schedule::drain ? 1 : 2);
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");
   if (arithmetic.decodes_w) {
     rules.at_most("the tile's K, for MXFP4,", config.tile.k, mxfp4::Tiles::kMostDepth);
+    rules.at_most("the cluster along M, for MXFP4,", config.cluster.m, 1);
     rules.require(!task.a.transposed, "the skinny family cannot take a transposed A with MXFP4 weights. Use another.");
   }
   rules.require(config.schedule == Schedule::drain || (!arithmetic.decodes_w && arithmetic.period == 0),
@@ -325,7 +343,7 @@ void check(const GemmTask& task, ShapeRules& rules) {
 }  // namespace
 
 constexpr FamilyRecipe kSkinny = {has_warpgroup_path, check,
-                                  [](const GemmTask& task) { return Skinny(task).declared(); },
-                                  [](const GemmTask& task) { return Skinny(task).build(); }};
+                                  [](const GemmTask& task) { return Skinny(task, crews_fit(task)).declared(); },
+                                  [](const GemmTask& task) { return Skinny(task, crews_fit(task)).build(); }};
 
 }  // namespace kw::recipe

@@ -15,17 +15,35 @@ using ir::Values;
 // A patch is 16 rows of D by a warp's 16 columns. A warp turns a few at a time through shared memory.
 constexpr int kPatchBytes = 16 * 16 * 2;
 constexpr int kPatchesTogether = 4;
+constexpr int kLastBarrier = 15;  // Crews count down from it, and the sums of teams up from 1.
+
+int storers_in_crews(const Config& config, int crew) {
+  return std::min(config.waves.n, round_up(ceil_div(config.tile.n, 16), crew));
+}
+
+// Whole lines reach L2 faster than a warp's own 32 bytes of each row do. But the warps of a crew must finish their
+// sums in the same block of a cluster.
+int crew_of(const Config& config) {
+  if (config.tile.m < 32) return 1;
+  for (const int crew : {4, 2}) {
+    const int storers = storers_in_crews(config, crew);
+    const bool has_barriers = storers / crew + (config.k_groups > 1 ? storers : 0) <= kLastBarrier;
+    if (config.tile.n > 8 * crew && storers % (crew * config.cluster_parts()) == 0 && has_barriers) return crew;
+  }
+  return 1;
+}
 
 }  // namespace
 
-SkinnyOutput::SkinnyOutput(ir::Builder& b, const GemmTask& task, int blocks)
+SkinnyOutput::SkinnyOutput(ir::Builder& b, const GemmTask& task, int blocks, bool crews)
     : b_(b),
       task_(task),
       config_(task.config),
       map_(warpgroup_instruction(task, config_.tile.m).sum),
       epilogue_(b, task.out),
       blocks_(blocks),
-      storers_(std::min(config_.waves.n, ceil_div(config_.tile.n, 16))) {}
+      crew_(crews && stores_patches() ? crew_of(config_) : 1),
+      storers_(storers_in_crews(config_, crew_)) {}
 
 int SkinnyOutput::held_registers(const GemmTask& task, int blocks) {
   const Destination& out = task.out;
@@ -86,30 +104,45 @@ void SkinnyOutput::store_block(const Work& work, int block, const Registers& sum
   if (stores_patches()) store_patches(cells, work, column, column_end);
 }
 
-// A transposing matrix store gives each lane eight neighbours in a row of D, and so one 16-byte store a patch.
+// Of 16 bytes in a crew's patches, which lie side by side. Eight rows of one chunk fall into different banks.
+Value SkinnyOutput::byte_of(Value row, Value chunk) const {
+  return warp_ / crew_ * (crew_ * patch_slots() * kPatchBytes) + row * (32 * crew_) +
+         (chunk ^ row / (4 / crew_) % (2 * crew_)) * 16;
+}
+
+void SkinnyOutput::meet_crew() const {
+  if (crew_ == 1) return b_.sync_warp();
+  b_.sync_warps(kLastBarrier - warp_ / crew_, crew_);
+}
+
+// A transposing matrix store lays the sums out as rows of D. The crew then reads them back along those rows, 16 bytes
+// a lane, so that a crew of four stores whole lines.
 void SkinnyOutput::store_patches(const Values& cells, const Work& work, Value column, Value column_end) {
   const Value lane = b_.lane();
-  const Value slots = warp_ * (patch_slots() * kPatchBytes) + lane * 16;
-  const Value lane_row = lane / 16 * 8 + lane % 8;
+  const Value member = warp_ % crew_;
+  const Value written = byte_of(lane / 16 * 8 + lane % 8, member * 2 + lane / 8 % 2);
+  const Value lane_row = (member * 32 + lane) / (2 * crew_);
+  const Value chunk = lane % (2 * crew_);
+  const Value read = byte_of(lane_row, chunk);
   const Epilogue::Cursor cursor =
-      epilogue_.at(work.plane, work.row + lane_row, column + lane / 8 % 2 * 8, column_end, {.unit = 8});
+      epilogue_.at(work.plane, work.row + lane_row, column - member * 16 + chunk * 8, column_end, {.unit = 8});
   const int patches = ceil_div(config_.tile.m, 16);
   for (int first = 0; first < patches; first += patch_slots()) {
     const int count = std::min(patch_slots(), patches - first);
     const auto whole = [&](int i) { return 16 * (first + i + 1) <= config_.tile.m; };
-    if (std::exchange(patches_used_, true)) b_.sync_warp();
+    if (std::exchange(patches_used_, true)) meet_crew();
     for (int i = 0; i < count; ++i) {
       const auto begin = cells.begin() + std::ptrdiff_t{4} * (first + i);
-      b_.store_matrix(patches_, slots + i * kPatchBytes, {begin, begin + (whole(i) ? 4 : 2)}, true);
+      b_.store_matrix(patches_, written + i * crew_ * kPatchBytes, {begin, begin + (whole(i) ? 4 : 2)}, true);
     }
-    b_.sync_warp();
+    meet_crew();
     std::vector<Values> rows;
     rows.reserve(count);
-    for (int i = 0; i < count; ++i) rows.push_back(b_.load(patches_, slots + i * kPatchBytes, 16, ir::Type::i32));
+    for (int i = 0; i < count; ++i)
+      rows.push_back(b_.load(patches_, read + i * crew_ * kPatchBytes, 16, ir::Type::i32));
     for (int i = 0; i < count; ++i) {
       Epilogue::Cursor masked = cursor;
-      const ir::Slack slack{.if_lowered = config_.tile.n == 8 ? "lane 15 holds columns past the tile" : nullptr};
-      if (!whole(i)) masked.rows_left = select(with_slack(lane < 16, slack), cursor.rows_left, 0);
+      if (!whole(i)) masked.rows_left = select(lane_row < 8, cursor.rows_left, 0);
       epilogue_.store_words(masked, 16 * (first + i), 0, 16, rows[i]);
     }
   }

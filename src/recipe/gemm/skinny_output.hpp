@@ -9,10 +9,10 @@ namespace kw::recipe {
 
 class SkinnyOutput {
  public:
-  /// Each warp of a team holds `blocks` blocks of 16 columns of D.
-  SkinnyOutput(ir::Builder& b, const GemmTask& task, int blocks);
+  /// Each warp of a team holds `blocks` blocks of 16 columns of D. Without `crews`, each stores its own.
+  SkinnyOutput(ir::Builder& b, const GemmTask& task, int blocks, bool crews);
 
-  /// The warps of a team that hold any real columns.
+  /// The warps of a team that hold any real columns, and the rest of their crews.
   [[nodiscard]] int storers() const { return storers_; }
 
   /// Whether one of those holds columns past the tile.
@@ -33,6 +33,8 @@ class SkinnyOutput {
   [[nodiscard]] int patch_slots() const;
   [[nodiscard]] bool stores_patches() const;
   [[nodiscard]] ir::Value first_column(const Work& work, int block) const;
+  [[nodiscard]] ir::Value byte_of(ir::Value row, ir::Value chunk) const;
+  void meet_crew() const;
   void store_block(const Work& work, int block, const ir::Registers& sums);
   void store_patches(const ir::Values& cells, const Work& work, ir::Value column, ir::Value column_end);
 
@@ -42,6 +44,7 @@ class SkinnyOutput {
   const LaneMap& map_;
   Epilogue epilogue_;
   int blocks_;
+  int crew_;  // Neighbouring warps that store their columns together.
   int storers_;
   ir::Shared patches_;
   bool patches_used_ = false;

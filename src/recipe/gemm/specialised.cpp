@@ -6,6 +6,7 @@
 #include "recipe/common/register_split.hpp"
 #include "recipe/gemm/families.hpp"
 #include "recipe/gemm/promotion.hpp"
+#include "recipe/gemm/sharing.hpp"
 #include "recipe/gemm/specialised_output.hpp"
 #include "tile/box_tiles.hpp"
 #include "tile/ring.hpp"
@@ -36,8 +37,8 @@ class Specialised {
         registers_(task.target, config_.waves.count() / 4, live_ + scratch().registers()),
         b_(task.target, 4 + config_.waves.count(), sharers_ * config_.cluster_parts()),
         split_(b_, task),
-        ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), config_.cluster.m + config_.cluster.n - 1,
-              task.scales.has_value()),
+        sharing_(b_, config_.cluster, split_.rank()),
+        ring_(b_, config_.stages, 4 * warpgroups_on_a_tile(config_), sharing_.blocks(), task.scales.has_value()),
         cluster_sum_(b_, {config_.cluster_parts(), config_.waves.count(), blocks_ * config_.tile.n / 2, sharers_}),
         output_(b_, task, blocks_),
         scales_(b_, task, config_.tile.n),
@@ -73,7 +74,6 @@ class Specialised {
  private:
   [[nodiscard]] bool splits_in_cluster() const { return config_.cluster_parts() > 1; }
   [[nodiscard]] bool pingpong() const { return config_.schedule == Schedule::pingpong; }
-  [[nodiscard]] Value first_sharer() const { return split_.rank().k * sharers_; }
 
   [[nodiscard]] Scratch scratch() const {
     const int most = RegisterSplit::most(task_.target, config_.waves.count() / 4);
@@ -101,32 +101,12 @@ class Specialised {
     }
   }
 
-  [[nodiscard]] BoxTiles::Share share_of_a() const {
-    int same_row = 0;
-    for (int n = 0; n < config_.cluster.n; ++n) same_row |= 1 << n * config_.cluster.m;
-    return {split_.rank().n, same_row << (first_sharer() + split_.rank().m)};
-  }
-
-  [[nodiscard]] BoxTiles::Share share_of_w() const {
-    return {split_.rank().m, ((1 << config_.cluster.m) - 1) << (split_.rank().whole - split_.rank().m)};
-  }
-
-  // In the first lanes, the blocks that share this one's W; then the others that share its A.
-  [[nodiscard]] Value sharer_of_lane() const {
-    const auto [along_m, along_n] = config_.cluster;
-    const WorkSplit::Rank& rank = split_.rank();
-    if (along_m == 1 || along_n == 1) return first_sharer() + b_.lane() % sharers_;
-    const Value turn = b_.lane() / along_m;
-    const Value n = select(equal(turn, 0), rank.n, (rank.n + b_.lane() + (along_m * along_n + 1 - along_m)) % along_n);
-    return first_sharer() + n * along_m + select(equal(turn, 0), b_.lane(), rank.m);
-  }
-
   void produce() {
     if (registers_.producer != 0) b_.shrink_registers(registers_.producer);
     in_warp(2, [&] {  // L2 is coherent, so this is safe even if the previous kernel is still writing W.
       const Work work = split_.locate(first_tile_);
       b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps), [&](Value step) {
-        w_.prefetch({work.matrix, work.column, (work.first_step + step) * config_.tile.k}, share_of_w());
+        w_.prefetch({work.matrix, work.column, (work.first_step + step) * config_.tile.k}, sharing_.of_w());
       });
     });
     in_warp(3, [&] { output_.prefetch_maps(); });
@@ -145,8 +125,8 @@ class Specialised {
   void load_tiles() {
     const Ring::Cursor cursor(ring_);
     const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w_.stage_bytes());
-    const BoxTiles::Share a_share = share_of_a();
-    const BoxTiles::Share w_share = share_of_w();
+    const BoxTiles::Share a_share = sharing_.of_a();
+    const BoxTiles::Share w_share = sharing_.of_w();
     b_.loop(first_tile_, tiles_, clusters_, [&](Value tile) {
       const Work work = split_.locate(tile);
       b_.when(equal(tile, first_tile_), [&] { join_kernel_chain(b_, task_.target); });  // As late as it can be.
@@ -157,6 +137,7 @@ class Specialised {
         cursor.advance();
       });
     });
+    start_next_late(b_);
     if (!splits_in_cluster()) cursor.drain();  // There, the cluster's barrier keeps the block alive.
   }
 
@@ -183,7 +164,8 @@ class Specialised {
     sums.reserve(blocks_);
     for (int i = 0; i < blocks_; ++i) sums.push_back(b_.registers("sums", task_.sum_type(), config_.tile.n / 2));
     const auto compute_tile = [&](Value tile) {
-      const SpecialisedOutput::Fetched terms = output_.fetch_terms(split_.locate(tile));
+      const Work work = settled(split_.locate(tile));
+      const SpecialisedOutput::Fetched terms = output_.fetch_terms(work);
       if (task_.arithmetic.period > 0) {
         multiply_promoted(tile, group_row, cursor, sums);
       } else {
@@ -194,7 +176,7 @@ class Specialised {
         b_.cluster_arrive();
         b_.cluster_wait();
       }
-      cluster_sum_.add_up(warp, split_.rank().whole, sums, [&] { output_.store(split_.locate(tile), sums, terms); });
+      cluster_sum_.add_up(warp, split_.rank().whole, sums, [&] { output_.store(work, sums, terms); });
     };
     if (splits_in_cluster()) {
       compute_tile(first_tile_);
@@ -206,6 +188,16 @@ class Specialised {
     output_.end();
   }
 
+  // Or the compiler would find the tile's place only in the epilogue, where no wait hides that.
+  Work settled(Work work) {
+    for (Value* corner : {&work.row, &work.column}) {
+      const Registers kept = b_.counter("corner", *corner);
+      b_.settle(kept);
+      *corner = kept.get();
+    }
+    return work;
+  }
+
   // Multiplies each stage as it lands, and frees the one before it.
   void multiply(Value tile, Value group, Value group_row, const Ring::Cursor& cursor,
                 const std::vector<Registers>& sums) {
@@ -214,7 +206,7 @@ class Specialised {
     const Value steps = split_.locate(tile).steps;
     if (pingpong()) b_.when(not_equal(tile, first_tile_), [&] { b_.sync_warps(group + kFirstTurnBarrier, 8); });
 
-    const Value sharer = sharer_of_lane();
+    const Value sharer = sharing_.sharer_of_lane();
     const Registers previous = b_.counter("previous", 0);
     b_.loop(steps, [&](Value step) {
       const Value stage = cursor.await();
@@ -247,13 +239,11 @@ class Specialised {
   void multiply_promoted(Value tile, Value group_row, const Ring::Cursor& cursor, const std::vector<Registers>& sums) {
     const Promotion promotion(b_, task_, scratch(), {a_, scales_.a()}, {w_, scales_.w()},
                               {.first_row = group_row, .row_step = 64});
-    const Value sharer = sharer_of_lane();
+    const Value sharer = sharing_.sharer_of_lane();
     for (const Registers& block : sums) block.fill(0.0F);
-    b_.loop(split_.locate(tile).steps, [&](Value /*step*/) {
-      promotion.multiply_stage(cursor, sums, [&](Value stage) { ring_.release(stage, sharer); });
-      cursor.advance();
-      output_.store_deferred_slab();
-    });
+    promotion.multiply_ahead(
+        cursor, split_.locate(tile).steps, sums, [&](Value stage) { ring_.release(stage, sharer); },
+        [&] { output_.store_deferred_slab(); });
     output_.store_all_deferred(1);
   }
 
@@ -265,6 +255,7 @@ class Specialised {
   RegisterSplit registers_;
   ir::Builder b_;
   WorkSplit split_;
+  Sharing sharing_;
 
   // Shared memory is laid out in this order. The small buffers come first, in the padding before the first stage.
   Ring ring_;
@@ -288,8 +279,7 @@ void check(const GemmTask& task, ShapeRules& rules) {
   check_warpgroup_columns(task, "the tile's N", config.tile.n, rules);
   rules.multiple("the tile's K", config.tile.k, BoxTiles::panel_depth(task.arithmetic.a));
   rules.at_most("the tile's M for each block that shares it", config.tile.m / config.cluster.n, 256);
-  rules.multiple("the extent of A that a cluster shares", task.a.transposed ? 64 : config.tile.m, config.cluster.n);
-  rules.multiple("the extent of W that a cluster shares", task.w.transposed ? 64 : config.tile.n, config.cluster.m);
+  check_sharing(task, rules);
   rules.at_least("the number of stages", config.stages, 2);
   // Whatever setmaxnreg gives later, ptxas wants one wgmma to fit the registers that a thread starts with.
   rules.at_most("the tile's N, with this many waves,", config.tile.n,

@@ -16,19 +16,22 @@ constexpr int kBandRows = 2048;
 
 int panel_depth(const Arithmetic& arithmetic) { return tile::BoxTiles::panel_depth(arithmetic.a); }
 
-Configs specialised_styles(const Arithmetic& arithmetic) {
+Configs specialised_styles(const GemmProblem& problem, const Arithmetic& arithmetic) {
   struct Team {
     int rows;
     int waves;
     Schedule schedule;
   };
+  std::vector<Arrangement> clusters = {{2, 1}, {1, 2}, {1, 1}};
+  // Clusters of four leave compute units idle. That pays where each block must ask for as few rows as it can.
+  if (splits_lines(problem, Family::specialised)) clusters.push_back({4, 1});
   Configs styles;
   for (const Team team : {Team{64, 4, Schedule::plain}, Team{128, 8, Schedule::plain}, Team{128, 8, Schedule::defer},
                           Team{128, 8, Schedule::pingpong}, Team{192, 12, Schedule::plain},
                           Team{256, 8, Schedule::plain}, Team{256, 8, Schedule::defer}}) {
     // Promotion leaves a warpgroup no time of its own to hide an epilogue in.
     if (team.schedule != Schedule::plain && arithmetic.period > 0) continue;
-    for (const Arrangement cluster : {Arrangement{2, 1}, Arrangement{1, 2}, Arrangement{1, 1}}) {
+    for (const Arrangement cluster : clusters) {
       styles.push_back({.family = Family::specialised,
                         .tile = {team.rows, 0, panel_depth(arithmetic)},
                         .waves = {team.waves, 1},
@@ -58,7 +61,10 @@ Configs skinny_styles(const GemmProblem& problem, const Arithmetic& arithmetic) 
                         .waves = {1, 4},
                         .k_groups = teams,
                         .schedule = Schedule::drain,
-                        .prefetch = 2});
+                        .prefetch = 2,
+                        .overlap = arithmetic.decodes_w ? Overlap::late : Overlap::early});
+      if (height < rows && teams == 1 && !arithmetic.decodes_w)
+        styles.emplace_back(Config(styles.back())).cluster.m = 2;
     }
   }
   return styles;
@@ -138,7 +144,7 @@ Configs styles_of(Family family, const GemmProblem& problem, const Target& targe
   const Arithmetic arithmetic(problem, family);
   Configs styles;
   switch (family) {
-    case Family::specialised: styles = specialised_styles(arithmetic); break;
+    case Family::specialised: styles = specialised_styles(problem, arithmetic); break;
     case Family::skinny: styles = skinny_styles(problem, arithmetic); break;
     case Family::staged: styles = staged_styles(problem, arithmetic, target, pins); break;
   }
@@ -215,11 +221,11 @@ int most_useful_stages(const Config& config, const GemmProblem& problem) {
   if (config.family == Family::specialised) return kMost;
   if (config.family == Family::staged) return config.copy == tile::CopyMethod::async ? 4 : 2;
   // This much of W in flight on every compute unit covers the latency of memory.
-  constexpr int kBytesInFlight = 72 << 10;
   const Arithmetic arithmetic(problem, config.family);
+  const int in_flight = (arithmetic.decodes_w ? 48 : 72) << 10;
   const int64_t steps = ceil_div(ceil_div(problem.k * arithmetic.stretch, config.tile.k), config.split_k);
   const auto step_bytes = static_cast<int>(arithmetic.w_bytes() * config.tile.n * config.tile.k);
-  const int64_t enough = std::max(4, ceil_div(kBytesInFlight, std::max(step_bytes, 1)));
+  const int64_t enough = std::max(4, ceil_div(in_flight, std::max(step_bytes, 1)));
   return static_cast<int>(std::clamp<int64_t>(std::min(steps, enough), 2, kMost));
 }
 
