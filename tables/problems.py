@@ -1,4 +1,4 @@
-"""Prints the problems of the shipped table. The cost model is fitted to the same ones."""
+"""Prints the problems of the shipped table. The cost model is fitted to these, and to the race's."""
 
 from typing import NamedTuple
 
