@@ -73,7 +73,7 @@ std::vector<Candidate> search(const AttentionProblem& problem, const SearchSpace
       // Blocks that start while those of a split still run are spread unevenly. That only pays in the shortest.
       if (parts > 1 && space.target.can.dependent_launch && floor_microseconds(problem) > 4)
         style.overlap = Overlap::late;
-      // Of a block's steps, about half are best asked for ahead, if it has so few.
+      // A block with only two steps is slower if it prefetches both.
       if (keys_read(problem) <= int64_t{2} * parts * style.tile.n) style.prefetch = std::min(style.prefetch, 1);
       Candidate candidate = assess(problem, split_into(style, parts, space.pins), space);
       while (automatic && lacks_workspace(candidate))

@@ -63,8 +63,10 @@ Configs skinny_styles(const GemmProblem& problem, const Arithmetic& arithmetic) 
                         .schedule = Schedule::drain,
                         .prefetch = 2,
                         .overlap = arithmetic.decodes_w ? Overlap::late : Overlap::early});
-      if (height < rows && teams == 1 && !arithmetic.decodes_w)
-        styles.emplace_back(Config(styles.back())).cluster.m = 2;
+      if (height >= rows || teams > 1 || arithmetic.decodes_w) continue;
+      Config paired = styles.back();
+      paired.cluster.m = 2;
+      styles.push_back(paired);
     }
   }
   return styles;
