@@ -61,6 +61,24 @@ def test_every_mutant_is_caught_or_has_its_reason(problem, config):
     assert "waves=1x1" in config or any(mutant["mutant"].startswith("count") for mutant in mutants)
 
 
+@pytest.mark.parametrize(
+    ("formats", "cluster"),
+    [
+        ("w=mxfp4", "1x2"),
+        ("w=mxfp4", "1x4"),
+        ("a=bf16 w=bf16", "2x2"),
+        ("a=e4m3 w=e4m3 scale=row", "2x2"),
+        ("a=e4m3 w=e4m3 scale=block128", "2x2"),
+    ],
+)
+@pytest.mark.parametrize("batch", [1, 3])
+def test_skinny_blocks_that_only_fill_up_their_cluster_stay_inside_every_tensor(formats, cluster, batch):
+    problem = f"gemm m=10 n=192 k=256 {formats} batch={batch} bias=1 beta=1"
+    config = f"family=skinny tile=32x64x128 waves=1x4 k_groups=1 cluster={cluster} split_k=1"
+    (report,) = rows("verify", problem, "--config", config, "--full")
+    assert (report["verdict"], report["findings"]) == ("PASS", [])
+
+
 def test_a_seeded_sweep_has_no_failure_and_mostly_valid_draws():
     drawn = rows("sweep", "gemm", "--samples", 400, "--seed", 7)
     verdicts = [row["verdict"] for row in drawn]

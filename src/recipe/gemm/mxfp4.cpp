@@ -74,9 +74,10 @@ ir::Tensor packed_tiles(const std::string& name, const Expr& planes) {
           .batch_stride = rows * kRowBytes};
 }
 
-Tiles::Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape)
+Tiles::Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape, bool may_overhang)
     : b_(b),
       batched_(operand.batched),
+      may_overhang_(may_overhang),
       panels_(shape.outer / kSide),
       panel_bytes_(shape.depth / kSide * kBytes),
       map_(b.map(operand.tensor, 3, kRowBytes, panel_bytes_ / kRowBytes, 0)),
@@ -86,7 +87,7 @@ Tiles::Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles:
 Values Tiles::box_corner(const tile::TileCorner& corner, int panel) const {
   const Value panels = b_.parameter("panels", ceil_divide(Expr::symbol("n"), kSide));
   Value plane = corner.outer / kSide;
-  if (panel > 0) plane = min(plane + panel, panels - 1);
+  if (panel > 0 || may_overhang_) plane = min(plane + panel, panels - 1);
   return {b_.integer(0), corner.depth / kSide * kTileRows, batched_ ? corner.plane * panels + plane : plane};
 }
 

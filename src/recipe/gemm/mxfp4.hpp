@@ -32,7 +32,8 @@ ir::Tensor packed_tiles(const std::string& name, const ir::Expr& planes);
 /// Packed weights in each stage of a ring. The methods are those of `BoxTiles`.
 class Tiles {
  public:
-  Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
+  /// `may_overhang`: a whole tile may lie past N, as those of a cluster's last blocks do.
+  Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape, bool may_overhang);
 
   static constexpr int kMostDepth = 960;  // A box has 256 rows at most.
 
@@ -52,6 +53,7 @@ class Tiles {
 
   ir::Builder& b_;
   bool batched_;
+  bool may_overhang_;
   int panels_;
   int panel_bytes_;
   ir::Map map_;

@@ -104,7 +104,7 @@ class Skinny {
 
   WeightTiles weight_tiles() {
     const BoxTiles::Shape shape{config_.tile.n, config_.tile.k, config_.stages, config_.cluster.m, rows_read()};
-    if (task_.arithmetic.decodes_w) return mxfp4::Tiles(b_, task_.w, shape);
+    if (task_.arithmetic.decodes_w) return mxfp4::Tiles(b_, task_.w, shape, /*may_overhang=*/config_.cluster.n > 1);
     return BoxTiles(b_, task_.w, shape);
   }
 
