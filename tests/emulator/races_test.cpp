@@ -160,7 +160,7 @@ TEST(Races, ABlockSendsIntoMemoryThatItsPeerStillReads) {
 
 TEST(Races, APrefetchMayComeBeforeTheWaitButNotLeaveItsTensor) {
   expect_caught("out_of_bounds", {.overlaps = true}, [](Rig& r, Builder& b) {
-    b.prefetch(b.global(Rig::tensor("in", 1)), widen(b.lane() * 4), b.lane() < (r.faulty ? 17 : 16));
+    b.prefetch(b.global(Rig::tensor("row", 1)), widen(b.lane() * 4), b.lane() < (r.faulty ? 17 : 16));
     b.await_previous_kernel();
   });
 }
