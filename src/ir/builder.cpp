@@ -1,6 +1,7 @@
 #include "ir/builder.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace kw::ir {
 namespace {
@@ -15,6 +16,11 @@ template <typename Item>
 int find_or_append(std::vector<Item>& items, const Item& item) {
   const auto found = std::ranges::find(items, item.name, &Item::name);
   return found == items.end() ? append(items, item) : static_cast<int>(found - items.begin());
+}
+
+bool same_extents(const Tensor& first, const Tensor& second) {
+  return std::ranges::all_of(std::array{&Tensor::columns, &Tensor::rows, &Tensor::heads, &Tensor::batch},
+                             [&](auto extent) { return (first.*extent).text() == (second.*extent).text(); });
 }
 
 Values concatenated(Values first, const Values& second) {
@@ -81,7 +87,14 @@ Value Builder::parameter(const std::string& name, const Expr& value, Type type, 
   return recorder_.pure({.code = Opcode::parameter, .immediate = index, .place = at}, type);
 }
 
-Global Builder::global(const Tensor& tensor) { return {find_or_append(kernel_.tensors, tensor)}; }
+Global Builder::global(const Tensor& tensor) {
+  const int index = find_or_append(kernel_.tensors, tensor);
+  const Tensor& known = kernel_.tensors[index];
+  if (known.type != tensor.type || !same_extents(known, tensor)) {
+    internal_error("the tensor {} already has another type or shape", tensor.name);
+  }
+  return {index};
+}
 
 Map Builder::map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes,
                  int rows_before) {

@@ -26,6 +26,13 @@ TEST(Builder, TypesDoNotMix) {
               HasSubstr("mixes types"));
 }
 
+TEST(Builder, ATensorsNameHasOneShape) {
+  const auto recipe = [](Builder& b, Shared) {
+    for (const int rows : {64, 1}) b.global({.name = "in", .columns = 64, .rows = rows, .leading = 64});
+  };
+  EXPECT_THAT(complaint(recipe), HasSubstr("the tensor in already has another type or shape"));
+}
+
 TEST(Builder, AValueStaysInItsScope) {
   const auto recipe = [](Builder& b, Shared to) {
     Value escaped;
