@@ -1,7 +1,6 @@
 #include "ir/builder.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace kw::ir {
 namespace {
@@ -19,8 +18,8 @@ int find_or_append(std::vector<Item>& items, const Item& item) {
 }
 
 bool same_extents(const Tensor& first, const Tensor& second) {
-  return std::ranges::all_of(std::array{&Tensor::columns, &Tensor::rows, &Tensor::heads, &Tensor::batch},
-                             [&](auto extent) { return (first.*extent).text() == (second.*extent).text(); });
+  return first.columns.same_as(second.columns) && first.rows.same_as(second.rows) &&
+         first.heads.same_as(second.heads) && first.batch.same_as(second.batch);
 }
 
 Values concatenated(Values first, const Values& second) {
@@ -81,7 +80,7 @@ Op Builder::with(Op op, const Operand& first, const Values& rest, Value when) {
 Value Builder::parameter(const std::string& name, const Expr& value, Type type, Here at) {
   const int index = find_or_append(kernel_.parameters, {name, type, value});
   const Parameter& known = kernel_.parameters[index];
-  if (known.type != type || known.value.text() != value.text()) {
+  if (known.type != type || !known.value.same_as(value)) {
     internal_error("{}: the parameter {} already has another meaning", describe(at), name);
   }
   return recorder_.pure({.code = Opcode::parameter, .immediate = index, .place = at}, type);

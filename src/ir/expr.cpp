@@ -53,6 +53,12 @@ int64_t Expr::evaluate(const Sizes& sizes) const {
   internal_error("{} has no value (its operands are {} and {})", text(), left, right);
 }
 
+bool Expr::same_as(const Expr& other) const {
+  if (node_ == other.node_) return constant_ == other.constant_;
+  return node_ && other.node_ && node_->kind == other.node_->kind && node_->symbol == other.node_->symbol &&
+         node_->left.same_as(other.node_->left) && node_->right.same_as(other.node_->right);
+}
+
 std::string Expr::text() const {
   if (!node_) return std::to_string(constant_);
   const std::string left = node_->left.text();

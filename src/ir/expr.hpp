@@ -34,6 +34,7 @@ class Expr {
 
   [[nodiscard]] int64_t evaluate(const Sizes& sizes) const;
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] bool same_as(const Expr& other) const;  // Written alike: m + 1 is not the same as 1 + m.
 
   friend Expr operator+(const Expr& left, const Expr& right) { return {Kind::add, left, right}; }
   friend Expr operator-(const Expr& left, const Expr& right) { return {Kind::subtract, left, right}; }

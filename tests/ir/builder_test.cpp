@@ -33,6 +33,20 @@ TEST(Builder, ATensorsNameHasOneShape) {
   EXPECT_THAT(complaint(recipe), HasSubstr("the tensor in already has another type or shape"));
 }
 
+TEST(Builder, AParametersNameHasOneMeaning) {
+  const Expr m = Expr::symbol("m");
+  Builder once(32, 1);
+  once.parameter("size", m + 1);
+  EXPECT_NO_THROW(once.parameter("size", Expr::symbol("m") + 1));
+  for (const Expr& other : {m + 2, m * 1, Expr::symbol("n") + 1, m, Expr(0)}) {
+    const auto recipe = [&](Builder& b, Shared) {
+      b.parameter("size", m + 1);
+      b.parameter("size", other);
+    };
+    EXPECT_THAT(complaint(recipe), HasSubstr("already has another meaning")) << other.text();
+  }
+}
+
 TEST(Builder, AValueStaysInItsScope) {
   const auto recipe = [](Builder& b, Shared to) {
     Value escaped;
