@@ -25,6 +25,9 @@ std::string folder_head(const WriteCacheProblem& of) {
   return fmt::format("write_cache_{}x{}x{}", of.tokens, of.heads, of.k.head_dim);
 }
 
+std::string folder_head(const GroupedProblem& of) { return folder_head(of.gemm); }
+std::string folder_head(const MoeProblem& of) { return fmt::format("moe_{}x{}x{}", of.tokens, of.hidden, of.inner); }
+
 std::string stem_of(const runtime::Solution& solution, size_t launch) {
   const std::string& role = solution.plan().launches[launch].role;
   return recipe::file_stem(
@@ -41,16 +44,22 @@ std::string binary_file(const runtime::Solution& solution, size_t launch) {
 }
 
 // Packed weights are one argument of the C API, which starts with their header.
-JsonObject argument_for(int offset, std::string_view kind, const ir::BoundTensor& tensor, bool packed) {
-  const std::string name = tensor.name == kPackedHeaders ? "w" : tensor.name;
-  const int64_t past_header = packed && tensor.name == "w" ? kPackedHeaderBytes : 0;
+JsonObject argument_for(int offset, std::string_view kind, const ir::BoundTensor& tensor, const Problem& problem) {
+  std::string name = tensor.name;
+  int64_t past_header = 0;
+  for (const auto& [weights, matrix] : problem.tensors()) {
+    if (matrix.shuffle != Shuffle::packed) continue;
+    if (tensor.name == headers_of(weights)) name = weights;
+    if (tensor.name == weights) past_header = kPackedHeaderBytes;
+  }
   JsonObject argument;
   argument.set("offset", offset).set("kind", kind).set("tensor", tensor.workspace_offset ? "workspace" : name);
   return argument.set("tensor_offset", tensor.workspace_offset.value_or(past_header))
       .set("alignment", tensor.alignment);
 }
 
-std::vector<JsonObject> arguments_of(const ir::BoundLaunch& launch, const ir::ArgumentLayout& layout, bool packed) {
+std::vector<JsonObject> arguments_of(const ir::BoundLaunch& launch, const ir::ArgumentLayout& layout,
+                                     const Problem& problem) {
   const ir::Kernel& kernel = *launch.kernel;
   std::vector<JsonObject> arguments;
   for (size_t i = 0; i < kernel.maps.size(); ++i) {
@@ -58,7 +67,7 @@ std::vector<JsonObject> arguments_of(const ir::BoundLaunch& launch, const ir::Ar
     const auto first = [](const auto& values, int count) {
       return std::vector(values.begin(), values.begin() + count);
     };
-    arguments.push_back(argument_for(layout.maps[i], "tensor_map", launch.tensors[kernel.maps[i].tensor], packed)
+    arguments.push_back(argument_for(layout.maps[i], "tensor_map", launch.tensors[kernel.maps[i].tensor], problem)
                             .set("element_bytes", shape.element_bytes)
                             .set("extents", first(shape.extents, shape.rank))
                             .set("stride_bytes", first(shape.stride_bytes, shape.rank - 1))
@@ -66,7 +75,7 @@ std::vector<JsonObject> arguments_of(const ir::BoundLaunch& launch, const ir::Ar
                             .set("swizzle_bytes", shape.swizzle_bytes));
   }
   for (size_t i = 0; i < launch.tensors.size(); ++i)
-    arguments.push_back(argument_for(layout.tensors[i], "pointer", launch.tensors[i], packed));
+    arguments.push_back(argument_for(layout.tensors[i], "pointer", launch.tensors[i], problem));
   for (size_t i = 0; i < kernel.parameters.size(); ++i) {
     const ir::Parameter& parameter = kernel.parameters[i];
     JsonObject argument;
@@ -96,7 +105,7 @@ JsonObject plan_json(const runtime::Solution& solution) {
         .set("static_shared_bytes", kernel.shared_bytes() - runtime::dynamic_shared_bytes(kernel))
         .set("dependent_launch", launch.overlaps)
         .set("argument_bytes", layout.bytes)
-        .set("arguments", arguments_of(launch, layout, solution.sizes().contains(kPackedTag)));
+        .set("arguments", arguments_of(launch, layout, solution.problem()));
     launches.push_back(entry);
   }
   JsonObject plan;

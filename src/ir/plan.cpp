@@ -46,6 +46,26 @@ BoundTensor bind_tensor(const Tensor& tensor, Evaluator& value_of) {
           value_of(tensor.head_stride)};
 }
 
+void add_launches(BoundPlan& bound, const Plan& plan, Evaluator& value_of) {
+  for (const Launch& launch : plan.launches) {
+    const Kernel& kernel = launch.kernel;
+    BoundLaunch next{.kernel = &kernel, .blocks = value_of(launch.blocks), .overlaps = value_of(launch.overlaps) != 0};
+    if (next.blocks == 0) continue;
+    next.parameters.reserve(kernel.parameters.size());
+    next.tensors.reserve(kernel.tensors.size());
+    for (const Parameter& parameter : kernel.parameters) next.parameters.push_back(value_of(parameter.value));
+    for (const Tensor& tensor : kernel.tensors) next.tensors.push_back(bind_tensor(tensor, value_of));
+    for (const TensorMap& map : kernel.maps) next.box_rows.push_back(static_cast<int>(value_of(map.box_rows)));
+
+    std::vector<int64_t>& corners = next.corner_clusters;
+    corners = {0, next.blocks / kernel.cluster - 1};
+    for (const Expr& corner : launch.corner_clusters) corners.push_back(value_of(corner));
+    std::ranges::sort(corners);
+    corners.erase(std::ranges::unique(corners).begin(), corners.end());
+    bound.launches.push_back(std::move(next));
+  }
+}
+
 }  // namespace
 
 Tensor Plan::allocate(Tensor tensor) {
@@ -71,22 +91,12 @@ BoundPlan bind(const Plan& plan, const Sizes& sizes) {
   Evaluator value_of(sizes);
   if (const auto rejection = first_unmet(plan, value_of)) fail(ErrorKind::unsupported, "{}", rejection->message);
   BoundPlan bound{.workspace_bytes = value_of(plan.workspace_bytes)};
-  for (const Launch& launch : plan.launches) {
-    const Kernel& kernel = launch.kernel;
-    BoundLaunch next{.kernel = &kernel, .blocks = value_of(launch.blocks), .overlaps = value_of(launch.overlaps) != 0};
-    if (next.blocks == 0) continue;
-    next.parameters.reserve(kernel.parameters.size());
-    next.tensors.reserve(kernel.tensors.size());
-    for (const Parameter& parameter : kernel.parameters) next.parameters.push_back(value_of(parameter.value));
-    for (const Tensor& tensor : kernel.tensors) next.tensors.push_back(bind_tensor(tensor, value_of));
-    for (const TensorMap& map : kernel.maps) next.box_rows.push_back(static_cast<int>(value_of(map.box_rows)));
-
-    std::vector<int64_t>& corners = next.corner_clusters;
-    corners = {0, next.blocks / kernel.cluster - 1};
-    for (const Expr& corner : launch.corner_clusters) corners.push_back(value_of(corner));
-    std::ranges::sort(corners);
-    corners.erase(std::ranges::unique(corners).begin(), corners.end());
-    bound.launches.push_back(std::move(next));
+  add_launches(bound, plan, value_of);
+  for (int64_t round = 1, rounds = value_of(plan.rounds); round < rounds; ++round) {
+    Sizes later = sizes;
+    later[kRound] = round;
+    Evaluator value_then(later);
+    add_launches(bound, plan, value_then);
   }
   return bound;
 }

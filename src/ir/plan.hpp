@@ -42,6 +42,9 @@ constexpr const char* kOverlaps = "overlaps";
 constexpr const char* kStartNextEarly = "start_next_early";
 constexpr const char* kChiplets = "chiplets";
 constexpr const char* kParts = "split_k";
+constexpr const char* kChunk = "chunk";           // The most tokens that go through the workspace together.
+constexpr const char* kSortShare = "sort_share";  // The routes that are worth one more block to sort them.
+constexpr const char* kRound = "round";           // Given as 0. `bind` counts it up.
 
 constexpr int kWorkspaceAlignment = 256;
 
@@ -49,6 +52,7 @@ struct Plan {
   std::vector<Precondition> preconditions;
   std::vector<Launch> launches;
   Expr workspace_bytes;
+  Expr rounds = 1;  // The launches are made so many times, each with its own value of `kRound`.
 
   /// Gives `tensor` its place in the workspace.
   Tensor allocate(Tensor tensor);

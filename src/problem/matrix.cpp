@@ -33,6 +33,17 @@ bool Matrix::may_overlap_itself() const {
   return false;
 }
 
+Matrix packed_matrix(DataType type, int64_t rows, int64_t columns) {
+  return {type, false, 1, rows, columns, columns, 0, bytes_of(type)};
+}
+
+void add_strides(std::map<std::string, int64_t>& sizes, const std::map<std::string, Matrix>& tensors) {
+  for (const auto& [name, matrix] : tensors) {
+    sizes["ld" + name] = matrix.leading;
+    sizes["stride_" + name] = matrix.batch_stride;
+  }
+}
+
 void validate_tensor(const std::string& name, const Matrix& matrix) {
   constexpr int64_t kMostBytes = int64_t{1} << 56;
   constexpr int64_t kMostLeading = int64_t{1} << 36;

@@ -72,6 +72,12 @@ struct Matrix {
   [[nodiscard]] int64_t aiter_offset(int64_t outer, int64_t inner) const;
 };
 
+/// One matrix with no gaps, which is aligned to an element.
+Matrix packed_matrix(DataType type, int64_t rows, int64_t columns);
+
+/// Adds ldq and stride_q, for each tensor such as q.
+void add_strides(std::map<std::string, int64_t>& sizes, const std::map<std::string, Matrix>& tensors);
+
 /// The bytes of each tensor of a problem, by name.
 using HostTensors = std::map<std::string, std::vector<std::byte>>;
 

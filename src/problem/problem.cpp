@@ -32,14 +32,18 @@ std::string to_text(const Problem& problem) {
   return problem.visit([](const auto& operation) { return to_text(operation); });
 }
 
-bool is_operation(std::string_view word) { return word == "gemm" || word == "attention" || word == "write_cache"; }
+bool is_operation(std::string_view word) {
+  return word == "gemm" || word == "attention" || word == "write_cache" || word == "moe";
+}
 
 Problem parse_problem(std::string_view line) {
   line = trim(line.substr(0, line.find('#')));
   const std::string_view operation = line.substr(0, line.find_first_of(" \t"));
-  if (operation == "gemm") return parse_gemm(line.substr(operation.size()));
-  if (operation == "attention") return parse_attention(line.substr(operation.size()));
-  if (operation == "write_cache") return parse_write_cache(line.substr(operation.size()));
+  const std::string_view keys = line.substr(operation.size());
+  if (operation == "gemm") return is_grouped(keys) ? Problem(parse_grouped(keys)) : Problem(parse_gemm(keys));
+  if (operation == "attention") return parse_attention(keys);
+  if (operation == "write_cache") return parse_write_cache(keys);
+  if (operation == "moe") return parse_moe(keys);
   bad_input("unknown operation {}. A problem line looks like: gemm m=16 n=4096 k=4096", quote(operation));
 }
 

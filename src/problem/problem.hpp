@@ -3,6 +3,7 @@
 
 #include "problem/attention/text.hpp"
 #include "problem/gemm/text.hpp"
+#include "problem/moe/text.hpp"
 #include "problem/write_cache/text.hpp"
 
 namespace kw {
@@ -13,11 +14,15 @@ class Problem {
   Problem(const GemmProblem& gemm) : operation_(gemm) {}
   Problem(const AttentionProblem& attention) : operation_(attention) {}
   Problem(const WriteCacheProblem& write_cache) : operation_(write_cache) {}
+  Problem(const GroupedProblem& grouped) : operation_(grouped) {}
+  Problem(const MoeProblem& moe) : operation_(moe) {}
   // NOLINTEND(google-explicit-constructor)
 
   /// Null if it is another.
   [[nodiscard]] const GemmProblem* gemm() const { return std::get_if<GemmProblem>(&operation_); }
   [[nodiscard]] const AttentionProblem* attention() const { return std::get_if<AttentionProblem>(&operation_); }
+  [[nodiscard]] const GroupedProblem* grouped() const { return std::get_if<GroupedProblem>(&operation_); }
+  [[nodiscard]] const MoeProblem* moe() const { return std::get_if<MoeProblem>(&operation_); }
 
   template <typename Visitor>
   [[nodiscard]] auto visit(const Visitor& visitor) const {
@@ -31,7 +36,7 @@ class Problem {
   [[nodiscard]] std::map<std::string, Matrix> stored_tensors() const;  // Without those that are views of another.
 
  private:
-  std::variant<GemmProblem, AttentionProblem, WriteCacheProblem> operation_;
+  std::variant<GemmProblem, AttentionProblem, WriteCacheProblem, GroupedProblem, MoeProblem> operation_;
 };
 
 std::vector<ProblemField> fields_of(const Problem& problem);

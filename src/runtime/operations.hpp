@@ -81,6 +81,44 @@ Layout layout_of(const WriteCacheProblem& problem);
 std::vector<Extents> anchors_of(const WriteCacheProblem& problem);
 std::vector<Extents> extents_up_to(const WriteCacheProblem& first, const WriteCacheProblem& most);
 
+// moe/
+void complete(const GroupedProblem& problem, Arguments& arguments);
+void check_in_host_memory(const GroupedProblem& problem, const Arguments& arguments, const Target& target);
+int depth_of_a_step(const GroupedProblem& problem, const recipe::Config& config);
+EmulatedWork work_to_emulate(const GroupedProblem& problem);
+bool same_layer(const GroupedProblem& left, const GroupedProblem& right);
+Extents extents_of(const GroupedProblem& problem);
+GroupedProblem resized(GroupedProblem problem, const Extents& extents);
+GroupedProblem at_a_usual_size(const GroupedProblem& problem);
+std::vector<Problem> across_sizes(const GroupedProblem& problem);
+std::vector<Problem> across_alignments(const GroupedProblem& problem);
+std::vector<Problem> in_typical_batches(const GroupedProblem& problem);
+bool set_size(GroupedProblem& problem, std::string_view key, int64_t value);
+Extents range_of(const GroupedProblem& problem);
+Layout layout_of(const GroupedProblem& problem);
+std::vector<Extents> anchors_of(const GroupedProblem& problem);
+std::vector<Extents> extents_up_to(const GroupedProblem& first, const GroupedProblem& most);
+
+void complete(const MoeProblem& problem, Arguments& arguments);
+void check_in_host_memory(const MoeProblem& problem, const Arguments& arguments, const Target& target);
+int depth_of_a_step(const MoeProblem& problem, const recipe::Config& config);
+EmulatedWork work_to_emulate(const MoeProblem& problem);
+bool same_layer(const MoeProblem& left, const MoeProblem& right);
+Extents extents_of(const MoeProblem& problem);
+MoeProblem resized(MoeProblem problem, const Extents& extents);
+MoeProblem at_a_usual_size(const MoeProblem& problem);
+std::vector<Problem> across_sizes(const MoeProblem& problem);
+std::vector<Problem> across_alignments(const MoeProblem& problem);
+std::vector<Problem> in_typical_batches(const MoeProblem& problem);
+bool set_size(MoeProblem& problem, std::string_view key, int64_t value);
+Extents range_of(const MoeProblem& problem);
+Layout layout_of(const MoeProblem& problem);
+std::vector<Extents> anchors_of(const MoeProblem& problem);
+std::vector<Extents> extents_up_to(const MoeProblem& first, const MoeProblem& most);
+
+/// Packed weights come as one pointer, to their first header. This gives the plan that, and the first matrix after it.
+void split_headers(Arguments& arguments, std::string_view weights, std::string_view headers);
+
 /// Leaves out sizes that the layer cannot have, such as those that overflow.
 template <typename Operation>
 void add_if_valid(std::vector<Problem>& problems, const Operation& problem) {

@@ -68,6 +68,18 @@ std::string key_of(WriteCacheProblem problem) {
   return to_text(problem);
 }
 
+std::string key_of(GroupedProblem problem) {
+  problem.gemm.alpha = 1;
+  problem.gemm.a_scale = problem.gemm.w_scale = {};
+  return to_text(problem);
+}
+
+std::string key_of(MoeProblem problem) {
+  problem.gate_up.scale = problem.down.scale = {};
+  problem.global_experts = std::min<int64_t>(problem.global_experts, 1);
+  return to_text(problem);
+}
+
 }  // namespace
 
 std::string lookup_key(const Problem& problem) {

@@ -33,7 +33,8 @@ verify::Tiling tiling_of(const Solution& solution) {
           config.cluster.m,
           config.cluster.n,
           slabs,
-          config.family == recipe::Family::specialised};
+          config.family == recipe::Family::specialised,
+          config.widths};
 }
 
 Witness as_it_is(const Solution& solution) { return {solution.problem(), solution.sizes()}; }

@@ -47,7 +47,13 @@ struct TileCorner {
   ir::Value plane;
   ir::Value outer;
   ir::Value depth;
-  ir::Value head;  // Only if the operand has heads.
+  ir::Value head;          // Only if the operand has heads.
+  ir::Value second_outer;  // Only if the tile has halves: where the second comes from.
+
+  /// Where a row of the tile comes from, if the first `run` of them lie together.
+  [[nodiscard]] ir::Value outer_at(int row, int run) const {
+    return row < run ? outer + row : second_outer + (row - run);
+  }
 };
 
 }  // namespace kw::tile

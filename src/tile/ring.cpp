@@ -20,6 +20,13 @@ Ring Ring::written_by(int writers, ir::Builder& b, int stages, int readers, cons
   return ring;
 }
 
+Ring Ring::gathered_by(int copiers, ir::Builder& b, int stages, int readers) {
+  Ring ring(b, stages, readers);
+  ring.arrivals_ += copiers * b.declared().warp_size;
+  ring.fences_ = true;
+  return ring;
+}
+
 void Ring::initialise() const {
   for (int stage = 0; stage < stages_; ++stage) {
     b_.barrier_init(full_, stage, arrivals_);
@@ -84,6 +91,7 @@ void Ring::Cursor::drain(ir::Here at) const {
 Value Ring::Cursor::await(ir::Here at) const {
   const Value stage = stage_.get();
   ring_.b_.barrier_wait(ring_.full_, Operand(stage, at), parity_.get());
+  if (ring_.fences_) ring_.b_.proxy_fence(at);
   return stage;
 }
 

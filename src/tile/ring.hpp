@@ -14,6 +14,9 @@ class Ring {
   /// A ring whose stages `writers` warps fill themselves.
   static Ring written_by(int writers, ir::Builder& b, int stages, int readers, const std::string& prefix);
 
+  /// A ring for which `copiers` warps gather rows that wgmma reads, while one of their lanes also loads boxes.
+  static Ring gathered_by(int copiers, ir::Builder& b, int stages, int readers);
+
   /// For one lane, before anyone else touches the ring.
   void initialise() const;
 
@@ -69,7 +72,8 @@ class Ring {
   int stages_;
   int readers_;
   int sharers_;
-  int arrivals_;  // That fill a stage.
+  int arrivals_;         // That fill a stage.
+  bool fences_ = false;  // Copiers arrive before their copies land, so it is the readers who fence those for wgmma.
   ir::Barriers full_;
   ir::Barriers empty_;
 };

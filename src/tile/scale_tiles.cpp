@@ -18,6 +18,20 @@ ScaleTiles::Source ScaleTiles::aim(Value plane, Value outer) const {
   return {operand_.start_of(b_, plane) + widen(row) * operand_.row_step(b_), operand_.rows(b_) - row};
 }
 
+ScaleTiles::Source ScaleTiles::aim_at_halves(Value plane, Value first, Value second) const {
+  const int half = shape_.outer / 2;
+  return aim(plane, select(equal(b_.lane() * shape_.granule / half, 0), first, second - half));
+}
+
+void ScaleTiles::gather(Value stage, Value entry, Value row, Value step, Value wanted) const {
+  for (int block = 0; block < shape_.blocks; ++block) {
+    const Value column = step * shape_.blocks + block;
+    const Value bytes = block == 0 ? b_.integer(4) : select(column < operand_.columns(b_), 4, 0);
+    b_.copy_async(buffer_, stage * (shape_.blocks * pitch_) + entry * 4 + block * pitch_, b_.global(operand_.tensor),
+                  widen(row) * operand_.row_step(b_) + widen(column) * operand_.column_step(b_), 4, bytes, wanted);
+  }
+}
+
 void ScaleTiles::copy(Value stage, const Source& source, Value step) const {
   const int lanes = b_.declared().warp_size;
   for (int block = 0; block < shape_.blocks; ++block) {

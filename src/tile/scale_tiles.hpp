@@ -26,6 +26,12 @@ class ScaleTiles {
   };
   [[nodiscard]] Source aim(ir::Value plane, ir::Value outer) const;
 
+  /// The same for a tile whose second half starts at another row. It has 32 entries at most.
+  [[nodiscard]] Source aim_at_halves(ir::Value plane, ir::Value first, ir::Value second) const;
+
+  /// For lanes that each bring one entry, from any row of the scales.
+  void gather(ir::Value stage, ir::Value entry, ir::Value row, ir::Value step, ir::Value wanted) const;
+
   /// For a whole warp. Starts the copies of one step. Scales outside the operand become 0.
   void copy(ir::Value stage, const Source& source, ir::Value step) const;
 

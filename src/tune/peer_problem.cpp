@@ -29,7 +29,9 @@ std::optional<GemmProblem> with_scales_laid_out(GemmProblem problem) {
 }  // namespace
 
 std::optional<GemmProblem> peer_problem(const GemmProblem& problem) {
-  if (problem.empty() || problem.k == 0 || problem.activation == Activation::silu) return std::nullopt;
+  if (problem.empty() || problem.k == 0 || problem.activation == Activation::silu ||
+      problem.activation == Activation::relu2)
+    return std::nullopt;
   if (problem.a.type == DataType::bf16 && problem.w.type == DataType::mxfp4) return dequantised(problem);
   if (problem.w.shuffle == Shuffle::aiter) return std::nullopt;
   if (is_fp8(problem.a.type) && !is_fnuz(problem.a.type)) return with_scales_laid_out(problem);

@@ -8,6 +8,7 @@
 
 #include "recipe/dispatch.hpp"
 #include "tune/check/attention_check.hpp"
+#include "tune/check/experts_check.hpp"
 #include "tune/check/gemm_check.hpp"
 #include "tune/check/write_cache_check.hpp"
 

@@ -20,6 +20,7 @@ struct Tiling {
   int cluster_n = 1;
   int distinct_steps = 0;   // How many steps at the start of a tile each run code of their own.
   bool persistent = false;  // A block takes several tiles.
+  int widths = 1;           // A grouped GEMM has a main loop for each of so many parts of m.
 };
 
 /// What an attention witness's scores are like.
@@ -50,6 +51,9 @@ struct Witness {
   /// What cu_seqlens_q and cu_seqlens_k hold. If empty, the sequences are of about one size.
   std::vector<int32_t> query_offsets;
   std::vector<int32_t> key_offsets;
+
+  /// What a grouped GEMM's offsets hold, or a layer's topk_ids. If empty, a few groups get most of the rows.
+  std::vector<int32_t> routes;
 };
 
 /// Each has the types and the alignments of `real`, and meets the plan's preconditions. None depends on its sizes.

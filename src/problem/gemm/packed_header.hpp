@@ -35,4 +35,7 @@ inline int header_units(Shuffle shuffle, DataType type) {
 constexpr const char* kPackedHeaders = "w_header";
 constexpr const char* kPackedTag = "w_tag";
 
+/// The first of those, for weights of any name.
+inline std::string headers_of(std::string_view weights) { return std::string(weights) + "_header"; }
+
 }  // namespace kw

@@ -46,11 +46,6 @@ Matrix lay_out_scales(const GemmProblem& problem, std::string_view input) {
 
 }  // namespace
 
-std::span<const std::string_view> spellings(Activation /*tag*/) {
-  static constexpr std::array<std::string_view, 5> kNames = {"none", "relu", "gelu", "gelu_tanh", "silu"};
-  return kNames;
-}
-
 std::span<const std::string_view> spellings(Scaling /*tag*/) {
   static constexpr std::array<std::string_view, 5> kNames = {"none", "tensor", "row", "block128", "mx"};
   return kNames;

@@ -6,12 +6,10 @@
 #include <string>
 #include <string_view>
 
+#include "problem/gemm/activation.hpp"
 #include "problem/matrix.hpp"
 
 namespace kw {
-
-enum class Activation : uint8_t { none, relu, gelu, gelu_tanh, silu };
-std::span<const std::string_view> spellings(Activation tag);
 
 /// Which elements of an input share a scale. The first three kinds of scale are f32.
 enum class Scaling : uint8_t {

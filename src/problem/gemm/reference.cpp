@@ -1,14 +1,9 @@
 #include "problem/gemm/reference.hpp"
 
-#include <cmath>
-#include <numbers>
-
 namespace kw {
-namespace {
 
-// One matrix of A or W, scaled, as [k][outer], so that the innermost loop below runs over adjacent values.
-std::vector<double> by_depth(const GemmProblem& problem, const std::string& name, const HostTensors& data,
-                             int64_t plane) {
+std::vector<double> scaled_values(const GemmProblem& problem, const std::string& name, const HostTensors& data,
+                                  int64_t plane) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
   const Matrix& matrix = tensors.at(name);
   const std::byte* units = data.at(name).data();
@@ -34,25 +29,6 @@ std::vector<double> by_depth(const GemmProblem& problem, const std::string& name
   return values;
 }
 
-}  // namespace
-
-double activate(Activation activation, double value) {
-  switch (activation) {
-    case Activation::none: return value;
-    case Activation::relu: return value < 0 ? 0 : value;
-    case Activation::gelu: return 0.5 * value * std::erfc(-value / std::numbers::sqrt2);
-    case Activation::gelu_tanh:
-      return 0.5 * value *
-             (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (value + 0.044715 * value * value * value)));
-    case Activation::silu: return value / (1 + std::exp(-value));
-  }
-  internal_error("unknown activation");
-}
-
-double activation_error(Activation activation) {
-  return activation == Activation::none || activation == Activation::relu ? 0 : 0x1p-20;
-}
-
 std::vector<double> reference_sums(const GemmProblem& problem, const HostTensors& data) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
   const auto element = [&](const char* name, int64_t plane, int64_t row, int64_t column) -> double {
@@ -64,8 +40,8 @@ std::vector<double> reference_sums(const GemmProblem& problem, const HostTensors
 
   std::vector<double> sums(problem.batch * problem.m * problem.n);
   for (int64_t plane = 0; plane < problem.batch; ++plane) {
-    const std::vector<double> a = by_depth(problem, "a", data, plane);
-    const std::vector<double> w = by_depth(problem, "w", data, plane);
+    const std::vector<double> a = scaled_values(problem, "a", data, plane);
+    const std::vector<double> w = scaled_values(problem, "w", data, plane);
     for (int64_t i = 0; i < problem.m; ++i) {
       double* row = sums.data() + (plane * problem.m + i) * problem.n;
       for (int64_t k = 0; k < problem.k; ++k) {

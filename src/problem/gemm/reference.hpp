@@ -10,10 +10,10 @@
 
 namespace kw {
 
-double activate(Activation activation, double value);
-
-/// How far a kernel's activation, which uses approximate instructions, may be from `activate`, over |input|.
-double activation_error(Activation activation);
+/// One matrix of "a" or "w", times its scales, as [k][outer], so that a product's innermost loop runs over adjacent
+/// values.
+std::vector<double> scaled_values(const GemmProblem& problem, const std::string& name, const HostTensors& data,
+                                  int64_t plane);
 
 /// What the activation is applied to, as a packed [batch, m, n] array. MXFP4 weights must not be packed.
 std::vector<double> reference_sums(const GemmProblem& problem, const HostTensors& data);

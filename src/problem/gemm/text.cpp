@@ -15,6 +15,7 @@ constexpr auto kKeys = std::to_array<std::string_view>({"m",
                                                         "w",
                                                         "out",
                                                         "batch",
+                                                        "groups",
                                                         "trans_a",
                                                         "trans_w",
                                                         "lda",
@@ -84,7 +85,8 @@ class Settings : public LineKeys {
   }
 };
 
-// `tight` is the same tensor without any strides of the caller's.
+}  // namespace
+
 void add_layout(std::vector<ProblemField>& fields, const std::string& name, const Matrix& matrix, const Matrix& tight) {
   const int unit = elements_in_unit(matrix.type);
   const bool scales = name.ends_with("_scale");
@@ -99,6 +101,8 @@ void add_layout(std::vector<ProblemField>& fields, const std::string& name, cons
   if (matrix.alignment < kFullAlignment && name != "c" && !scales)
     fields.push_back({"align_" + name, int64_t{matrix.alignment}});
 }
+
+namespace {
 
 void add_layouts(std::vector<ProblemField>& fields, const GemmProblem& problem) {
   GemmProblem tight = problem;
@@ -157,7 +161,7 @@ std::vector<ProblemField> fields_of(const GemmProblem& problem) {
 
 std::string to_text(const GemmProblem& problem) { return line_of("gemm", fields_of(problem)); }
 
-GemmProblem parse_gemm(std::string_view keys) {
+GemmProblem read_gemm(std::string_view keys) {
   const Settings settings(keys);
   const DataType input = settings.type("a", settings.type("w", DataType::bf16));
   const DataType output = settings.type("out", bytes_of(input) < 2 ? DataType::bf16 : input);
@@ -187,6 +191,11 @@ GemmProblem parse_gemm(std::string_view keys) {
   if (problem.a_scaling == Scaling::none) settings.require_unused("a_scale");
   if (problem.w_scaling == Scaling::none || problem.packed_mxfp4()) settings.require_unused("w_scale");
   if (settings.text("bias_type") && !problem.bias) bad_input("bias_type is given without a bias. Add bias=1.");
+  return problem;
+}
+
+GemmProblem parse_gemm(std::string_view keys) {
+  const GemmProblem problem = read_gemm(keys);
   validate(problem);
   return problem;
 }

@@ -16,7 +16,13 @@ std::vector<ProblemField> fields_of(const GemmProblem& problem);
 /// The canonical line: problems that mean the same have the same text.
 std::string to_text(const GemmProblem& problem);
 
-/// Reads and validates what follows the word "gemm".
+/// The keys of one tensor's strides. `tight` is the same tensor without any strides of the caller's.
+void add_layout(std::vector<ProblemField>& fields, const std::string& name, const Matrix& matrix, const Matrix& tight);
+
+/// Reads what follows the word "gemm", but for its groups.
+GemmProblem read_gemm(std::string_view keys);
+
+/// The same, and validates it.
 GemmProblem parse_gemm(std::string_view keys);
 
 }  // namespace kw

@@ -142,6 +142,8 @@ void validate(const GemmProblem& problem) {
                 kMaxExtent);
     }
   }
+  if (is_gated(problem.activation))
+    bad_input("activation={} is gated, which only a problem line can give.", name_of(problem.activation));
   validate_types(problem);
   validate_scales(problem);
   const std::map<std::string, Matrix> tensors = problem.tensors();

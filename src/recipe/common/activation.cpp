@@ -33,8 +33,20 @@ Value apply_activation(Activation activation, Value x) {
     case Activation::gelu: return x * normal_below(x);
     case Activation::gelu_tanh: return x * sigmoid(x * multiply_add(x * x, 0.044715F * kSlope, kSlope));
     case Activation::silu: return x * sigmoid(x);
+    case Activation::relu2: return max(x, 0.0F) * max(x, 0.0F);
+    case Activation::swiglu:
+    case Activation::geglu:
+    case Activation::geglu_tanh:
+    case Activation::swiglu_oai: break;
   }
-  internal_error("unknown activation");
+  internal_error("{} takes two inputs", name_of(activation));
+}
+
+Value apply_gate(Activation activation, Value gate, Value up) {
+  if (gates_by_halves(activation)) return apply_activation(gate_function(activation), gate) * up;
+  const auto at_most_limit = [](Value x) { return select(x > kOaiLimit, kOaiLimit, x); };
+  const Value clamped = at_most_limit(gate);
+  return clamped * sigmoid(clamped * kOaiSlope) * (max(at_most_limit(up), -kOaiLimit) + 1.0F);
 }
 
 }  // namespace kw::recipe

@@ -67,6 +67,7 @@ void read(const Text& text, Enum& value) {
 
 constexpr unsigned bit(Family family) { return 1U << static_cast<unsigned>(family); }
 constexpr unsigned kAll = ~0U;
+constexpr unsigned kNoFamily = 0;          // The keys of an operation, which has its own rules for them.
 constexpr unsigned kWavefronts = 1U << 8;  // These two count as families besides the config's own.
 constexpr unsigned kMover = 1U << 9;
 constexpr unsigned kStaged = bit(Family::staged);
@@ -114,6 +115,7 @@ constexpr std::array kKeys = {
     key<&Config::copy>("copy", "", kStaged),
     key<&Config::mma>("mma", "", kStaged),
     key<&Config::ahead>("ahead", "a", bit(Family::specialised), 0, 64),
+    key<&Config::widths>("widths", "wd", kNoFamily, 1, 16),
     key<&Config::local_prefetch>("local_prefetch", "lp", kWavefronts, 0, 1),
     key<&Config::pad>("pad", "pad", kMover, 0, 512),
     key<&Config::tdm_split>("tdm_split", "ts", kMover, 0, 1),
@@ -122,6 +124,7 @@ constexpr std::array kKeys = {
     key<&Config::group_m>("group_m", "g", bit(Family::specialised) | kStaged, kAllRows, 65536),
     key<&Config::prefetch>("prefetch", "p", kOfWarpgroups, 0, 256),
     key<&Config::overlap>("overlap", "", kAll),
+    key<&Config::chunk>("chunk", "ch", kNoFamily, 0, 1 << 30),
     key<&Config::name>("name", "", kAll),
 };
 
@@ -165,6 +168,7 @@ std::string config_tags(const Config& config, NameOf what) {
     shown.group_m = defaults.group_m;
     shown.prefetch = defaults.prefetch;
     shown.overlap = defaults.overlap;
+    shown.chunk = defaults.chunk;
     shown.split_k = config.cluster_parts();
     if (!config.uses_partials()) shown.reduce = defaults.reduce;
   }

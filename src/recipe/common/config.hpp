@@ -61,6 +61,8 @@ struct Config {
   tile::CopyMethod copy = tile::CopyMethod::async;
   std::string mma;  // The staged family's matrix instruction.
   int ahead = 0;    // Specialised attention: the weights that a lane works out while the product with V still runs.
+  int widths =
+      1;  // Grouped GEMMs: a tile that is part empty takes the narrowest of so many wgmmas that holds its rows.
 
   // The staged GEMM on AMD. All but `pad` are 0 or 1, and those from `pad` on need copy=tdm.
   int local_prefetch = 0;  // Each slice's fragments are read while the slice before it is multiplied.
@@ -69,10 +71,11 @@ struct Config {
   int tdm_share = 0;       // Every wave loads its share of the rows. Otherwise the first loads all.
   int tdm_iterate = 0;     // The mover pads by repeating a copy of one row, and not by its fields for padding.
 
-  // These three are run-time arguments: they do not change the kernel.
+  // These four are run-time arguments: they do not change the kernel.
   int group_m = 1;   // Rows of tiles that are walked together, or kAllRows.
   int prefetch = 0;  // Steps of the inputs that are pulled into L2 while the previous kernel drains.
   Overlap overlap = Overlap::early;
+  int chunk = 0;  // Experts: the most tokens that go through the workspace together, or 0 for all.
 
   std::string name;  // Replaces the readable names, and changes nothing else.
 

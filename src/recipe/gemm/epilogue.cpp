@@ -20,7 +20,7 @@ void Epilogue::load_shared_terms(Value matrix) {
   tensor_scales_.clear();
   for (const tile::ScaleOperand& scale : out_.tensor_scales)
     tensor_scales_.push_back(load_float(scale.tensor, scale.start_of(b_, matrix), {}));
-  if (out_.headers) weights_match_ = header_matches(b_, *out_.headers, matrix);
+  if (out_.headers) weights_match_ = header_matches(b_, *out_.headers, matrix, out_.d.columns, out_.packed_depth);
 }
 
 Value Epilogue::leading(const ir::Tensor& tensor) const {
@@ -59,7 +59,11 @@ Epilogue::Column Epilogue::load_column(Value matrix, Value column, bool within_t
   if (!out_.has_column_terms()) return loaded;
   const bool masked = out_.has_column_edge || !within_tile;
   const Value wanted = masked ? column < b_.parameter("out_columns", out_.d.columns) : Value();
-  if (out_.bias) loaded.bias = load_float(*out_.bias, widen(column), wanted);
+  if (out_.bias) {
+    const bool shared = out_.bias->rows.same_as(1);
+    loaded.bias =
+        load_float(*out_.bias, shared ? widen(column) : widen(matrix) * leading(*out_.bias) + widen(column), wanted);
+  }
   if (out_.column_scales) loaded.scale = load_scale(*out_.column_scales, matrix, column, wanted);
   return loaded;
 }
@@ -74,7 +78,8 @@ const TwoFactors& Epilogue::factors_with(Value scale) const {
   const auto [known, is_new] = factors_.try_emplace(scale.node());
   TwoFactors& factors = known->second;
   if (!is_new) return factors;
-  const Value alpha = out_.factor == 1 ? b_.scalar("alpha") : b_.scalar("alpha") * out_.factor;
+  Value alpha = b_.real(out_.factor);
+  if (out_.has_alpha) alpha = out_.factor == 1 ? b_.scalar("alpha") : b_.scalar("alpha") * out_.factor;
   Values all = tensor_scales_;
   all.push_back(alpha);
   if (scale.exists()) all.push_back(scale);

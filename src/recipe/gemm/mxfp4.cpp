@@ -65,23 +65,22 @@ Values scaled_pairs(const Values& pairs, Value scales, bool narrow_scales) {
   return scaled;
 }
 
-ir::Tensor packed_tiles(const std::string& name, const Expr& planes) {
-  const Expr rows = ceil_divide(Expr::symbol("k"), kSide) * kTileRows;
+ir::Tensor packed_tiles(const std::string& name, const Expr& planes, const Expr& n, const Expr& k) {
+  const Expr rows = ceil_divide(k, kSide) * kTileRows;
   return {.name = name,
           .type = DataType::mxfp4,
           .alignment = kFullAlignment,
           .columns = kRowBytes,
           .rows = rows,
-          .batch = planes * ceil_divide(Expr::symbol("n"), kSide),
+          .batch = planes * ceil_divide(n, kSide),
           .leading = kRowBytes,
           .batch_stride = rows * kRowBytes};
 }
 
-ir::Tensor packed_tiles_apart(const std::string& name, const Expr& stride) {
-  ir::Tensor tiles = packed_tiles(name, 1);
-  tiles.heads = std::exchange(tiles.batch, Expr::symbol("batch"));
-  tiles.head_stride = std::exchange(tiles.batch_stride, stride);
-  return tiles;
+ir::Tensor packed_tiles_apart(ir::Tensor of_one, const Expr& members, const Expr& stride) {
+  of_one.heads = std::exchange(of_one.batch, members);
+  of_one.head_stride = std::exchange(of_one.batch_stride, stride);
+  return of_one;
 }
 
 Tiles::Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape, bool may_overhang)
@@ -89,16 +88,18 @@ Tiles::Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles:
       batched_(operand.batched),
       apart_(lie_apart(operand.tensor)),
       may_overhang_(may_overhang),
+      all_panels_(apart_ ? operand.tensor.heads : ceil_divide(Expr::symbol("n"), kSide)),
       panels_(shape.outer / kSide),
+      run_(shape.halves ? panels_ / 2 : panels_),
       panel_bytes_(shape.depth / kSide * kBytes),
       map_(b.map(operand.tensor, apart_ ? 4 : 3, kRowBytes, panel_bytes_ / kRowBytes, 0)),
       buffer_(b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * panels_ * panel_bytes_, kRowBytes)) {}
 
 // A panel past the last repeats it. Its sums are never stored.
 Values Tiles::box_corner(const tile::TileCorner& corner, int panel) const {
-  const Value panels = b_.parameter("panels", ceil_divide(Expr::symbol("n"), kSide));
-  Value plane = corner.outer / kSide;
-  if (panel > 0 || may_overhang_) plane = min(plane + panel, panels - 1);
+  const Value panels = b_.parameter("panels", all_panels_);
+  Value plane = (panel < run_ ? corner.outer : corner.second_outer) / kSide;
+  if (panel % run_ > 0 || may_overhang_) plane = min(plane + panel % run_, panels - 1);
   const Value row = corner.depth / kSide * kTileRows;
   if (apart_) return {b_.integer(0), row, plane, corner.plane};
   return {b_.integer(0), row, batched_ ? corner.plane * panels + plane : plane};
@@ -115,12 +116,17 @@ void Tiles::load(Value stage, const tile::TileCorner& corner, ir::Barriers lande
                    landed, stage);
 }
 
-Share Tiles::read(Value stage, Value panel, Value along) const {
+Values Tiles::read(Value stage, Value panel, Value along) const {
   const Value thread = b_.warp() % 4 * 32 + b_.lane();
   const Value in_stage = panel * panel_bytes_ + along * kBytes;
   const Value start = stage * (panels_ * panel_bytes_);
-  const Values codes = b_.load(buffer_, start + (in_stage + thread * 16), 16, ir::Type::i32);
-  return {codes, b_.load(buffer_, start + (in_stage + thread / 4 * 4 + kCodeBytes), 4, ir::Type::i32)[0]};
+  Values words = b_.load(buffer_, start + (in_stage + thread * 16), 16, ir::Type::i32);
+  words.push_back(b_.load(buffer_, start + (in_stage + thread / 4 * 4 + kCodeBytes), 4, ir::Type::i32)[0]);
+  return words;
+}
+
+Values Tiles::decode(const Values& read, bool narrow_scales) {
+  return scaled_pairs(placed_pairs({read.begin(), read.end() - 1}), read.back(), narrow_scales);
 }
 
 }  // namespace kw::recipe::mxfp4

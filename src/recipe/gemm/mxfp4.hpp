@@ -14,12 +14,6 @@ constexpr float kNarrowShortfall = 0x1p6F;
 /// The same for a code's bits in an e4m3, without its scale.
 constexpr float kE4m3Shortfall = 0x1p6F;
 
-/// A thread's part of a tile.
-struct Share {
-  ir::Values codes;  // Four words.
-  ir::Value scales;
-};
-
 /// The 16 pairs of a thread, in the order of wgmma's fragments, each with its bits at `mxfp4_tile::kPlaces`.
 ir::Values placed_pairs(const ir::Values& codes);
 
@@ -31,10 +25,11 @@ ir::Values scaled_pairs(const ir::Values& pairs, ir::Value scales, bool narrow_s
 
 /// Packed weights as the copy engine sees them: each panel of 64 rows is a matrix, and each tile is 17 of its rows. The
 /// panels of all `planes` follow each other, as they do in the workspace.
-ir::Tensor packed_tiles(const std::string& name, const ir::Expr& planes);
+ir::Tensor packed_tiles(const std::string& name, const ir::Expr& planes, const ir::Expr& n = ir::Expr::symbol("n"),
+                        const ir::Expr& k = ir::Expr::symbol("k"));
 
 /// The same for a caller's batch, whose members lie `stride` bytes apart and have their panels as heads.
-ir::Tensor packed_tiles_apart(const std::string& name, const ir::Expr& stride);
+ir::Tensor packed_tiles_apart(ir::Tensor of_one, const ir::Expr& members, const ir::Expr& stride);
 
 /// Whether a batch of packed tiles came from that.
 inline bool lie_apart(const ir::Tensor& tiles) { return !tiles.heads.same_as(1); }
@@ -55,8 +50,12 @@ class Tiles {
   void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed,
             const tile::BoxTiles::Share& alone) const;
 
-  /// For a whole warpgroup. `panel` and `along` count tiles within the stage.
-  [[nodiscard]] Share read(ir::Value stage, ir::Value panel, ir::Value along) const;
+  /// For a whole warpgroup: a thread's four words of codes, and its scales. `panel` and `along` count tiles within the
+  /// stage.
+  [[nodiscard]] ir::Values read(ir::Value stage, ir::Value panel, ir::Value along) const;
+
+  /// Turns those into wgmma's fragments.
+  static ir::Values decode(const ir::Values& read, bool narrow_scales);
 
  private:
   [[nodiscard]] ir::Values box_corner(const tile::TileCorner& corner, int panel) const;
@@ -65,7 +64,9 @@ class Tiles {
   bool batched_;
   bool apart_;
   bool may_overhang_;
+  ir::Expr all_panels_;  // Of a matrix.
   int panels_;
+  int run_;  // Panels that follow each other.
   int panel_bytes_;
   ir::Map map_;
   ir::Shared buffer_;

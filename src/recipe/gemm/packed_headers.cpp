@@ -17,22 +17,22 @@ ir::Values load_header(ir::Builder& b, const ir::Tensor& headers, Value matrix) 
 
 }  // namespace
 
-ir::Tensor packed_headers(DataType weights) {
-  return {.name = kPackedHeaders,
+ir::Tensor packed_headers(DataType type, const std::string& weights, const Expr& matrices) {
+  return {.name = headers_of(weights),
           .type = DataType::i32,
           .alignment = kFullAlignment,
           .columns = kWords,
-          .batch = Expr::symbol("batch"),
+          .batch = matrices,
           .leading = kWords,
-          .batch_stride = floor_divide(Expr::symbol("stride_w") * bytes_of(weights), 4)};
+          .batch_stride = floor_divide(Expr::symbol("stride_" + weights) * bytes_of(type), 4)};
 }
 
-Value header_matches(ir::Builder& b, const ir::Tensor& headers, Value matrix) {
+Value header_matches(ir::Builder& b, const ir::Tensor& headers, Value matrix, const Expr& n, const Expr& k) {
   const ir::Values words = load_header(b, headers, matrix);
   const Value tag = b.parameter(kPackedTag, Expr::symbol(kPackedTag));
-  const Value n = b.parameter("w_header_n", Expr::symbol("n"));
-  const Value k = b.parameter("w_header_k", Expr::symbol("k"));
-  return equal(words[0], tag) & equal(words[1], n) & equal(words[2], k);
+  const Value rows = b.parameter("w_header_n", n);
+  const Value depth = b.parameter("w_header_k", k);
+  return equal(words[0], tag) & equal(words[1], rows) & equal(words[2], depth);
 }
 
 Value has_wide_scales(ir::Builder& b, const ir::Tensor& headers, Value matrix) {

@@ -45,7 +45,9 @@ Stored PlanBuilder::stored(const std::string& name) {
     source.tensor.batch = planes(source.batched);
     return source;
   }
-  source.tensor = source.batched ? mxfp4::packed_tiles_apart(name, stride) : mxfp4::packed_tiles(name, planes(false));
+  source.tensor = source.batched
+                      ? mxfp4::packed_tiles_apart(mxfp4::packed_tiles(name, 1), Expr::symbol("batch"), stride)
+                      : mxfp4::packed_tiles(name, planes(false));
   return source;
 }
 

@@ -21,9 +21,11 @@ struct Destination {
   std::optional<tile::ScaleOperand> row_scales;
   std::optional<tile::ScaleOperand> column_scales;
   std::optional<ir::Tensor> c;
-  std::optional<ir::Tensor> bias;
+  std::optional<ir::Tensor> bias;     // One row, or one for each matrix.
   std::optional<ir::Tensor> headers;  // Of packed weights. If one is not what the plan expects, its matrix is spoilt.
   Activation activation = Activation::none;
+  bool has_alpha = true;
+  ir::Expr packed_depth = ir::Expr::symbol("k");  // That the headers must state.
 
   [[nodiscard]] bool has_column_terms() const { return bias || column_scales; }
 

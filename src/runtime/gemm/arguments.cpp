@@ -12,11 +12,14 @@ void complete(const GemmProblem& problem, Arguments& arguments) {
   if (const float alpha = arguments.scalar_or("alpha", problem.alpha); alpha != 1 && problem.d.type == DataType::i32)
     fail(ErrorKind::unsupported, "alpha is {}, but out=i32 gives the exact sums. Leave it at 1, or use out=f32.",
          alpha);
-  if (problem.w.shuffle != Shuffle::packed || arguments.pointer(kPackedHeaders) != nullptr) return;
-  if (const auto* header = static_cast<const std::byte*>(arguments.pointer("w"))) {
-    arguments.set_pointer(kPackedHeaders, header);
-    arguments.set_pointer("w", header + kPackedHeaderBytes);
-  }
+  if (problem.w.shuffle == Shuffle::packed) split_headers(arguments, "w", kPackedHeaders);
+}
+
+void split_headers(Arguments& arguments, std::string_view weights, std::string_view headers) {
+  const auto* header = static_cast<const std::byte*>(arguments.pointer(weights));
+  if (header == nullptr || arguments.pointer(headers) != nullptr) return;
+  arguments.set_pointer(headers, header);
+  arguments.set_pointer(weights, header + kPackedHeaderBytes);
 }
 
 void check_in_host_memory(const GemmProblem& problem, const Arguments& arguments, const Target& target) {

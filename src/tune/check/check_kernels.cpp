@@ -60,6 +60,7 @@ KERNEL convert(Convert p) {
 
 __device__ double activate(i64 kind, double x) {
   if (kind == RELU) return x < 0 ? 0 : x;
+  if (kind == RELU2) return x < 0 ? 0 : x * x;
   if (kind == GELU) return 0.5 * x * erfc(-x * 0.7071067811865476);
   if (kind == GELU_TANH) return 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
   return kind == SILU ? x / (1 + exp(-x)) : x;
@@ -73,7 +74,8 @@ __device__ __noinline__ void finish(const Job& p, i64 plane, i64 row, i64 column
   const double adding = 0x1p-22 * (fabs(p.alpha * sum) + fabs(bias) + fabs(c));
   const i64 i = (plane * p.a.codes.outers + row) * p.w.codes.outers + column;
   p.exact[i] = activate(p.activation, x);
-  p.bound[i] = 1.13 * (summing + adding) + p.tolerance.of_argument * fabs(x);  // No activation is steeper than 1.13.
+  const double slope = p.activation == RELU2 ? 2 * fabs(x) + summing + adding : 1.13;  // No other is steeper.
+  p.bound[i] = slope * (summing + adding) + p.tolerance.of_argument * fabs(x);
 }
 
 KERNEL reference(const __grid_constant__ Job p) {  // Tiles of 64 x 64; each thread has 4 x 4 elements, 16 apart.

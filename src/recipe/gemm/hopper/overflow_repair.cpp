@@ -24,7 +24,7 @@ class Repair {
         work_(work),
         share_(share),
         w_scales_(scales.w),
-        rows_{task.a, scales.a, work.row, task.config.tile.m},
+        rows_{task.a, scales.a, work.row, task.config.tile.m, share.rows},
         columns_{task.w, scales.w, work.column, task.config.tile.n},
         instruction_(instruction_for(task, share.transposed)),
         lane_(tile::lane_position(b, instruction_.sum)) {
@@ -45,7 +45,8 @@ class Repair {
     tile::MatrixOperand operand;
     tile::ScaleOperand scales;
     Value origin;
-    int extent;  // Of the tile.
+    int extent;      // Of the tile.
+    Value gathered;  // The number of its rows, if they are.
   };
 
   static const MatrixInstruction& instruction_for(const GemmTask& task, bool transposed) {
@@ -57,10 +58,20 @@ class Repair {
 
   [[nodiscard]] Value first_row(int block) const { return share_.first_row + block * share_.row_step; }
 
-  Value outer_of(const Side& side) { return b_.parameter(side.operand.tensor.name + "_outer", side.operand.outer()); }
+  Value outer_of(const Side& side) {
+    return side.gathered.exists() ? side.gathered
+                                  : b_.parameter(side.operand.tensor.name + "_outer", side.operand.outer());
+  }
 
   // How many of the tile's rows or columns are real.
-  Value left_of(const Side& side) { return outer_of(side) - side.origin; }
+  Value left_of(const Side& side) { return side.gathered.exists() ? side.gathered : outer_of(side) - side.origin; }
+
+  // `row` counts from the start of the operand, or of the list of gathered rows.
+  Value source_of(const Side& side, Value row) {
+    return side.gathered.exists() ? share_.source_of(row, with_slack(row - side.origin < side.gathered,
+                                                                     {.if_raised = "its sums are not stored"}))
+                                  : row;
+  }
 
   // An overflow spoils every sum that shares the two scales, even past an edge, so one of each kind tells. But an
   // operand that is smaller than the tile leaves the rest of it undefined.
@@ -70,7 +81,7 @@ class Repair {
       return with_slack(place < end, {.if_raised = kOthers, .if_lowered = kOthers});
     };
     const auto tells = [&](int down, int across) {
-      if (share_.transposed) return down == 0 || task_.column_granule() < 16;
+      if (share_.transposed) return down == 0 || std::min(task_.column_granule(), share_.granule) < 16;
       return across % w_scales_.block_rows == 0 || across == columns_.extent - kColumns;
     };
     Value zero = b_.real(0);
@@ -79,8 +90,8 @@ class Repair {
         const auto [down, across] = position_of(index);
         if (!tells(down, across)) continue;
         const Value row = first_row(block) + lane_.row + down;
-        const Value real = within(row, outer_of(rows_)) & within(row, b_.integer(rows_.extent)) &
-                           within(lane_.column + across, outer_of(columns_));
+        const Value real = within(row, share_.rows.exists() ? left_of(rows_) : outer_of(rows_)) &
+                           within(row, b_.integer(rows_.extent)) & within(lane_.column + across, outer_of(columns_));
         zero = multiply_add(select(real, sums[block].get(index), 0.0F), 0.0F, zero);
       }
     }
@@ -123,8 +134,9 @@ class Repair {
     const tile::Position<Value> lane = tile::lane_position(b_, map);
     const Value leading = b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
     const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
+    const Value row = source_of(side, side.origin + first + lane.row);
     const Value start = (side.operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0))) +
-                        widen(side.origin + first + lane.row) * leading + widen(depth + lane.column);
+                        widen(row) * leading + widen(depth + lane.column);
     const Value rows = left_of(side) - first - lane.row;
     const Value left = b_.parameter("repair_depth", task_.depth) - depth - lane.column;
     Values words;
@@ -139,7 +151,7 @@ class Repair {
   }
 
   Value scale_at(const Side& side, Value outer, Value block) {
-    const Value row = (side.origin + outer) / side.scales.block_rows % side.scales.rows(b_);
+    const Value row = source_of(side, side.origin + outer) / side.scales.block_rows % side.scales.rows(b_);
     return load_scale(side.scales, row, block % side.scales.columns(b_), Type::f32);
   }
 

@@ -14,6 +14,12 @@ struct WarpShare {
   int row_step;         // Between its blocks.
   ir::Value first_depth;
   int depth;
+
+  int granule = 16;  // Rows of W that share a scale, if the task would say more.
+
+  /// If A's rows are gathered: how many the tile has, and which row of A each is.
+  ir::Value rows;
+  std::function<ir::Value(ir::Value row, ir::Value wanted)> source_of;
 };
 
 /// Does nothing unless the task has f32 block scales.

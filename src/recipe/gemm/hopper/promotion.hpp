@@ -3,9 +3,9 @@
 #pragma once
 
 #include "recipe/gemm/task.hpp"
-#include "tile/box_tiles.hpp"
 #include "tile/ring.hpp"
 #include "tile/scale_tiles.hpp"
+#include "tile/swizzled_tiles.hpp"
 
 namespace kw::recipe {
 
@@ -49,7 +49,7 @@ struct Scratch {
 class Promotion {
  public:
   struct Side {
-    const tile::BoxTiles& tiles;
+    const tile::SwizzledTiles& tiles;
     const tile::ScaleTiles* scales;
   };
 

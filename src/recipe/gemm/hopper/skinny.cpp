@@ -7,7 +7,6 @@
 // scales if there are any. Where the consumers are short of registers, those two head a warpgroup that gives some up.
 #include <variant>
 
-#include "problem/gemm/packing.hpp"
 #include "recipe/common/cluster_sum.hpp"
 #include "recipe/common/group_sum.hpp"
 #include "recipe/common/register_split.hpp"
@@ -15,6 +14,7 @@
 #include "recipe/gemm/hopper/overflow_repair.hpp"
 #include "recipe/gemm/hopper/promotion.hpp"
 #include "recipe/gemm/hopper/sharing.hpp"
+#include "recipe/gemm/hopper/skinny_loop.hpp"
 #include "recipe/gemm/hopper/skinny_output.hpp"
 #include "recipe/gemm/hopper/warpgroup.hpp"
 #include "recipe/gemm/mxfp4.hpp"
@@ -25,11 +25,8 @@ namespace {
 
 using ir::Registers;
 using ir::Value;
-using ir::Values;
 using tile::BoxTiles;
 using tile::Ring;
-
-constexpr int kFragmentWords = 16;  // Of a decoded tile, in each lane.
 
 // A skinny problem has few rows of tiles, and all of them want the same weights at the same time.
 constexpr TileWalk kWalk = {.in_clusters = true, .in_bands = false, .stays_inside = true};
@@ -39,7 +36,6 @@ class Skinny {
   Skinny(const GemmTask& task, bool store_groups)
       : task_(task),
         config_(task.config),
-        instruction_(warpgroup_instruction(task, config_.tile.m)),
         team_(config_.waves.n),
         consumers_(team_ * config_.k_groups),
         blocks_(ceil_div(config_.tile.n, 16 * team_)),
@@ -182,15 +178,9 @@ class Skinny {
     if (task_.out.has_early_loads() || config_.uses_partials()) b_.await_previous_kernel();
     output_.fetch_terms(work, warp);
 
-    if (task_.arithmetic.decodes_w) {
-      multiply_mxfp4(work, sums);
-    } else if (task_.arithmetic.period > 0) {
-      multiply_promoted(work.steps, sums);
-      repair_overflows(b_, task_, work, {true, warp * 16, 16 * team_, teams ? team * depth_ : b_.integer(0), depth_},
-                       sums);
-    } else {
-      multiply(work.steps, sums);
-    }
+    multiply(work, sums);
+    repair_overflows(b_, task_, work, {true, warp * 16, 16 * team_, teams ? team * depth_ : b_.integer(0), depth_},
+                     sums);
 
     const auto finish = [&] {
       group_sum_.add_up(team, warp, sums, [&] {
@@ -202,111 +192,28 @@ class Skinny {
     b_.when(with_slack(warp < output_.storers(), slack), finish);
   }
 
-  void release(const ir::Operand& stage) const { ring_.release(stage, sharing_.sharer_of_lane()); }
-
-  void multiply(Value steps, const std::vector<Registers>& sums) {
-    const auto& w = std::get<BoxTiles>(w_);
-    const int64_t transposes = (w.transposed() ? ir::kTransposeA : 0) | (a_.transposed() ? ir::kTransposeB : 0);
-    const Ring::Cursor cursor(ring_);
-    const Registers previous = b_.counter("previous", 0);
-    for (const Registers& block : sums) b_.pin(block);
-    b_.loop(steps, [&](Value step) {
-      const Value stage = cursor.await();
-      b_.wgmma_fence();
-      for (int depth = 0; depth < depth_; depth += instruction_.k) {
-        for (int block = 0; block < blocks_; ++block) {
-          const Value row = first_row_ + block * 16 * team_;
-          b_.wgmma(instruction_, sums[block], w.descriptor(stage, row, depth, first_panel_),
-                   a_.descriptor(stage, b_.integer(0), depth, first_panel_), b_.truth(true), transposes,
-                   config_.tile.n - row);
-        }
-      }
-      b_.wgmma_commit();
-      if (config_.schedule == Schedule::drain) {
-        b_.wgmma_wait(0);
-        release(stage);
-      } else {
-        b_.wgmma_wait(1);
-        b_.when(step > 0, [&] { release(previous.get()); });
-        previous.set(stage);
-      }
-      cursor.advance();
-    });
-    if (config_.schedule != Schedule::drain) {
-      b_.wgmma_wait(0);
+  void multiply(const Work& work, const std::vector<Registers>& sums) {
+    const auto release = [&](const ir::Operand& stage) { ring_.release(stage, sharing_.sharer_of_lane()); };
+    const SkinnyLoop loop(b_, task_, {[&] { return Ring::Cursor(ring_); }, release, a_, work.steps},
+                          {config_.tile.m, 16 * team_, depth_, first_row_, first_panel_}, sums);
+    if (task_.arithmetic.decodes_w) return multiply_mxfp4(loop, work);
+    if (task_.arithmetic.period > 0) return loop.promote(std::get<BoxTiles>(w_), scratch(), scales_.w(), scales_.a());
+    loop.multiply(std::get<BoxTiles>(w_), [&](const Registers& last) {
       // Only a producer that shares its loads waits for the last stage. A part of a split K may have had none.
-      const Value had_steps = config_.split_k > 1 ? steps > 0 : b_.truth(true);
-      if (shares_loads()) b_.when(had_steps, [&] { release(previous.get()); });
-    }
-    for (const Registers& block : sums) b_.pin(block);
-  }
-
-  void multiply_promoted(Value steps, const std::vector<Registers>& sums) {
-    const Promotion promotion(b_, task_, scratch(), {std::get<BoxTiles>(w_), scales_.w()}, {a_, scales_.a()},
-                              {first_row_, 16 * team_, config_.tile.n, first_panel_});
-    promotion.multiply(Ring::Cursor(ring_), steps, sums, [&](Value stage) { release(stage); });
+      const Value had_steps = config_.split_k > 1 ? work.steps > 0 : b_.truth(true);
+      if (shares_loads()) b_.when(had_steps, [&] { release(last.get()); });
+    });
   }
 
   // Weights that were packed in the workspace have no header, so they may hold any scale.
-  void multiply_mxfp4(const Work& work, const std::vector<Registers>& sums) {
-    const auto wide = [&] { multiply_decoded(work.steps, sums, /*narrow_scales=*/false); };
-    if (!task_.headers) return wide();
-    b_.when(has_wide_scales(b_, *task_.headers, work.matrix), wide, [&] {
-      multiply_decoded(work.steps, sums, /*narrow_scales=*/true);
-      for (const Registers& block : sums) {
-        for (int i = 0; i < block.size(); ++i) block.set(i, block.get(i) * mxfp4::kNarrowShortfall);
-      }
-    });
-  }
-
-  void multiply_decoded(Value steps, const std::vector<Registers>& sums, bool narrow_scales) {
-    const Ring::Cursor cursor(ring_);
-    std::vector<Registers> sets(fragment_sets());
-    for (Registers& set : sets) set = b_.registers("fragments", ir::Type::i32, kFragmentWords);
-    for (const Registers& block : sums) b_.pin(block);
-    b_.loop(steps, [&](Value /*step*/) {
-      const Value stage = cursor.await();
-      multiply_tiles(stage, sets, sums, narrow_scales);
-      b_.sync_warp();  // One lane tells the producer, for all.
-      release(stage);
-      cursor.advance();
-    });
-    for (const Registers& block : sums) b_.pin(block);
-  }
-
-  // Each tile's codes are read one tile ahead of their decoding. Nothing is in flight at the end.
-  void multiply_tiles(Value stage, const std::vector<Registers>& sets, const std::vector<Registers>& sums,
-                      bool narrow_scales) {
-    const int tiles = panels() * blocks_;
-    const auto read = [&](int tile) {
-      const Value along = (first_panel_.exists() ? first_panel_ : b_.integer(0)) + tile / blocks_;
-      return std::get<mxfp4::Tiles>(w_).read(stage, first_row_ / 64 + tile % blocks_ * (team_ / 4), along);
-    };
-    mxfp4::Share next = read(0);
-    for (int tile = 0; tile < tiles; ++tile) {
-      const mxfp4::Share share = next;
-      if (tile + 1 < tiles) next = read(tile + 1);
-      const Registers& fragments = sets[tile % sets.size()];
-      const Values pairs = mxfp4::scaled_pairs(mxfp4::placed_pairs(share.codes), share.scales, narrow_scales);
-      for (int i = 0; i < kFragmentWords; ++i) fragments.set(i, pairs[i]);
-      b_.pin(fragments);
-      b_.wgmma_fence();
-      for (int j = 0; j < 4; ++j) {
-        const int depth = tile / blocks_ * mxfp4_tile::kSide + j * instruction_.k;
-        b_.wgmma(instruction_, sums[tile % blocks_], fragments, 4 * j,
-                 a_.descriptor(stage, b_.integer(0), depth, first_panel_));
-      }
-      b_.wgmma_commit();
-      const int in_flight = tile + 1 < tiles ? static_cast<int>(sets.size()) - 1 : 0;
-      if (tiles == 2 && in_flight == 1)
-        b_.could_be_left_out("no wait tells the two tiles apart; ptxas wants a group for each");
-      if (tile >= in_flight) b_.wgmma_wait(in_flight);
-    }
+  void multiply_mxfp4(const SkinnyLoop& loop, const Work& work) {
+    const auto decode = [&](bool narrow) { loop.decode_packed(std::get<mxfp4::Tiles>(w_), fragment_sets(), narrow); };
+    if (!task_.headers) return decode(false);
+    b_.when(has_wide_scales(b_, *task_.headers, work.matrix), [&] { decode(false); }, [&] { decode(true); });
   }
 
   const GemmTask& task_;
   const Config& config_;
-  const MatrixInstruction& instruction_;
   int team_;  // Warps, as are the next.
   int consumers_;
   int blocks_;  // Of 64 rows of W, in each warpgroup.

@@ -1,0 +1,128 @@
+#include "recipe/gemm/hopper/skinny_loop.hpp"
+
+#include <utility>
+
+#include "problem/gemm/packing.hpp"
+#include "recipe/gemm/hopper/warpgroup.hpp"
+
+namespace kw::recipe {
+
+using ir::Registers;
+using ir::Value;
+using ir::Values;
+using tile::Ring;
+using tile::SwizzledTiles;
+
+SkinnyLoop::SkinnyLoop(ir::Builder& b, const GemmTask& task, Stages stages, Share share,
+                       const std::vector<Registers>& sums)
+    : b_(b),
+      task_(task),
+      stages_(std::move(stages)),
+      share_(share),
+      sums_(sums),
+      instruction_(warpgroup_instruction(task, share.width)) {}
+
+void SkinnyLoop::pin_sums() const {
+  for (const Registers& block : sums_) b_.pin(block);
+}
+
+void SkinnyLoop::multiply(const SwizzledTiles& w, const std::function<void(const Registers&)>& release_last) const {
+  const SwizzledTiles& a = stages_.a;
+  const int64_t transposes = (w.transposed() ? ir::kTransposeA : 0) | (a.transposed() ? ir::kTransposeB : 0);
+  const bool drains = task_.config.schedule == Schedule::drain;
+  const Ring::Cursor cursor = stages_.cursor();
+  const Registers previous = b_.counter("previous", 0);
+  pin_sums();
+  b_.loop(stages_.steps, [&](Value step) {
+    const Value stage = cursor.await();
+    b_.wgmma_fence();
+    for (int depth = 0; depth < share_.depth; depth += instruction_.k) {
+      for (int block = 0; block < std::ssize(sums_); ++block) {
+        const Value row = share_.first_row + block * share_.row_step;
+        b_.wgmma(instruction_, sums_[block], w.descriptor(stage, row, depth, share_.first_panel),
+                 a.descriptor(stage, b_.integer(0), depth, share_.first_panel), b_.truth(true), transposes,
+                 task_.config.tile.n - row);
+      }
+    }
+    b_.wgmma_commit();
+    if (drains) {
+      b_.wgmma_wait(0);
+      stages_.release(stage);
+    } else {
+      b_.wgmma_wait(1);
+      b_.when(step > 0, [&] { stages_.release(previous.get()); });
+      previous.set(stage);
+    }
+    cursor.advance();
+  });
+  if (!drains) {
+    b_.wgmma_wait(0);
+    release_last(previous);
+  }
+  pin_sums();
+}
+
+void SkinnyLoop::promote(const SwizzledTiles& w, const Scratch& scratch, const tile::ScaleTiles* w_scales,
+                         const tile::ScaleTiles* a_scales) const {
+  const Promotion promotion(b_, task_, scratch, {w, w_scales}, {stages_.a, a_scales},
+                            {share_.first_row, share_.row_step, task_.config.tile.n, share_.first_panel});
+  promotion.multiply(stages_.cursor(), stages_.steps, sums_, [&](Value stage) { stages_.release(stage); });
+}
+
+void SkinnyLoop::decode(const Decoder& decoder, int fragment_sets) const {
+  const Ring::Cursor cursor = stages_.cursor();
+  std::vector<Registers> sets(fragment_sets);
+  for (Registers& set : sets) set = b_.registers("fragments", ir::Type::i32, kFragmentWords);
+  pin_sums();
+  b_.loop(stages_.steps, [&](Value step) {
+    const Value stage = cursor.await();
+    decode_stage(decoder, stage, step, sets);
+    b_.sync_warp();  // One lane tells the producer, for all.
+    stages_.release(stage);
+    cursor.advance();
+  });
+  pin_sums();
+}
+
+void SkinnyLoop::decode_packed(const mxfp4::Tiles& w, int fragment_sets, bool narrow_scales) const {
+  decode({[&](Value stage, Value /*step*/, Value panel, Value along) { return w.read(stage, panel, along); },
+          [&](const Values& read) { return mxfp4::Tiles::decode(read, narrow_scales); }},
+         fragment_sets);
+  for (const Registers& block : sums_) {
+    for (int i = 0; narrow_scales && i < share_.width / 2; ++i) block.set(i, block.get(i) * mxfp4::kNarrowShortfall);
+  }
+}
+
+// Each tile's codes are read one tile ahead of their decoding. Nothing is in flight at the end.
+void SkinnyLoop::decode_stage(const Decoder& decoder, Value stage, Value step,
+                              const std::vector<Registers>& sets) const {
+  constexpr int kSide = mxfp4_tile::kSide;
+  const auto blocks = static_cast<int>(sums_.size());
+  const int tiles = share_.depth / kSide * blocks;
+  const auto read = [&](int tile) {
+    const Value along = (share_.first_panel.exists() ? share_.first_panel : b_.integer(0)) + tile / blocks;
+    return decoder.read(stage, step, share_.first_row / kSide + tile % blocks * (share_.row_step / kSide), along);
+  };
+  Values next = read(0);
+  for (int tile = 0; tile < tiles; ++tile) {
+    const Values codes = next;
+    if (tile + 1 < tiles) next = read(tile + 1);
+    const Registers& fragments = sets[tile % sets.size()];
+    const Values pairs = decoder.decode(codes);
+    for (int i = 0; i < kFragmentWords; ++i) fragments.set(i, pairs[i]);
+    b_.pin(fragments);
+    b_.wgmma_fence();
+    for (int j = 0; j < 4; ++j) {
+      const int depth = tile / blocks * kSide + j * instruction_.k;
+      b_.wgmma(instruction_, sums_[tile % blocks], fragments, 4 * j,
+               stages_.a.descriptor(stage, b_.integer(0), depth, share_.first_panel));
+    }
+    b_.wgmma_commit();
+    const int in_flight = tile + 1 < tiles ? static_cast<int>(sets.size()) - 1 : 0;
+    if (tiles == 2 && in_flight == 1)
+      b_.could_be_left_out("no wait tells the two tiles apart; ptxas wants a group for each");
+    if (tile >= in_flight) b_.wgmma_wait(in_flight);
+  }
+}
+
+}  // namespace kw::recipe

@@ -1,0 +1,107 @@
+#include "recipe/moe/operands.hpp"
+
+#include "problem/gemm/packing.hpp"
+#include "recipe/gemm/mxfp4.hpp"
+#include "recipe/gemm/packed_headers.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Expr;
+
+void assume_multiple(ir::Plan& plan, const Expr& units, int multiple) {
+  if (multiple == 1) return;
+  plan.preconditions.push_back({"alignment", units % multiple, 0, fmt::format("the misalignment of {}", units.text()),
+                                "Make a plan for this problem."});
+}
+
+ir::Tensor weights_of(ir::Plan& plan, const GroupedProblem& problem, const ProductOperands& operands) {
+  const Expr groups = Expr::symbol("groups");
+  if (problem.gemm.packed_mxfp4()) {
+    return mxfp4::packed_tiles_apart(mxfp4::packed_tiles(operands.weights, 1, operands.n, operands.k), groups,
+                                     Expr::symbol("stride_" + operands.weights));
+  }
+  const Matrix w = problem.tensors().at("w");
+  const Expr units = w.type == DataType::mxfp4 ? floor_divide(operands.k, 2) : operands.k;
+  return callers_tensor(plan, operands.weights, w, operands.n, units, groups);
+}
+
+tile::ScaleOperand scales_of_weights(ir::Plan& plan, const GroupedProblem& problem, const ProductOperands& operands) {
+  const ScaleBlock block = problem.gemm.scale_block("w");
+  const Matrix scales = problem.tensors().at("w_scale");
+  return {callers_tensor(plan, operands.weights + "_scale", scales,
+                         block.rows == 0 ? 1 : ceil_divide(operands.n, block.rows),
+                         block.depth == 0 ? 1 : ceil_divide(operands.k, block.depth), Expr::symbol("groups")),
+          scales.transposed, block.rows};
+}
+
+void add_scales(ir::Plan& plan, GroupedTask& task, const GroupedProblem& problem, const ProductOperands& operands) {
+  const GemmProblem& gemm = problem.gemm;
+  Destination& out = task.gemm.out;
+  if (const auto& scales = operands.a_scales) {
+    if (gemm.a_scaling == Scaling::tensor) out.tensor_scales.push_back(*scales);
+    if (gemm.a_scaling == Scaling::row) out.row_scales = scales;
+    if (gemm.a_scaling == Scaling::block128) task.gemm.scales = {*scales, scales_of_weights(plan, problem, operands)};
+  }
+  if (gemm.w_scaling == Scaling::tensor) out.tensor_scales.push_back(scales_of_weights(plan, problem, operands));
+  if (gemm.w_scaling == Scaling::row) out.column_scales = scales_of_weights(plan, problem, operands);
+  if (gemm.w_scaling == Scaling::mx && !gemm.packed_mxfp4())
+    task.plain_scales = scales_of_weights(plan, problem, operands).tensor;
+}
+
+}  // namespace
+
+ir::Tensor callers_tensor(ir::Plan& plan, const std::string& name, const Matrix& matrix, const Expr& outer,
+                          const Expr& inner, const Expr& matrices) {
+  const ir::Tensor tensor{.name = name,
+                          .type = matrix.type,
+                          .alignment = row_alignment(matrix),
+                          .columns = matrix.transposed ? outer : inner,
+                          .rows = matrix.transposed ? inner : outer,
+                          .batch = matrices,
+                          .leading = Expr::symbol("ld" + name),
+                          .batch_stride = Expr::symbol("stride_" + name)};
+  for (const Expr& stride : {tensor.leading, tensor.batch_stride})
+    assume_multiple(plan, stride, tensor.alignment / bytes_of(matrix.type));
+  return tensor;
+}
+
+ir::Tensor packed_tensor(const std::string& name, DataType type, const Expr& columns, const Expr& rows) {
+  return {
+      .name = name, .type = type, .alignment = bytes_of(type), .columns = columns, .rows = rows, .leading = columns};
+}
+
+GroupedTask grouped_task(ir::Plan& plan, const GroupedProblem& problem, const ProductOperands& operands,
+                         const Config& config, const Target& target) {
+  const GemmProblem& gemm = problem.gemm;
+  const bool gated = is_gated(gemm.activation);
+  GroupedTask task{.gemm = {.target = target,
+                            .config = config,
+                            .arithmetic = {gemm, Family::skinny},
+                            .depth = operands.k,
+                            .a = {operands.a},
+                            .w = {weights_of(plan, problem, operands), gemm.w.transposed, /*batched=*/true}},
+                   .gate = gated ? gemm.activation : Activation::none,
+                   .d = operands.d};
+  Destination& out = task.gemm.out;
+  out = {.d = {.columns = operands.n},
+         .whole_bytes = operands.whole_bytes,
+         .scaled = true,
+         .factor = task.gemm.arithmetic.factor,
+         .activation = gated ? Activation::none : gemm.activation,
+         .packed_depth = operands.k};
+  assume_multiple(plan, operands.d.columns, operands.whole_bytes / bytes_of(gemm.d.type));
+  if (gemm.bias) out.bias = packed_tensor(operands.bias, *gemm.bias, operands.n, Expr::symbol("groups"));
+  if (gemm.w.shuffle == Shuffle::packed)
+    out.headers = packed_headers(gemm.w.type, operands.weights, Expr::symbol("groups"));
+  if (gemm.packed_mxfp4()) task.gemm.headers = out.headers;
+  add_scales(plan, task, problem, operands);
+  if (problem.columns() % task.scale_granule != 0 && task.halves()) task.scale_granule = 8;
+  if (task.halves() && task.gemm.scales) assume_multiple(plan, operands.d.columns, task.scale_granule);
+  if (task.halves() && gemm.w.transposed) assume_multiple(plan, operands.d.columns, 8);
+  if (task.halves() && gemm.packed_mxfp4()) assume_multiple(plan, operands.d.columns, mxfp4_tile::kSide);
+  if (is_mx(gemm.w.type)) assume_multiple(plan, operands.k, gemm.mx_block);
+  return task;
+}
+
+}  // namespace kw::recipe

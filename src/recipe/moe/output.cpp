@@ -1,0 +1,195 @@
+#include "recipe/moe/output.hpp"
+
+#include <algorithm>
+
+#include "recipe/common/activation.hpp"
+#include "recipe/moe/quantise.hpp"
+
+namespace kw::recipe {
+namespace {
+
+using ir::Type;
+using ir::Value;
+using ir::Values;
+
+constexpr int kPieceBytes = 2 * kPiece;
+constexpr int kFirstTeamBarrier = 1;
+
+}  // namespace
+
+GroupedOutput::GroupedOutput(ir::Builder& b, const GroupedTask& task)
+    : b_(b),
+      task_(task),
+      epilogue_(b, task.gemm.out, Epilogue::Fewer::columns),
+      type_(task.d_scales ? DataType::bf16 : task.d.type),
+      has_slabs_(is_16_bit(type_) && task.gemm.out.whole_bytes == kPieceBytes),
+      team_(task.d_scales ? task.config().waves.n : 4),
+      slab_rows_(std::min(task.config().tile.m, gated_blocks() * strips_of_a_block() > 2 ? 16 : 32)) {
+  if (has_slabs_) slabs_ = b.shared("slabs", int64_t{2} * slab_rows_ * tile_columns() * 2, 128);
+}
+
+int GroupedOutput::held_registers(const GroupedTask& task) {
+  const Destination& out = task.gemm.out;
+  return (out.row_scales ? ceil_div(task.config().tile.m, 32) : 0) + static_cast<int>(out.tensor_scales.size()) +
+         2 * task.blocks() * ((out.bias ? 1 : 0) + (out.column_scales ? 1 : 0));
+}
+
+int GroupedOutput::strips_of_a_block() const { return task_.gate == Activation::swiglu_oai ? 1 : 2; }
+int GroupedOutput::gated_blocks() const { return task_.halves() ? 1 : task_.blocks(); }
+int GroupedOutput::tile_columns() const { return task_.config().tile.n / (is_gated(task_.gate) ? 2 : 1); }
+
+void GroupedOutput::begin() {
+  if (has_slabs_) slab_ = b_.counter("slab", 0);
+}
+
+void GroupedOutput::fetch_terms(const GroupedTile& tile) {
+  epilogue_.load_shared_terms(tile.matrix);
+  columns_.clear();
+  for (int i = 0; i < 2 * task_.blocks(); ++i) {
+    const Value row = task_.first_weight(b_, tile.number, i / 2) + b_.warp() * 16 + b_.lane() / 4 + i % 2 * 8;
+    columns_.push_back(epilogue_.load_column(tile.matrix, row));
+  }
+  row_scales_.clear();
+  const std::optional<tile::ScaleOperand>& scales = task_.gemm.out.row_scales;
+  for (int first = 0; scales && first < task_.config().tile.m; first += 32) {
+    const Value wanted = b_.lane() + first < tile.rows;
+    const Value source = task_.sources.of(b_, tile.first_row + b_.lane() + first, wanted);
+    row_scales_.push_back(
+        b_.load(b_.global(scales->tensor), widen(source) * scales->row_step(b_), 4, Type::f32, wanted)[0]);
+  }
+}
+
+// Of the strip's column lane / 4, in the tile's row 8 x `eight_rows` + 2 (lane % 4) + `which`.
+Value GroupedOutput::result(const Sums& sums, int block, int strip, int eight_rows, int which) const {
+  const Value lane = b_.lane();
+  const Value row_scale = row_scales_.empty() ? Value()
+                                              : b_.exchange(row_scales_[eight_rows / 4],
+                                                            lane ^ (lane % 4 * 2 + (eight_rows % 4 * 8 + which)));
+  const auto finished = [&](int of_block, int half) {
+    const Value sum = sums[of_block].get(4 * eight_rows + 2 * half + which);
+    return epilogue_.finish({}, 0, 0, sum, columns_[2 * of_block + half], row_scale);
+  };
+  if (!is_gated(task_.gate)) return finished(block, strip);
+  if (task_.halves()) return apply_gate(task_.gate, finished(0, strip), finished(1, strip));
+
+  // Column c needs rows 2c and 2c + 1 of the warp's 16. Each lane has row g and row g + 8, and gives one at a time.
+  const Value low = finished(block, 0);
+  const Value high = finished(block, 1);
+  const Value odd = not_equal(lane & 4, 0);
+  const Value late = not_equal(lane & 16, 0);
+  const Value partner = lane ^ ((lane / 4 * 2 % 8 + lane / 16) * 4 + lane % 4);
+  const Value one = b_.exchange(select(odd, high, low), partner);
+  const Value other = b_.exchange(select(odd, low, high), partner ^ 4);
+  return apply_gate(task_.gate, select(late, other, one), select(late, one, other));
+}
+
+// In the team's slab at hand. Eight rows of one piece fall into different banks.
+Value GroupedOutput::byte_of(Value row, Value piece) const {
+  const int pieces = slab_row_pieces();
+  const int swizzled = std::min(pieces, 8);
+  const Value slab = b_.warp() / team_ * 2 + slab_.get();
+  return ((slab * slab_rows_ + row) * pieces + (piece ^ row * swizzled / 8 % swizzled)) * kPieceBytes;
+}
+
+Value GroupedOutput::offset_in(const ir::Tensor& tensor, Value row, Value column) const {
+  return widen(row) * b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64) + widen(column);
+}
+
+void GroupedOutput::fill_slab(const Sums& sums, int first, int rows) const {
+  const int strips = strips_of_a_block();
+  for (int block = 0; block < gated_blocks(); ++block) {
+    for (int strip = 0; strip < strips; ++strip) {
+      Values cells;
+      for (int eight_rows = first / 8; eight_rows < (first + rows) / 8; ++eight_rows) {
+        const Value even = result(sums, block, strip, eight_rows, 0);
+        cells.push_back(pack(type_, even, result(sums, block, strip, eight_rows, 1)));
+      }
+      const Value piece = b_.warp() % team_ * strips + (block * team_ * strips + strip);
+      b_.store_matrix(slabs_, byte_of(b_.lane() % rows, piece), cells, true);
+    }
+  }
+}
+
+void GroupedOutput::empty_slab(const GroupedTile& tile, int first, int rows) const {
+  const int pieces = slab_row_pieces();
+  const int run = team_ * strips_of_a_block();  // The team's pieces of one block.
+  const Value thread = b_.warp() % team_ * 32 + b_.lane();
+  const Value piece = thread % pieces;
+  const Value in_tile = piece / run * (run * task_.config().waves.n / team_) + b_.warp() / team_ * run + piece % run;
+  const Value column = tile.number * tile_columns() + in_tile * kPiece;
+  const int together = 32 * team_ / pieces;
+  std::vector<Values> loaded;
+  for (int down = 0; down < rows; down += together)
+    loaded.push_back(b_.load(slabs_, byte_of((thread / pieces + down) % rows, piece), kPieceBytes, Type::i32));
+
+  for (int pass = 0; pass < std::ssize(loaded); ++pass) {
+    const Value down = thread / pieces + (first + pass * together);
+    const Value row = tile.first_row + down;
+    const Value wanted = down < tile.rows;
+    const ir::Global d = b_.global(task_.d);
+    if (!task_.d_scales) {
+      const Value inside = with_slack(column < b_.parameter("columns", task_.d.columns), {.unit = kPiece});
+      b_.store(d, offset_in(task_.d, row, column), kPieceBytes, loaded[pass], wanted & inside);
+      continue;
+    }
+    const Quantised made = quantise_block(b_, type_, task_.d.type, loaded[pass]);
+    b_.store(d, offset_in(task_.d, row, column), kPiece, made.codes, wanted);
+    b_.store(b_.global(*task_.d_scales), offset_in(*task_.d_scales, row, tile.number), 4, {made.scale},
+             wanted & equal(piece, 0));
+  }
+}
+
+void GroupedOutput::store_elements(const GroupedTile& tile, const Sums& sums, int first, int rows) const {
+  const int strips = strips_of_a_block();
+  for (int unit = 0; unit < gated_blocks() * strips; ++unit) {
+    const int block = unit / strips;
+    const Value strip = b_.warp() * strips + (block * task_.config().waves.n * strips + unit % strips);
+    const Value column = tile.number * tile_columns() + strip * 8 + b_.lane() / 4;
+    for (int pair = first / 4; pair < (first + rows) / 4; ++pair) {
+      const Value value = result(sums, block, unit % strips, pair / 2, pair % 2);
+      const Value down = b_.lane() % 4 * 2 + (pair / 2 * 8 + pair % 2);
+      b_.store(b_.global(task_.d), offset_in(task_.d, tile.first_row + down, column), bytes_of(type_),
+               {is_16_bit(type_) ? pack(type_, value, value) : value},
+               (down < tile.rows) & (column < b_.parameter("columns", task_.d.columns)));
+    }
+  }
+}
+
+void GroupedOutput::store(const GroupedTile& tile, const Sums& sums) const {
+  const int all = task_.config().tile.m;
+  for (int first = 0; first < all; first += slab_rows_) {
+    const int rows = std::min(slab_rows_, all - first);
+    const auto store_rows = [&] {
+      if (!has_slabs_) return store_elements(tile, sums, first, rows);
+      fill_slab(sums, first, rows);
+      b_.sync_warps(b_.warp() / team_ + kFirstTeamBarrier, team_);
+      empty_slab(tile, first, rows);
+      slab_.set(slab_.get() ^ 1);
+    };
+    if (first == 0) {
+      store_rows();
+    } else {
+      b_.when(with_slack(first < tile.rows, {.if_raised = "rows past the tile's last are masked"}), store_rows);
+    }
+  }
+}
+
+void GroupedOutput::zero_the_rest(Value blocks) const {
+  if (!task_.zeroes_the_rest || !task_.grouping.list) return;
+  const int bytes = task_.gemm.out.whole_bytes;
+  const int each = bytes / bytes_of(type_);
+  const int warps = task_.config().waves.n;
+  const Value used = b_.first_lane(TileList(b_, *task_.grouping.list).totals().rows);
+  const Value columns = b_.parameter("columns", task_.d.columns);
+  b_.loop(used + b_.block() * warps + b_.warp(), b_.parameter("rows", task_.grouping.rows), blocks * warps,
+          [&](Value row) {
+            b_.loop(0, columns, 32 * each, [&](Value first) {
+              b_.note_loop_slack({.unit = each, .if_raised = "columns past the last are masked"});
+              const Value column = first + b_.lane() * each;
+              b_.store(b_.global(task_.d), offset_in(task_.d, row, column), bytes,
+                       Values(ceil_div(bytes, 4), b_.integer(0)), with_slack(column < columns, {.unit = each}));
+            });
+          });
+}
+
+}  // namespace kw::recipe

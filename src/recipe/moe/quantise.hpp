@@ -1,0 +1,33 @@
+// Quantising activations to fp8 or i8. A scale is the largest magnitude among its values over the largest code.
+#pragma once
+
+#include "ir/builder.hpp"
+#include "ir/plan.hpp"
+
+namespace kw::recipe {
+
+constexpr int kPiece = 8;         // The 16-bit values that a lane quantises at once.
+constexpr int kScaleBlock = 128;  // Those that share a block scale.
+
+struct Quantised {
+  ir::Values codes;  // Two words.
+  ir::Value scale;
+};
+
+/// For the lanes of a warp, each 16 of which have one block's pieces.
+Quantised quantise_block(ir::Builder& b, DataType from, DataType to, const ir::Values& piece);
+
+struct QuantisingTask {
+  const Target& target;
+  ir::Tensor from;
+  ir::Expr first_row;  // Of `from`.
+  ir::Expr rows;
+  std::optional<ir::Tensor> list;  // Of tiles. It says how many of the rows are in use.
+  ir::Tensor codes;
+  ir::Tensor scales;
+  bool by_blocks;  // Otherwise by rows.
+};
+
+ir::Launch quantising_launch(const QuantisingTask& task);
+
+}  // namespace kw::recipe

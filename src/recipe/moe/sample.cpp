@@ -1,0 +1,100 @@
+#include "recipe/moe/sample.hpp"
+
+#include "recipe/common/rng.hpp"
+#include "recipe/gemm/arithmetic.hpp"
+
+namespace kw::recipe {
+namespace {
+
+Activation sample_activation(Rng& rng) {
+  using enum Activation;
+  return rng.among({none, relu2, gelu, swiglu, swiglu, swiglu, geglu, geglu_tanh, swiglu_oai, swiglu_oai});
+}
+
+DataType sample_weight_type(Rng& rng) {
+  using enum DataType;
+  return rng.among({bf16, bf16, f16, e4m3, e4m3, e4m3, e5m2, i8, mxfp4, mxfp4});
+}
+
+Scaling sample_scaling(Rng& rng, DataType type) {
+  using enum Scaling;
+  if (is_fp8(type)) return rng.among({none, tensor, row, block128, block128, block128});
+  if (type == DataType::i8) return rng.among({none, tensor, row, row});
+  return is_mx(type) ? mx : none;
+}
+
+Storage sample_weights(Rng& rng, DataType type) {
+  Storage w{.type = type, .shuffle = rng.among({Shuffle::none, Shuffle::packed})};
+  w.transposed = is_16_bit(type) && w.shuffle == Shuffle::none && rng.one_in(2);
+  return w;
+}
+
+std::optional<DataType> sample_bias(Rng& rng, DataType type) {
+  return rng.one_in(3) ? std::optional(type) : std::nullopt;
+}
+
+Config sample_config(Rng& rng, const GemmProblem& gemm) {
+  const Arithmetic arithmetic(gemm, Family::skinny);
+  Config config{.family = Family::skinny, .waves = {1, rng.among({4, 8})}, .stages = rng.between(2, 4)};
+  config.widths = rng.among({1, 1, 2, 3, 4});
+  config.tile = {config.widths == 1 && rng.one_in(3) ? 8 : 16 * config.widths * rng.between(1, 2),
+                 16 * config.waves.n * (gates_by_halves(gemm.activation) ? 2 : rng.between(1, 2)),
+                 128 / bytes_of(arithmetic.a) * rng.among({1, 1, 2})};
+  if (arithmetic.decodes_w || arithmetic.period > 0 || rng.one_in(2)) config.schedule = Schedule::drain;
+  config.group_m = rng.among({1, 3, 16, kAllRows});
+  config.overlap = rng.among({Overlap::early, Overlap::late, Overlap::off});
+  return config;
+}
+
+}  // namespace
+
+std::pair<GroupedProblem, Config> sample_grouped(uint64_t seed, uint64_t number, const Target& /*target*/) {
+  Rng rng(seed, number);
+  const bool huge = rng.one_in(6);
+  const DataType type = sample_weight_type(rng);
+  GroupedProblem problem{
+      {.w = sample_weights(rng, type), .activation = sample_activation(rng), .w_scaling = sample_scaling(rng, type)}};
+  GemmProblem& gemm = problem.gemm;
+  problem.groups = huge ? rng.between(100, 600) : rng.between(is_gated(gemm.activation) ? 0 : 1, 9);
+  gemm.a.type = is_mx(type) ? DataType::bf16 : type;
+  if (traits_of(type).bits == 8)
+    gemm.a_scaling = gemm.w_scaling == Scaling::block128 ? gemm.w_scaling
+                                                         : rng.among({Scaling::none, Scaling::tensor, Scaling::row});
+  gemm.d.type = rng.one_in(5) ? DataType::f32 : (type == DataType::f16 ? type : DataType::bf16);
+  gemm.bias = sample_bias(rng, gemm.d.type);
+  gemm.a_scale.transposed = gemm.a_scaling == Scaling::block128 && rng.one_in(2);
+  const bool any_n = !gemm.w.transposed && !gates_by_halves(gemm.activation) && rng.one_in(3);
+  gemm.m = rng.between(0, huge ? 1 << 17 : 200);
+  gemm.n = (any_n ? 2 : (gemm.packed_mxfp4() ? 128 : 16)) * rng.between(1, huge ? 500 : 12);
+  gemm.k = 32 * rng.between(1, huge ? 300 : 12);
+  validate(problem);
+  return {problem, sample_config(rng, gemm)};
+}
+
+std::pair<MoeProblem, Config> sample_moe(uint64_t seed, uint64_t number, const Target& /*target*/) {
+  Rng rng(seed, number);
+  const bool huge = rng.one_in(6);
+  const DataType type = sample_weight_type(rng);
+  const DataType of_x =
+      type == DataType::f16 || (traits_of(type).bits == 8 && rng.one_in(3)) ? DataType::f16 : DataType::bf16;
+  MoeProblem problem{.tokens = rng.one_in(5) ? 1 : rng.between(0, huge ? 4096 : 40),
+                     .experts = rng.between(1, huge ? 600 : 9),
+                     .top_k = rng.among({1, 2, 3, 4, 8, 10}),
+                     .hidden = 32 * rng.between(1, huge ? 256 : 8),
+                     .inner = 64 * rng.between(1, huge ? 64 : 4),
+                     .global_experts = rng.one_in(3) ? rng.between(1, 1000) : 0,
+                     .x = {of_x},
+                     .out = {of_x},
+                     .gate_up = {.w = sample_weights(rng, type), .bias = sample_bias(rng, of_x)},
+                     .down = {.w = sample_weights(rng, type), .bias = sample_bias(rng, of_x)},
+                     .scaling = sample_scaling(rng, type),
+                     .activation = sample_activation(rng),
+                     .route_weights = rng.among({DataType::f32, of_x})};
+  if (type != DataType::mxfp4 && rng.one_in(3)) problem.inner += 16;
+  validate(problem);
+  Config config = sample_config(rng, problem.product("gate_up").gemm);
+  if (rng.one_in(3)) config.chunk = rng.between(1, 20) * (huge ? 500 : 1);
+  return {problem, config};
+}
+
+}  // namespace kw::recipe

@@ -1,0 +1,46 @@
+// The tile scheduler of a grouped product. Its blocks are persistent.
+#pragma once
+
+#include "recipe/moe/task.hpp"
+#include "recipe/moe/tile_list.hpp"
+#include "tile/divisor.hpp"
+
+namespace kw::recipe {
+
+/// The same in all lanes.
+struct GroupedTile {
+  ir::Value matrix;
+  ir::Value first_row;
+  ir::Value rows;    // From 1 to the tile's M.
+  ir::Value number;  // Along N.
+};
+
+class GroupedScheduler {
+ public:
+  /// The kernel must have declared its shared memory.
+  GroupedScheduler(ir::Builder& b, const GroupedTask& task);
+
+  /// Each of this block's tiles. Warps ask separately, once the previous kernel has ended.
+  void for_each_tile(const std::function<void(const GroupedTile&)>& body) const;
+
+  [[nodiscard]] ir::Value blocks() const { return b_.parameter("blocks", grid()); }
+
+  /// Finishes the kernel.
+  [[nodiscard]] ir::Launch launch() const;
+
+ private:
+  [[nodiscard]] ir::Expr most_entries() const;
+  [[nodiscard]] ir::Expr grid() const;
+  [[nodiscard]] TileList::Band band_of(ir::Value entry, ir::Value wanted) const;
+  [[nodiscard]] GroupedTile locate(ir::Value tile, const TileList::Band& band) const;
+
+  ir::Builder& b_;
+  const GroupedTask& task_;
+  ir::Expr across_;  // Tiles along N.
+  int resident_;
+};
+
+/// How many blocks a compute unit runs at once.
+int resident_blocks(const Config& config, int64_t shared_bytes, const Target& target);
+
+}  // namespace kw::recipe

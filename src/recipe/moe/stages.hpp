@@ -1,0 +1,61 @@
+// The ring of a grouped product, and the warps that fill it. W comes by TMA. Hopper's TMA cannot gather, so A's rows
+// and their scales are copied by lanes.
+#pragma once
+
+#include <variant>
+
+#include "recipe/moe/plain_mxfp4.hpp"
+#include "recipe/moe/scheduler.hpp"
+
+namespace kw::recipe {
+
+class GroupedStages {
+ public:
+  using WeightTiles = std::variant<tile::BoxTiles, mxfp4::Tiles, mxfp4::PlainTiles>;
+
+  /// The producers are the block's last warps.
+  GroupedStages(ir::Builder& b, const GroupedTask& task);
+  static int producers(const Config& config);
+
+  [[nodiscard]] const tile::Ring& ring() const { return ring_; }
+  [[nodiscard]] const tile::SwizzledTiles& a() const { return a_; }
+  [[nodiscard]] const WeightTiles& w() const { return w_; }
+  [[nodiscard]] const tile::ScaleTiles* a_scales() const { return a_scales_ ? &*a_scales_ : nullptr; }
+  [[nodiscard]] const tile::ScaleTiles* w_scales() const { return w_scales_ ? &*w_scales_ : nullptr; }
+
+  [[nodiscard]] ir::Value steps() const;
+  [[nodiscard]] tile::TileCorner corner_of(const GroupedTile& tile, ir::Value step) const;
+
+  /// For one lane, before anyone else touches the ring.
+  void initialise() const;
+
+  /// For the producers.
+  void fill(const GroupedScheduler& scheduler) const;
+
+ private:
+  // A row that a lane copies from.
+  struct Row {
+    ir::Value in_tile;
+    ir::Value wanted;
+    ir::Value source;
+  };
+
+  [[nodiscard]] ir::Value thread() const;  // Among the producers.
+  [[nodiscard]] std::vector<Row> rows_of(const GroupedTile& tile, int lanes_of_a_row) const;
+  void load_weights(const GroupedTile& tile, ir::Value stage, ir::Value step) const;
+  void copy_rows(const std::vector<Row>& rows, ir::Value stage, ir::Value step) const;
+
+  ir::Builder& b_;
+  const GroupedTask& task_;
+  const Config& config_;
+  int threads_;
+
+  // Shared memory is laid out in this order. The small buffers come first, in the padding before the first stage.
+  tile::Ring ring_;
+  std::optional<tile::ScaleTiles> a_scales_;
+  std::optional<tile::ScaleTiles> w_scales_;
+  tile::SwizzledTiles a_;
+  WeightTiles w_;
+};
+
+}  // namespace kw::recipe

@@ -1,0 +1,54 @@
+// What one product of a grouped GEMM, or of a layer of experts, is asked to do.
+#pragma once
+
+#include "recipe/gemm/task.hpp"
+#include "recipe/moe/routes.hpp"
+
+namespace kw::recipe {
+
+/// Which rows go with which matrix. With neither a list nor routes, there is one matrix for all.
+struct Grouping {
+  ir::Expr rows;                   // The most that there can be.
+  std::optional<ir::Tensor> list;  // Of tiles, as `TileList` describes it.
+  std::optional<Routes> routes;    // Unsorted: each is a row, and a tile of its own.
+};
+
+/// Where a product's rows lie in A. Row r is row `first` + `list`[r], or with no list `first` + r / `repeats`.
+struct Sources {
+  std::optional<ir::Tensor> list;
+  int repeats = 1;
+  ir::Expr first;
+
+  [[nodiscard]] ir::Value of(ir::Builder& b, ir::Value row, ir::Value wanted) const {
+    const ir::Value source = list ? b.load(b.global(*list), widen(row), 4, ir::Type::i32, wanted)[0] : row / repeats;
+    return first.same_as(0) ? source : source + b.parameter("first_source", first);
+  }
+};
+
+struct GroupedTask {
+  GemmTask gemm;  // Its destination has a column for each row of W, and takes the sums as far as the gate.
+  Grouping grouping;
+  Sources sources;
+  std::optional<ir::Tensor> plain_scales;  // Of MXFP4 that is not packed.
+  int scale_granule = 64;                  // Rows of a tile that share a block scale.
+  Activation gate = Activation::none;
+  ir::Tensor d;
+  std::optional<ir::Tensor> d_scales;  // D then holds 8-bit codes, with a scale for each 128 of them.
+  bool zeroes_the_rest = false;        // Of D's rows, which no tile has.
+
+  [[nodiscard]] const Config& config() const { return gemm.config; }
+  [[nodiscard]] const ir::Expr& n() const { return gemm.out.d.columns; }
+  [[nodiscard]] bool halves() const { return gates_by_halves(gate); }
+
+  /// Of 64 rows of W, in each consumer warpgroup. With halves, they are the gates and what those multiply.
+  [[nodiscard]] int blocks() const { return config().tile.n / row_step(); }
+  [[nodiscard]] int row_step() const { return 16 * config().waves.n; }
+
+  /// The row of W that a tile's block starts with. Tiles along N have the numbers 0, 1, 2 and so on.
+  [[nodiscard]] ir::Value first_weight(ir::Builder& b, ir::Value number, int block) const {
+    if (!halves()) return number * config().tile.n + block * row_step();
+    return block == 0 ? number * row_step() : number * row_step() + b.parameter("columns", d.columns);
+  }
+};
+
+}  // namespace kw::recipe
