@@ -47,6 +47,7 @@ typedef struct kw_gemm_arguments {
   const void* a_scale; /* Read only if the input is scaled: floats, or for an MX type e8m0 bytes. */
   const void* w_scale; /* The same. Packed MXFP4 holds its scales, and needs none here. */
   const char* sizes;   /* For a layer's plan: see kw_prepare_layer. NULL: the problem's own. */
+  const void* offsets; /* int32 [groups], on the device: where each group's rows end. Only with groups. */
 } kw_gemm_arguments;
 
 typedef struct kw_attention_arguments {
@@ -86,6 +87,24 @@ typedef struct kw_write_cache_arguments {
   const char* sizes; /* As for a GEMM: "tokens=70". */
 } kw_write_cache_arguments;
 
+typedef struct kw_moe_arguments {
+  size_t size; /* sizeof(kw_moe_arguments) */
+  const void* x;
+  const void* gate_up;
+  const void* down;
+  const void* topk_ids;      /* int32 [tokens, top_k], with no gaps, on the device. An id of -1 adds nothing. */
+  const void* topk_weights;  /* The same shape, in the type route_weights. */
+  const void* gate_up_scale; /* These five are read only if the problem has them. Packed MXFP4 holds its scales. */
+  const void* down_scale;
+  const void* gate_up_bias; /* One row for each expert, with no gaps. */
+  const void* down_bias;
+  const void* expert_map; /* int32 [global_experts], on the device. */
+  void* out;              /* Must not overlap an input. */
+  void* workspace;        /* As for a GEMM. */
+  size_t workspace_bytes;
+  const char* sizes; /* As for a GEMM: "tokens=70". */
+} kw_moe_arguments;
+
 typedef struct kw_plan kw_plan;
 
 /* Chooses a kernel for a problem line such as "gemm m=16 n=4096 k=4096 a=bf16 w=bf16 out=bf16". For a GPU it also
@@ -120,6 +139,7 @@ kw_status kw_resize(const kw_plan* plan, const char* sizes, kw_plan** resized);
 kw_status kw_run_gemm(const kw_plan* plan, const kw_gemm_arguments* arguments, void* stream);
 kw_status kw_run_attention(const kw_plan* plan, const kw_attention_arguments* arguments, void* stream);
 kw_status kw_run_write_cache(const kw_plan* plan, const kw_write_cache_arguments* arguments, void* stream);
+kw_status kw_run_moe(const kw_plan* plan, const kw_moe_arguments* arguments, void* stream);
 
 /* Ragged attention starts by dealing out its work, which the layers of one step can share. kw_schedule_attention
  * enqueues only that: it reads `sizes`, the offsets and kv_lens, needs no workspace, and writes to `schedule`, which is
@@ -135,7 +155,8 @@ kw_status kw_schedule_attention(const kw_plan* plan, const kw_attention_argument
  *
  * `problem` describes them as they are now, plain or in aiter's layout; give it any m. `w_scale` is read only
  * for MXFP4, whose scales are packed in. With stride_w=0, one matrix is packed. The bytes hold for this target and
- * this version of the library, so pack when loading a model and do not store them.
+ * this version of the library, so pack when loading a model and do not store them. For a layer of experts, pack gate_up
+ * and down apart, each with a gemm line that has groups.
  *
  * Each matrix of the result starts with a header of KW_PACKED_HEADER_BYTES that gives its type, shape, target and
  * version. Pass all of the result as `w`. A run whose plan expects another header gives KW_ERROR_INPUT on the emulator.
@@ -148,7 +169,7 @@ kw_status kw_pack_weight(const char* problem, const char* target, const void* w,
                          size_t packed_bytes);
 
 /* Says whether the plan takes these packed weights, and if not, why. It reads only their first header, which must be in
- * host memory. */
+ * host memory. For a layer of experts, they may be either of its matrices. */
 #define KW_PACKED_HEADER_BYTES 128
 kw_status kw_check_packed(const kw_plan* plan, const void* packed);
 

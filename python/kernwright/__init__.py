@@ -14,8 +14,10 @@ from kernwright._aiter import (
 )
 from kernwright._calls import attention, gemm
 from kernwright._convert import convert_fp8
+from kernwright._grouped import grouped_gemm
 from kernwright._library import Unsupported, version
 from kernwright._merge import merge_attention
+from kernwright._moe import moe
 from kernwright._pack import pack_weight
 from kernwright._packed import PackedWeight
 from kernwright._prepare import prepare
@@ -57,7 +59,9 @@ __all__ = [
     "dequantise",
     "dequantize",
     "gemm",
+    "grouped_gemm",
     "merge_attention",
+    "moe",
     "pack_weight",
     "prepare",
     "problems_of",

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, overload
 
-from kernwright import _attention, _gemm
+from kernwright import _attention, _gated, _gemm
+from kernwright._activations import GATED
 from kernwright._attention import Causal
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ def gemm(
     current stream, and CPU tensors on the emulator. Kernels come from the tables in KERNWRIGHT_TABLES, or from the
     cost model. The first call that needs one compiles it; later calls can be captured in a CUDA graph.
 
+    `activation` is relu, relu2, gelu, gelu_tanh or silu. Or it is gated, and the result has N/2 columns: swiglu, geglu
+    and geglu_tanh take their gates from the first half of the rows of `w`, and swiglu_oai from the even rows.
+
     Inputs in fp8, int8 or fp4 stand for their codes times their scales, whose type and shape give their mode. float32:
     one element; [rows, 1]; or [M, ceil(K/128)] with [ceil(N/128), ceil(K/128)]. e8m0: [rows, K/32] or [rows, K/16].
     `fast_accum` leaves fp8 sums in the tensor cores, which is faster and loses accuracy as K grows.
@@ -58,7 +62,7 @@ def gemm(
         from kernwright import ops
 
         return ops.traced_gemm(given, scalars, choices)
-    return _gemm.run(given, scalars, choices)
+    return (_gated.run if activation in GATED else _gemm.run)(given, scalars, choices)
 
 
 @overload

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernwright import _launch, _native
+from kernwright._activations import activation_name
 from kernwright._aiter import AiterScale, AiterWeight
 from kernwright._layout import View
 from kernwright._operand import Layouts, Operand
 from kernwright._packed import PackedWeight
 from kernwright._route import Call, Route, route
-from kernwright._tensors import device_of, overlap, packed_copy, target_for
+from kernwright._tensors import device_of, overlap, packed_copy, result_type, target_for
 from kernwright._unwrap import plain_tensors, require_packed_for, require_unmarked
 
 if TYPE_CHECKING:
@@ -36,9 +36,7 @@ class _Options(NamedTuple):
 @functools.lru_cache(_launch.KEPT_LAYERS)
 def _options(layouts: Layouts | None, choices: tuple[Any, ...]) -> _Options:
     activation, out_dtype, fast, invariant, *plan = choices
-    name = str(activation or "none")
-    if not re.fullmatch(r"\w+", name):
-        raise ValueError(f"activation is {name!r}. Give relu, gelu, gelu_tanh, silu or None.")
+    name = activation_name(activation)
     return _Options(layouts or Layouts(), name, out_dtype, bool(fast), bool(invariant), _launch.options_of(*plan))
 
 
@@ -84,17 +82,13 @@ _remembered_route = functools.lru_cache(_launch.KEPT_LAYERS)(_route)  # For call
 def _check_and_run(
     given: tuple[Any, ...], scalars: tuple[float, float], layouts: Layouts | None, choices: tuple[Any, ...]
 ) -> Tensor:
-    import torch
-
     options = _options(layouts, choices)
     tensors = dict(zip(_NAMES, given, strict=True))
     require_unmarked(tensors, options.layouts)
     device = device_of({name: each for name, each in tensors.items() if each is not None or name in ("a", "w")})
     a, c, out = tensors["a"], tensors["c"], tensors["out"]
     require_packed_for(options.layouts, target_for(options.plan.target, a))
-    out_dtype = options.out_dtype or (
-        out.dtype if out is not None else a.dtype if a.element_size() > 1 else torch.bfloat16
-    )
+    out_dtype = options.out_dtype or (out.dtype if out is not None else result_type(a))
 
     views = tuple(_launch.views_of(given))
     chosen = _remembered_route(options, out_dtype, views)

@@ -61,7 +61,7 @@ class Matrices(NamedTuple):
         """`unit` is the number of the problem's elements in one of the tensor's."""
         keys = [f"stride_{name}={self.batch_stride * unit}"]
         if self.shuffle == "packed":
-            return f"preshuffled=1 {keys[0]}"
+            return f"preshuffled{'' if name == 'w' else f'_{name}'}=1 {keys[0]}"
         keys.append(f"ld{name}={self.leading * unit}")
         if self.shuffle:
             keys.append("preshuffled=aiter" if name == "w" else f"shuffle_{name}=aiter")

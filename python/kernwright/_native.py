@@ -79,7 +79,8 @@ class Launched(NamedTuple):
 
     @property
     def is_gemm(self) -> bool:
-        return self.sizes.startswith("m=")
+        """A grouped one counts, and so does a layer of experts."""
+        return self.sizes.startswith("m=") or "stride_gate_up=" in self.sizes
 
 
 @contextlib.contextmanager

@@ -45,7 +45,11 @@ class Operand(NamedTuple):
 
     @property
     def scale_name(self) -> str:
-        return f"{self.name}_scale" if self.name in ("a", "w") else "scales"
+        return f"{self.name}_scale" if self.name == "a" or self.is_weight else "scales"
+
+    @property
+    def is_weight(self) -> bool:
+        return self.name in ("w", "gate_up", "down")
 
     @property
     def dtype(self) -> str:

@@ -10,9 +10,9 @@ from kernwright._layout import Shape
 from kernwright._library import pack, packed_bytes, target_name
 from kernwright._operand import Operand
 from kernwright._packed import PackedWeight
-from kernwright._scaling import MX16, as_matrices, readings
+from kernwright._scaling import MX16, ROW, W_BLOCKS, as_matrices, readings
 from kernwright._tensors import device_of, movable, packed_copy, require_matrix, target_for
-from kernwright._types import FP4, elements_in_unit
+from kernwright._types import F32, FP4, elements_in_unit
 from kernwright._unwrap import Unwrapped, unwrap_w
 
 if TYPE_CHECKING:
@@ -26,6 +26,18 @@ def _problem(operand: Operand) -> str:
     *batch, n, k = operand.shape
     block = 16 if readings(operand, tuple(batch))[0] == MX16 else 32
     return f"gemm m=1 n={n} k={k} w={operand.type_name()} mx_block={block}"
+
+
+def _with_scales_as_matrices(source: Unwrapped) -> Unwrapped:
+    """Those of experts may come as [experts] or [experts, N]. A shape that `gemm` reads keeps its meaning."""
+    *batch, n, k = source.operand("w").shape
+    scale = source.scale
+    if scale is None or str(scale.dtype) != F32 or len(batch) != 1:
+        return source
+    by_expert = scale.shape in ((batch[0],), (batch[0], 1), (batch[0], n))
+    if not by_expert or scale.shape in (ROW.shape(n, k), W_BLOCKS.shape(n, k)):
+        return source
+    return source._replace(scale=scale[:, None, None] if scale.dim() == 1 else scale[..., None])
 
 
 def _on_host(source: Unwrapped) -> tuple[dict[str, Tensor], str]:
@@ -93,8 +105,9 @@ def pack_weight(
     source = unwrap_w(w, w_scale, target)
     target = target_for(target, source.data)
     device_of(source.tensors("w", "w_scale"))
+    require_matrix("w", tuple(source.data.shape))
+    source = _with_scales_as_matrices(source)
     operand = source.operand("w")
-    require_matrix("w", operand.data.shape)
     problem = _problem(operand)
 
     used = packed_bytes(problem, target)

@@ -33,7 +33,7 @@ class Route(NamedTuple):
     copies: dict[str, Shape]  # These tensors are replaced by packed ones of these shapes.
 
 
-def _result_shape(a: Operand, w: Operand) -> Shape:
+def result_shape(a: Operand, w: Operand) -> Shape:
     for operand in (a, w):
         require_matrix(operand.name, operand.data.shape)
     both = f"a is {a.described()} and w is {w.described()}"
@@ -48,19 +48,27 @@ def _result_shape(a: Operand, w: Operand) -> Shape:
     return (*batch, a.shape[-2], w.shape[-2])
 
 
+def check_bias(bias: View, n: int) -> None:
+    if bias.shape[-1:] != (n,) or math.prod(bias.shape) != n:
+        raise ValueError(f"bias has the shape {list(bias.shape)}. Give one value for each column: [{n}].")
+
+
+def check_out(out: View, shape: Shape, dtype: str) -> None:
+    if out.shape != shape:
+        raise ValueError(f"out has the shape {list(out.shape)}. Give the result's, {list(shape)}.")
+    if out.dtype != dtype:
+        raise ValueError(f"out is {out.dtype}, but out_dtype is {dtype}. Leave out_dtype out.")
+    if out.may_repeat_elements():
+        raise ValueError(f"out has the strides {list(out.strides)}, so elements may overlap. Give a plain tensor.")
+
+
 def _check_others(call: Call, shape: Shape) -> None:
-    if call.bias and (call.bias.shape[-1:] != shape[-1:] or math.prod(call.bias.shape) != shape[-1]):
-        raise ValueError(f"bias has the shape {list(call.bias.shape)}. Give one value for each column: [{shape[-1]}].")
+    if call.bias:
+        check_bias(call.bias, shape[-1])
     if call.c and broadcast(call.c.shape, shape) != shape:
         raise ValueError(f"c has the shape {list(call.c.shape)}. Give the result's, {list(shape)}.")
-    if call.out is None:
-        return
-    if call.out.shape != shape:
-        raise ValueError(f"out has the shape {list(call.out.shape)}. Give the result's, {list(shape)}.")
-    if call.out.dtype != call.out_dtype:
-        raise ValueError(f"out is {call.out.dtype}, but out_dtype is {call.out_dtype}. Leave out_dtype out.")
-    if call.out.may_repeat_elements():
-        raise ValueError(f"out has the strides {list(call.out.strides)}, so elements may overlap. Give a plain tensor.")
+    if call.out:
+        check_out(call.out, shape, call.out_dtype)
 
 
 def _place_inputs(call: Call, batch: Shape, copies: dict[str, Shape]) -> tuple[dict[str, Matrices], dict[str, Scaling]]:
@@ -104,7 +112,7 @@ def _quantisation_keys(call: Call, modes: dict[str, Scaling]) -> list[str]:
 
 
 def route(call: Call) -> Route:
-    shape = _result_shape(call.a, call.w)
+    shape = result_shape(call.a, call.w)
     _check_others(call, shape)
     (m, n), k, batch = shape[-2:], call.a.shape[-1], math.prod(shape[:-2])
     keys = [

@@ -125,7 +125,8 @@ def readings(operand: Operand, batch: Shape) -> list[Scaling]:
     _check_scale_type(operand, operand.scale)
     scale, extents = as_matrices(operand.scale), operand.shape[-2:]
     if scale.dtype == F32:
-        candidates = [TENSOR, ROW, *{"a": [A_BLOCKS], "w": [W_BLOCKS]}.get(operand.name, [A_BLOCKS, W_BLOCKS])]
+        blocks = [W_BLOCKS] if operand.is_weight else [A_BLOCKS] if operand.name == "a" else [A_BLOCKS, W_BLOCKS]
+        candidates = [TENSOR, ROW, *blocks]
     else:
         candidates = _mx_candidates(operand, scale)
 
@@ -138,7 +139,7 @@ def readings(operand: Operand, batch: Shape) -> list[Scaling]:
             for each in candidates
         )
         padded = " Wrap scales that aiter shuffled in kernwright.aiter_scale." if scale.dtype in E8M0 else ""
-        if operand.name == "w" and scale.dtype == F32 and scale.shape[-2:] == A_BLOCKS.shape(*extents):
+        if operand.is_weight and scale.dtype == F32 and scale.shape[-2:] == A_BLOCKS.shape(*extents):
             padded = " For weights, quantise takes weight=True."
         raise ValueError(
             f"{operand.scale_name} has the shape {list(operand.scale.shape)}, and {operand.name} is "

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kernwright._layout import FULL_ALIGNMENT, Shape, View
+from kernwright._layout import FULL_ALIGNMENT, Shape, View, round_up
 from kernwright._library import EMULATOR, Unsupported
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, dtype
 
 
 def view_of(tensor: Tensor) -> View:
@@ -73,6 +73,36 @@ def packed_copy(tensor: Tensor, shape: Shape | None = None) -> Tensor:
     """A contiguous copy, broadcast to `shape`."""
     source = movable(tensor)
     return source.new_empty(source.shape if shape is None else shape).copy_(source).view(tensor.dtype)
+
+
+def padded_copy(tensor: Tensor) -> Tensor:
+    """A copy whose rows are contiguous and aligned to 16 bytes."""
+    source, columns = movable(tensor), tensor.shape[-1]
+    padded = source.new_empty((*source.shape[:-1], round_up(columns, FULL_ALIGNMENT // source.element_size())))
+    return padded[..., :columns].copy_(source).view(tensor.dtype)
+
+
+def narrowed(words: Tensor) -> Tensor:
+    """int64 as int32, and anything else as it is. Clamped, so that a value out of range cannot wrap round into it."""
+    import torch
+
+    return words.clamp(-1, 2**31 - 1).int() if isinstance(words, torch.Tensor) and words.dtype == torch.int64 else words
+
+
+def result_type(a: Tensor) -> dtype:
+    """Of a product, unless its caller chooses."""
+    import torch
+
+    return a.dtype if a.element_size() > 1 else torch.bfloat16
+
+
+def delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    """For a result that could not be written in place."""
+    if out is None:
+        return result
+    if out.shape != result.shape or out.dtype != result.dtype:
+        raise ValueError(f"out is {out.dtype} {list(out.shape)}. Give {result.dtype} {list(result.shape)}.")
+    return out.copy_(result)
 
 
 def overlap(first: Tensor, second: Tensor) -> bool:

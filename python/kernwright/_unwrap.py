@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from kernwright._aiter import AiterScale, AiterWeight, refuse_marked
-from kernwright._library import target_name
+from kernwright._library import Unsupported, target_name
 from kernwright._operand import Layouts, Operand, Shuffled
 from kernwright._packed import PackedWeight
 from kernwright._tensors import view_of
@@ -70,10 +70,10 @@ def plain_tensors(
     return w, of_a, of_w, layouts._replace(a_block=a_block, w_block=w_block)
 
 
-def require_packed_for(layouts: Layouts, target: str | None) -> None:
+def require_packed_for(layouts: Layouts, target: str | None, name: str = "w") -> None:
     if layouts.packed_for not in (None, target_name(target)):
         raise ValueError(
-            f"w was packed for {layouts.packed_for}, but this call is for {target_name(target)}. "
+            f"{name} was packed for {layouts.packed_for}, but this call is for {target_name(target)}. "
             f"Pack it again with target={target_name(target)!r}."
         )
 
@@ -86,6 +86,22 @@ def require_unmarked(tensors: Mapping[str, object], layouts: Layouts = _PLAIN) -
     for name, block in (("a_scale", layouts.a_block), ("w_scale", layouts.w_block)):
         if block is None:
             refuse_marked("a tensor of scales", tensors.get(name), "Wrap it in kernwright.aiter_scale.")
+
+
+def require_no_shuffle(name: str, *arguments: object) -> None:
+    for argument in arguments:
+        if isinstance(argument, AiterWeight | AiterScale):
+            raise Unsupported(
+                f"{name} or its scales are in aiter's layout, which the kernels for groups and experts do not read. "
+                "Give them to kernwright.pack_weight first."
+            )
+
+
+def expert_tensors(name: str, w: Tensor | PackedWeight, scale: Tensor | None) -> tuple[Tensor, Scale, Layouts]:
+    """Gives the matrices of groups or experts, and their scales, without their wrapper."""
+    if isinstance(w, PackedWeight):
+        return w.data, scale_of(w, scale, name), w._layouts
+    return w, scale, _PLAIN
 
 
 def unwrap_w(w: Tensor | PackedWeight | AiterWeight, w_scale: Scale, target: str | None) -> Unwrapped:

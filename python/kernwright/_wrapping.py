@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 PLAIN = ("plain", (), None, None)
 
 
-def scale_of(w: PackedWeight, given: Tensor | AiterScale | None) -> Tensor | AiterScale | None:
+def scale_of(w: PackedWeight, given: Tensor | AiterScale | None, name: str = "w") -> Tensor | AiterScale | None:
     if given is not None and (w.scale is not None or str(w.dtype) in FP4):
-        raise ValueError("w_scale is given, but w was packed with its scales and carries them. Leave w_scale out.")
+        raise ValueError(
+            f"{name}_scale is given, but {name} was packed with its scales and carries them. Leave {name}_scale out."
+        )
     return w.scale if given is None else given
 
 

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernwright import _attention, _fallback, _gemm, _write_cache
+from kernwright import _attention, _fallback, _gated, _gemm, _grouped, _moe, _write_cache
+from kernwright._activations import GATED
 from kernwright._attention import Causal
 from kernwright._quantise import dequantise
+from kernwright._tensors import delivered, result_type
 from kernwright._types import elements_in_unit
-from kernwright._unwrap import require_unmarked
+from kernwright._unwrap import require_no_shuffle, require_unmarked
 from kernwright._wrapping import joined_scale, joined_weight, split_scale, split_weight
 
 _library = torch.library.Library("kernwright", "DEF")  # type: ignore[no-untyped-call]
@@ -24,6 +26,7 @@ _RAGGED = (
     "SymInt? window, float? softcap, bool return_lse, bool batch_invariant, SymInt? max_workspace_bytes, str? target, "
     "str? config"
 )
+_PLAN = "SymInt? max_workspace_bytes, str? target, str? config"
 _CAUSAL: dict[str, Causal] = {"0": False, "1": True, "top_left": "top_left"}
 
 
@@ -61,7 +64,8 @@ def _run_gemm(
     weight, scale = joined_weight(w, joined_scale(w_scale, w_shuffle), (w_layout, w_shape, w_dtype, w_target))
     c, beta = _gemm.added(c, beta)
     choices = (activation, out_dtype, fast_accum, batch_invariant, max_workspace_bytes, target, config)
-    return _gemm.run((a, weight, c, bias, joined_scale(a_scale, a_shuffle), scale, None), (alpha, beta), choices)
+    run = _gated.run if activation in GATED else _gemm.run
+    return run((a, weight, c, bias, joined_scale(a_scale, a_shuffle), scale, None), (alpha, beta), choices)
 
 
 def _named(function: Callable[..., Any], arguments: tuple[Any, ...]) -> dict[str, Any]:
@@ -76,8 +80,44 @@ def _fake_gemm(*arguments: Any) -> Tensor:
     if a.dim() < 2 or len(w_shape) < 2:
         raise ValueError(f"a is {list(a.shape)} and w is {list(w_shape)}. Give at least two dimensions for each.")
     batch = torch.broadcast_shapes(a.shape[:-2], w_shape[:-2])  # type: ignore[no-untyped-call]
-    out_dtype = given.get("out_dtype") or (a.dtype if a.element_size() > 1 else torch.bfloat16)
-    return a.new_empty((*batch, a.shape[-2], w_shape[-2]), dtype=out_dtype)
+    columns = w_shape[-2] // 2 if given.get("activation") in GATED else w_shape[-2]
+    return a.new_empty((*batch, a.shape[-2], columns), dtype=given.get("out_dtype") or result_type(a))
+
+
+def _run_grouped(
+    a: Tensor,
+    w: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None,
+    a_scale: Tensor | None,
+    w_scale: Tensor | None,
+    *rest: Any,
+) -> Tensor:
+    """`rest` is the wrapping of `w`, and then the choices."""
+    weight, scale = joined_weight(w, w_scale, rest[:4])
+    return _grouped.run((a, weight, offsets, bias, a_scale, scale, None), 1.0, rest[4:])
+
+
+def _fake_grouped(a: Tensor, w: Tensor, *rest: Any) -> Tensor:
+    _layout, w_shape, _type, _target, activation, out_dtype = rest[4:10]
+    w_shape = w_shape or w.shape
+    if a.dim() != 2 or len(w_shape) != 3:
+        raise ValueError(f"a is {list(a.shape)} and w is {list(w_shape)}. Give [rows, K] and [groups, N, K].")
+    columns = w_shape[1] // 2 if activation in GATED else w_shape[1]
+    return a.new_empty((a.shape[0], columns), dtype=out_dtype or result_type(a))
+
+
+def _run_moe(
+    x: Tensor, gate_up: Tensor, down: Tensor, gate_up_scale: Tensor | None, down_scale: Tensor | None, *rest: Any
+) -> Tensor:
+    """`rest` is the five other inputs, the wrappings of both matrices, and then the choices."""
+    first, first_scale = joined_weight(gate_up, gate_up_scale, rest[5:9])
+    second, second_scale = joined_weight(down, down_scale, rest[9:13])
+    return _moe.run((x, first, second, first_scale, second_scale, *rest[:5], None), rest[13:])
+
+
+def _wrapping_of(name: str) -> str:
+    return f"str {name}_layout, SymInt[] {name}_shape, ScalarType? {name}_dtype, str? {name}_target"
 
 
 def _causal(spelled: str) -> Causal:
@@ -156,6 +196,21 @@ _register(
     _fake_gemm,
 )
 _register(
+    "grouped_gemm",
+    f"(Tensor a, Tensor w, Tensor offsets, Tensor? bias, Tensor? a_scale, Tensor? w_scale, {_wrapping_of('w')}, "
+    f"str? activation, ScalarType? out_dtype, bool fast_accum, {_PLAN}) -> Tensor",
+    _run_grouped,
+    _fake_grouped,
+)
+_register(
+    "moe",
+    "(Tensor x, Tensor gate_up, Tensor down, Tensor? gate_up_scale, Tensor? down_scale, Tensor? gate_up_bias, "
+    "Tensor? down_bias, Tensor topk_ids, Tensor topk_weights, Tensor? expert_map, "
+    f"{_wrapping_of('gate_up')}, {_wrapping_of('down')}, str? activation, {_PLAN}) -> Tensor",
+    _run_moe,
+    lambda x, *_: x.new_empty(x.shape),
+)
+_register(
     "attention",
     "(Tensor q, Tensor k, Tensor v, Tensor? score_scale=None, Tensor? bias=None, Tensor? kv_lens=None, "
     "Tensor? page_table=None, float? scale=None, str causal='0', SymInt? window=None, SymInt? split_kv=None, "
@@ -205,14 +260,6 @@ _register(
 )
 
 
-def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
-    if out is None:
-        return result
-    if out.shape != result.shape or out.dtype != result.dtype:
-        raise ValueError(f"out is {out.dtype} {list(out.shape)}. Give {result.dtype} {list(result.shape)}.")
-    return out.copy_(result)
-
-
 def traced_gemm(given: tuple[Any, ...], scalars: tuple[float, float], choices: tuple[Any, ...]) -> Tensor:
     """What `_gemm.run` does while it is compiled."""
     a, w, c, bias, a_scale, w_scale, out = given
@@ -222,7 +269,28 @@ def traced_gemm(given: tuple[Any, ...], scalars: tuple[float, float], choices: t
     activation, out_dtype, *rest = choices
     out_dtype = out.dtype if out_dtype is None and out is not None else out_dtype
     values = (*scalars, activation, out_dtype, *rest, *w_wrapping, a_shuffle, w_shuffle)
-    return _delivered(torch.ops.kernwright.gemm(a, w_data, c, bias, a_scales, w_scales, *values), out)
+    return delivered(torch.ops.kernwright.gemm(a, w_data, c, bias, a_scales, w_scales, *values), out)
+
+
+def _split_experts(name: str, w: Any, scale: Any) -> tuple[Tensor, Any, Any]:
+    require_no_shuffle(name, w, scale)
+    return split_weight(w, scale)
+
+
+def traced_grouped_gemm(given: tuple[Any, ...], choices: tuple[Any, ...]) -> Tensor:
+    """The same for `_grouped.run`."""
+    a, w, offsets, bias, a_scale, w_scale, out = given
+    w, w_scale, wrapping = _split_experts("w", w, w_scale)
+    return delivered(torch.ops.kernwright.grouped_gemm(a, w, offsets, bias, a_scale, w_scale, *wrapping, *choices), out)
+
+
+def traced_moe(given: tuple[Any, ...], choices: tuple[Any, ...]) -> Tensor:
+    """The same for `_moe.run`."""
+    x, gate_up, down, gate_up_scale, down_scale, *others, out = given
+    gate_up, gate_up_scale, of_gate_up = _split_experts("gate_up", gate_up, gate_up_scale)
+    down, down_scale, of_down = _split_experts("down", down, down_scale)
+    tensors = (x, gate_up, down, gate_up_scale, down_scale, *others)
+    return delivered(torch.ops.kernwright.moe(*tensors, *of_gate_up, *of_down, *choices), out)
 
 
 def traced_attention(
@@ -233,7 +301,7 @@ def traced_attention(
     window, softcap, split_kv, with_lse, *rest = choices
     values = (scale, causal, window, split_kv, with_lse, *rest, softcap)
     result, lse = torch.ops.kernwright.attention(*inputs, *values, alibi_slopes, sinks, k_scale, v_scale)
-    result = _delivered(result, out)
+    result = delivered(result, out)
     return (result, lse) if with_lse else result
 
 
@@ -250,7 +318,7 @@ def traced_varlen_attention(
     """The same for a ragged call."""
     *_, schedule, out = tensors
     result, lse = torch.ops.kernwright.varlen_attention(*_ragged_arguments(tensors, scale, causal, choices), schedule)
-    result = _delivered(result, out)
+    result = delivered(result, out)
     return (result, lse) if choices[3] else result
 
 

@@ -97,14 +97,15 @@ const Operation& operation_of(const runtime::Launcher& launcher, std::string_vie
 }
 
 runtime::Arguments slots_of(const kw_gemm_arguments& given, const runtime::Launcher& launcher) {
-  operation_of<GemmProblem>(launcher, "a GEMM");
+  if (launcher.problem().grouped() == nullptr) operation_of<GemmProblem>(launcher, "a GEMM");
   runtime::Arguments slots({{"a", given.a},
                             {"w", given.w},
                             {"c", given.c},
                             {"bias", given.bias},
                             {"d", given.d},
                             {"a_scale", given.a_scale},
-                            {"w_scale", given.w_scale}},
+                            {"w_scale", given.w_scale},
+                            {"offsets", given.offsets}},
                            given.workspace);
   if (given.alpha != nullptr) slots.set_scalar("alpha", *given.alpha);
   if (given.beta != nullptr) slots.set_scalar("beta", *given.beta);
@@ -145,6 +146,22 @@ runtime::Arguments slots_of(const kw_write_cache_arguments& given, const runtime
           nullptr};
 }
 
+runtime::Arguments slots_of(const kw_moe_arguments& given, const runtime::Launcher& launcher) {
+  operation_of<MoeProblem>(launcher, "a layer of experts");
+  return {{{"x", given.x},
+           {"gate_up", given.gate_up},
+           {"down", given.down},
+           {"topk_ids", given.topk_ids},
+           {"topk_weights", given.topk_weights},
+           {"gate_up_scale", given.gate_up_scale},
+           {"down_scale", given.down_scale},
+           {"gate_up_bias", given.gate_up_bias},
+           {"down_bias", given.down_bias},
+           {"expert_map", given.expert_map},
+           {"out", given.out}},
+          given.workspace};
+}
+
 // Calls `body` with the whole struct, the launcher for its sizes, and its slots.
 template <typename Arguments, typename Body>
 void with_launcher(const kw_plan& plan, const Arguments* pointer, const Body& body) {
@@ -177,13 +194,36 @@ void schedule(const kw_plan& plan, const kw_attention_arguments* pointer, void* 
 
 Target target_named(const char* name) { return find_target(text(name).value_or("sm_90a")); }
 
+// One for each tensor of weights.
+std::vector<GemmProblem> products_of(const Problem& problem) {
+  if (const GemmProblem* gemm = problem.gemm()) return {*gemm};
+  if (const GroupedProblem* grouped = problem.grouped()) return {grouped->as_batch()};
+  if (const MoeProblem* moe = problem.moe())
+    return {moe->product("gate_up").as_batch(), moe->product("down").as_batch()};
+  return {};
+}
+
 GemmProblem problem_to_pack(const char* line, const char* target) {
   const Problem parsed = parse_problem(&required(line, "problem"));
-  if (parsed.gemm() == nullptr) bad_input("{} has no weights to pack. Give a gemm line.", split_words(line).front());
-  const GemmProblem problem = *parsed.gemm();
+  if (parsed.moe() != nullptr) bad_input("moe has two matrices to pack. Give a gemm line with groups for each.");
+  const std::vector<GemmProblem> products = products_of(parsed);
+  if (products.empty()) bad_input("{} has no weights to pack. Give a gemm line.", split_words(line).front());
+  const GemmProblem problem = products.front();
   const std::string objection = target_named(target).objection_to(problem.w.type);
   if (!objection.empty()) fail(ErrorKind::unsupported, "{}", objection);
   return problem;
+}
+
+void check_packed(const runtime::Launcher& launcher, const std::byte* packed) {
+  std::vector<GemmProblem> products = products_of(launcher.problem());
+  if (products.empty()) operation_of<GemmProblem>(launcher, "a GEMM");
+  std::erase_if(products, [](const GemmProblem& product) { return product.w.shuffle != Shuffle::packed; });
+  if (products.empty()) bad_input("the plan takes weights that are not packed. Add preshuffled=1 to its problem.");
+  PackedHeader found;
+  std::memcpy(&found, &required(packed, "packed"), sizeof found);
+  const bool is_last = found.n == products.back().n && found.k == products.back().k;
+  PackedHeader::of(is_last ? products.back() : products.front(), launcher.solution().target().name)
+      .require_same(packed);
 }
 
 }  // namespace
@@ -241,6 +281,10 @@ kw_status kw_run_write_cache(const kw_plan* plan, const kw_write_cache_arguments
   });
 }
 
+kw_status kw_run_moe(const kw_plan* plan, const kw_moe_arguments* arguments, void* stream) {
+  return guarded([&] { kw::run(required(plan, "plan"), arguments, stream); });
+}
+
 kw_status kw_schedule_bytes(const kw_plan* plan, size_t* bytes) {
   return guarded([&] { required(bytes, "bytes") = required(plan, "plan").own().launcher.schedule_bytes(); });
 }
@@ -263,14 +307,8 @@ kw_status kw_pack_weight(const char* problem, const char* target, const void* w,
 }
 
 kw_status kw_check_packed(const kw_plan* plan, const void* packed) {
-  return guarded([&] {
-    const kw::runtime::Launcher& launcher = required(plan, "plan").own().launcher;
-    const auto& gemm = kw::operation_of<kw::GemmProblem>(launcher, "a GEMM");
-    if (gemm.w.shuffle != kw::Shuffle::packed)
-      kw::bad_input("the plan takes weights that are not packed. Add preshuffled=1 to its problem.");
-    kw::PackedHeader::of(gemm, launcher.solution().target().name)
-        .require_same(&required(static_cast<const std::byte*>(packed), "packed"));
-  });
+  return guarded(
+      [&] { kw::check_packed(required(plan, "plan").own().launcher, static_cast<const std::byte*>(packed)); });
 }
 
 const char* kw_plan_name(const kw_plan* plan) { return plan == nullptr ? "" : plan->own().choice->name.c_str(); }
