@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("attending", "program", "steps", "tensors")
+pytest.register_assert_rewrite("attending", "experts", "program", "steps", "tensors")
 
 
 @pytest.fixture(autouse=True)
