@@ -22,8 +22,9 @@ Ring Ring::written_by(int writers, ir::Builder& b, int stages, int readers, cons
 
 Ring Ring::gathered_by(int copiers, ir::Builder& b, int stages, int readers) {
   Ring ring(b, stages, readers);
-  ring.arrivals_ += copiers * b.declared().warp_size;
-  ring.fences_ = true;
+  ring.arrivals_ = 2;
+  ring.gatherers_ = copiers * b.declared().warp_size;
+  ring.gathered_ = b.barriers("gathered", stages);
   return ring;
 }
 
@@ -31,6 +32,7 @@ void Ring::initialise() const {
   for (int stage = 0; stage < stages_; ++stage) {
     b_.barrier_init(full_, stage, arrivals_);
     b_.barrier_init(empty_, stage, readers_ * sharers_);
+    if (gatherers_ > 0) b_.barrier_init(gathered_, stage, gatherers_);
   }
 }
 
@@ -72,7 +74,15 @@ void Ring::Cursor::fill(const std::function<void(Value)>& copy, ir::Here at) con
   const Operand stage(stage_.get(), at);
   ring_.b_.barrier_wait(ring_.empty_, stage, parity_.get() ^ 1);
   copy(stage.value);
-  ring_.b_.copy_arrive(ring_.full_, stage);
+  ring_.b_.copy_arrive(ring_.gatherers_ > 0 ? ring_.gathered_ : ring_.full_, stage);
+}
+
+void Ring::Cursor::relay(ir::Here at) const {
+  ir::Builder& b = ring_.b_;
+  const Operand stage(stage_.get(), at);
+  b.barrier_wait(ring_.gathered_, stage, parity_.get());
+  b.proxy_fence(at);
+  b.barrier_arrive(ring_.full_, stage, equal(b.lane(), 0));
 }
 
 void Ring::Cursor::finish_copies() const {
@@ -91,7 +101,6 @@ void Ring::Cursor::drain(ir::Here at) const {
 Value Ring::Cursor::await(ir::Here at) const {
   const Value stage = stage_.get();
   ring_.b_.barrier_wait(ring_.full_, Operand(stage, at), parity_.get());
-  if (ring_.fences_) ring_.b_.proxy_fence(at);
   return stage;
 }
 

@@ -14,7 +14,8 @@ class Ring {
   /// A ring whose stages `writers` warps fill themselves.
   static Ring written_by(int writers, ir::Builder& b, int stages, int readers, const std::string& prefix);
 
-  /// A ring for which `copiers` warps gather rows that wgmma reads, while one of their lanes also loads boxes.
+  /// A ring for which `copiers` warps gather rows that wgmma reads, while one of their lanes also loads boxes. One more
+  /// warp must `relay` each stage.
   static Ring gathered_by(int copiers, ir::Builder& b, int stages, int readers);
 
   /// For one lane, before anyone else touches the ring.
@@ -33,6 +34,10 @@ class Ring {
 
     /// Copier: waits until the stage is free, and has `copy` start the copies into it.
     void fill(const std::function<void(ir::Value stage)>& copy, ir::Here at = ir::Here::current()) const;
+
+    /// Waits for a stage's gathered rows, and hands them to wgmma. A reader could, but its fence would also wait for
+    /// its stores to global memory.
+    void relay(ir::Here at = ir::Here::current()) const;
 
     /// Copier: after its last `fill`.
     void finish_copies() const;
@@ -72,8 +77,9 @@ class Ring {
   int stages_;
   int readers_;
   int sharers_;
-  int arrivals_;         // That fill a stage.
-  bool fences_ = false;  // Copiers arrive before their copies land, so it is the readers who fence those for wgmma.
+  int arrivals_;       // That fill a stage.
+  int gatherers_ = 0;  // Lanes.
+  ir::Barriers gathered_;
   ir::Barriers full_;
   ir::Barriers empty_;
 };

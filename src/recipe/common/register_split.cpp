@@ -15,10 +15,12 @@ int leaving(const Target& target, int consumers, int kept) {
 
 }  // namespace
 
-RegisterSplit::RegisterSplit(const Target& target, int consumers, int live) {
+RegisterSplit::RegisterSplit(const Target& target, int consumers, int live, int of_producer) {
   if (consumers == 1) return;  // Two warpgroups start with all that a thread can have.
-  consumer = live + 36 <= leaving(target, consumers, 40) ? leaving(target, consumers, 40) : most(target, consumers);
-  producer = std::min(40, total(target, consumers) - consumers * consumer);
+  consumer = most(target, consumers);
+  for (int kept = 40; kept <= of_producer && live + 36 <= leaving(target, consumers, kept); kept += 16)
+    consumer = leaving(target, consumers, kept);
+  producer = std::min(of_producer, total(target, consumers) - consumers * consumer);
 }
 
 int RegisterSplit::most(const Target& target, int consumers) { return leaving(target, consumers, 24); }

@@ -11,8 +11,9 @@ struct RegisterSplit {
   /// No split.
   RegisterSplit() = default;
 
-  /// For so many consumer warpgroups, with `live` registers of data in each thread.
-  RegisterSplit(const Target& target, int consumers, int live);
+  /// For so many consumer warpgroups, with `live` registers of data in each thread. The producer gets what it
+  /// asks for if that leaves them enough.
+  RegisterSplit(const Target& target, int consumers, int live, int of_producer = 40);
 
   /// That a consumer can get.
   static int most(const Target& target, int consumers);

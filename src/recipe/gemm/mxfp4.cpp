@@ -88,6 +88,7 @@ Tiles::Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles:
       batched_(operand.batched),
       apart_(lie_apart(operand.tensor)),
       may_overhang_(may_overhang),
+      panels_name_(apart_ ? operand.tensor.name + "_panels" : "panels"),
       all_panels_(apart_ ? operand.tensor.heads : ceil_divide(Expr::symbol("n"), kSide)),
       panels_(shape.outer / kSide),
       run_(shape.halves ? panels_ / 2 : panels_),
@@ -97,7 +98,7 @@ Tiles::Tiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles:
 
 // A panel past the last repeats it. Its sums are never stored.
 Values Tiles::box_corner(const tile::TileCorner& corner, int panel) const {
-  const Value panels = b_.parameter("panels", all_panels_);
+  const Value panels = b_.parameter(panels_name_, all_panels_);
   Value plane = (panel < run_ ? corner.outer : corner.second_outer) / kSide;
   if (panel % run_ > 0 || may_overhang_) plane = min(plane + panel % run_, panels - 1);
   const Value row = corner.depth / kSide * kTileRows;

@@ -64,6 +64,7 @@ class Tiles {
   bool batched_;
   bool apart_;
   bool may_overhang_;
+  std::string panels_name_;
   ir::Expr all_panels_;  // Of a matrix.
   int panels_;
   int run_;  // Panels that follow each other.

@@ -25,7 +25,13 @@ PlainTiles::PlainTiles(ir::Builder& b, const tile::MatrixOperand& operand, tile:
       row_bytes_(shape.depth / 2),
       run_(shape.halves ? shape.outer / 2 : shape.outer),
       map_(b.map(operand.tensor, 3, row_bytes_, run_, row_bytes_)),
-      buffer_(b.shared("codes", int64_t{shape.stages} * shape.outer * row_bytes_, tile::kSwizzleAlignment)) {}
+      buffer_(b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * shape.outer * row_bytes_,
+                       tile::kSwizzleAlignment)) {}
+
+void PlainTiles::prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& /*alone*/) const {
+  for (int row = 0; row < shape_.outer; row += run_)
+    b_.tensor_prefetch(map_, {corner.depth / 2, corner.outer_at(row, run_), corner.plane});
+}
 
 void PlainTiles::load(Value stage, const tile::TileCorner& corner, ir::Barriers landed,
                       const tile::BoxTiles::Share& /*alone*/) const {

@@ -14,6 +14,7 @@ class PlainTiles {
 
   [[nodiscard]] ir::Expr stage_bytes() const { return int64_t{shape_.outer} * row_bytes_; }
   void prefetch_map() const { b_.map_prefetch(map_); }
+  void prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& alone) const;
   void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed,
             const tile::BoxTiles::Share& alone) const;
 

@@ -59,9 +59,8 @@ class LayerBuilder {
       sources.list = sorted.tokens;
       rows = sorted.rows;
     }
-    const Activations gated = add_first_product(input, sources);
     const ir::Tensor results = allocate("results", x.type, most_routes_, hidden_);
-    add_product(task_for("down", gated, hidden_, results));
+    add_products(input, sources, results);
     if (detail_ == Detail::outline) return std::move(plan_);
     const ir::Tensor out = callers_tensor(plan_, "out", matrices_.at("out"), Expr::symbol("tokens"), hidden_);
     const ir::Tensor weights = packed_tensor("topk_weights", problem_.route_weights, routes_.ids.columns);
@@ -129,22 +128,23 @@ class LayerBuilder {
     plan_.launches.push_back(product_launch(task, detail_));
   }
 
-  Activations add_first_product(const Activations& input, const Sources& sources) {
+  void add_products(const Activations& input, const Sources& sources, const ir::Tensor& results) {
     const bool fused = quantises_in_epilogue(problem_, config_);
-    const DataType type = problem_.quantises() ? DataType::bf16 : problem_.x.type;
-    const Activations made = fused ? allocate_codes("gated", most_routes_, inner_)
-                                   : Activations{allocate("gated", type, most_routes_, inner_)};
     if (fused)
       plan_.preconditions.push_back(
           {"alignment", inner_ % kScaleBlock, 0, "the remainder of inner by 128", "Make a plan for this problem."});
-    GroupedTask task = task_for("gate_up", input, inner_ * (is_gated(problem_.activation) ? 2 : 1), made.values);
-    task.sources = sources;
-    task.d_scales = made.scales;
-    add_product(task);
-    if (fused || !problem_.quantises()) return made;
-    const Activations codes = allocate_codes("gated", most_routes_, inner_);
-    add_quantising(made.values, 0, routes_.count(), codes, grouping_.list);
-    return codes;
+    const Activations gated = problem_.quantises() ? allocate_codes("gated", most_routes_, inner_)
+                                                   : Activations{allocate("gated", results.type, most_routes_, inner_)};
+    const bool apart = problem_.quantises() && !fused;
+    const ir::Tensor stored = apart ? allocate("gated", DataType::bf16, most_routes_, inner_) : gated.values;
+    const GroupedTask second = task_for("down", gated, hidden_, results);
+    GroupedTask first = task_for("gate_up", input, inner_ * (is_gated(problem_.activation) ? 2 : 1), stored);
+    first.sources = sources;
+    if (fused) first.d_scales = gated.scales;
+    first.next = &second;
+    add_product(first);
+    if (apart) add_quantising(stored, 0, routes_.count(), gated, grouping_.list);
+    add_product(second);
   }
 
   const MoeProblem& problem_;

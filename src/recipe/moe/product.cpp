@@ -18,6 +18,10 @@ using ir::Registers;
 using ir::Value;
 using Sums = std::vector<Registers>;
 
+constexpr int kRegistersOfAProducer = 56;  // If the consumers can spare them.
+
+constexpr int kFirstTurnBarrier = 4;
+
 class Product {
  public:
   explicit Product(const GroupedTask& task)
@@ -30,7 +34,7 @@ class Product {
         stages_(b_, task),
         output_(b_, task) {
     const int live = kept_ + scratch(config_.tile.m).registers() + kFragmentWords * fragment_sets();
-    if (splits_registers()) registers_ = {gemm_.target, consumers_ / 4, live};
+    if (splits_registers()) registers_ = {gemm_.target, consumers_ / 4, live, kRegistersOfAProducer};
     b_.note_registers(live, registers_.consumer);
   }
 
@@ -66,20 +70,32 @@ class Product {
     return config_.tile.k / 64 * task_.blocks() > 1 && spare_registers() >= 4 * kFragmentWords ? 2 : 1;
   }
 
+  // If the two warpgroups store in turn, one runs ahead, and each multiplies while the other stores.
+  [[nodiscard]] bool takes_turns() const { return config_.ahead > 0 && consumers_ > 4 && !task_.d_scales; }
+  void take_turn() {
+    if (takes_turns()) b_.sync_warps(b_.warp() / 4 + kFirstTurnBarrier, consumers_);
+  }
+  void pass_turn() {
+    if (takes_turns()) b_.arrive_warps((b_.warp() / 4 ^ 1) + kFirstTurnBarrier, consumers_);
+  }
+
   void consume(const GroupedScheduler& scheduler) {
     if (splits_registers()) b_.grow_registers(registers_.consumer);
     const tile::Ring::Cursor cursor(stages_.ring());
     Sums sums(task_.blocks());
     for (Registers& block : sums) block = b_.registers("sums", gemm_.sum_type(), config_.tile.m / 2);
     output_.begin();
+    if (takes_turns()) b_.when(equal(b_.warp() / 4, 1), [&] { pass_turn(); });
     b_.await_previous_kernel();
     scheduler.for_each_tile([&](const GroupedTile& tile) {
       output_.fetch_terms(tile);
-      for (const Registers& block : sums) block.fill(gemm_.zero());
       multiply(tile, cursor, sums);
       repair(tile, sums);
+      take_turn();
       output_.store(tile, sums);
+      pass_turn();
     });
+    if (takes_turns()) b_.when(equal(b_.warp() / 4, 0), [&] { take_turn(); });
     output_.zero_the_rest(scheduler.blocks());
   }
 
@@ -96,7 +112,7 @@ class Product {
   void multiply(const GroupedTile& tile, const tile::Ring::Cursor& cursor, const Sums& sums) {
     const auto release = [&](const ir::Operand& stage) { stages_.ring().release(stage); };
     const auto loop_of = [&](int width) {
-      return SkinnyLoop(b_, gemm_, {[&] { return cursor; }, release, stages_.a(), stages_.steps()},
+      return SkinnyLoop(b_, gemm_, {[&] { return cursor; }, release, stages_.a(), stages_.steps(), /*overwrites=*/true},
                         {width, task_.row_step(), config_.tile.k, b_.warp() / 4 * 64}, sums);
     };
     const auto by_width = [&](const std::function<void(int)>& body) { with_width(tile, 1, config_.widths, body); };
@@ -158,6 +174,7 @@ void check_grouped(const Config& config, const Arithmetic& arithmetic, Activatio
                    .waves = {1, config.waves.n},
                    .stages = config.stages,
                    .schedule = config.schedule,
+                   .ahead = config.ahead,
                    .widths = config.widths,
                    .group_m = config.group_m,
                    .prefetch = config.prefetch,

@@ -37,20 +37,27 @@ Expr GroupedScheduler::grid() const {
   return min(most_entries() * across_, Expr::symbol(ir::kComputeUnits) * resident_);
 }
 
-TileList::Band GroupedScheduler::band_of(Value entry, Value wanted) const {
+// As `TileList` gives it. A route's band is only its expert.
+Value GroupedScheduler::band_of(Value entry, Value wanted) const {
   const Grouping& grouping = task_.grouping;
   if (grouping.list) return TileList(b_, *grouping.list).band_of(entry, wanted);
-  if (grouping.routes) return {grouping.routes->experts_of(b_, {entry}, {wanted})[0], entry, b_.integer(1), entry};
+  return grouping.routes ? grouping.routes->experts_of(b_, {entry}, {wanted})[0] : b_.integer(0);
+}
+
+TileList::Band GroupedScheduler::unpacked(Value entry, Value words) const {
+  const Grouping& grouping = task_.grouping;
+  if (grouping.list) return TileList::gathered(b_, words);
+  if (grouping.routes) return {b_.first_lane(words), entry, b_.integer(1), entry};
   const int tile = task_.config().tile.m;
   const Value band = b_.parameter("band", min(Expr::symbol(ir::kBandRows), 1 << 16));
-  const Value first = select(wanted, entry - entry % band, 0);
+  const Value first = entry - entry % band;
   return {b_.integer(0), first * tile, min(b_.parameter("rows", grouping.rows) - first * tile, band * tile), first};
 }
 
 // A band's rows are shared out evenly among its tiles, in units of the narrowest wgmma.
-GroupedTile GroupedScheduler::locate(Value tile, const TileList::Band& band) const {
+GroupedTile GroupedScheduler::locate(Value tile, Value across, const TileList::Band& band) const {
   const Config& config = task_.config();
-  const Value within = tile - band.first_entry * b_.parameter("across", across_);
+  const Value within = tile - band.first_entry * across;
   if (task_.grouping.routes) return {band.matrix, band.first_row, b_.integer(1), within};
   const int unit = config.tile.m / config.widths;
   const Value tiles = (band.rows + (config.tile.m - 1)) / config.tile.m;
@@ -64,32 +71,39 @@ GroupedTile GroupedScheduler::locate(Value tile, const TileList::Band& band) con
   return {band.matrix, band.first_row + first, rows, number};
 }
 
+Value GroupedScheduler::entries() const {
+  const std::optional<ir::Tensor>& list = task_.grouping.list;
+  return list ? b_.first_lane(TileList(b_, *list).totals().entries) : b_.parameter("entries", most_entries());
+}
+
 // Each band is asked for a tile ahead, so that nothing waits for it.
 void GroupedScheduler::for_each_tile(const std::function<void(const GroupedTile&)>& body) const {
   const Grouping& grouping = task_.grouping;
-  const tile::Divisor across(b_, "columns_of_tiles", across_);
-  const Registers next = b_.registers("band", ir::Type::i32, 4);
-  const auto ask = [&](Value tile, Value wanted) {
-    const TileList::Band band = band_of(across.divide(tile).quotient, wanted);
-    const ir::Values words = {band.matrix, band.first_row, band.rows, band.first_entry};
-    for (int i = 0; i < next.size(); ++i) next.set(i, words[i]);
-  };
+  const tile::Divisor across(b_, "across", across_);
+  const Registers next = b_.registers("band", ir::Type::i32, 1);
+  const auto ask = [&](Value tile, Value wanted) { next.set(band_of(across.divide(tile).quotient, wanted)); };
   ask(b_.block(), b_.truth(true));
-  const Value entries = grouping.list ? b_.first_lane(TileList(b_, *grouping.list).totals().entries)
-                                      : b_.parameter("entries", most_entries());
-  const Value tiles = entries * b_.parameter("across", across_);
+  const Value tiles = entries() * across.value();
 
   // Memory is busy only while many blocks are. So as few take part as need no more rounds, and those end together.
   const Value rounds = ceil_divide(tiles, blocks());
   const Value stride = select(equal(rounds, 0), 1, ceil_divide(tiles, select(equal(rounds, 0), 1, rounds)));
   b_.loop(select(b_.block() < stride, b_.block(), tiles), tiles, stride, [&](Value tile) {
-    ir::Values words;
-    for (int i = 0; i < next.size(); ++i) words.push_back(b_.first_lane(next.get(i)));
+    const TileList::Band band = unpacked(across.divide(tile).quotient, next.get());
     ask(tile + stride,
         with_slack(tile + stride < tiles, {.if_raised = "the band of a tile past the last is not used"}));
-    const GroupedTile found = locate(tile, {words[0], words[1], words[2], words[3]});
+    const GroupedTile found = locate(tile, across.value(), band);
     if (!grouping.routes) return body(found);
     b_.when(not_equal(found.matrix, -1), [&] { body(found); });
+  });
+}
+
+void GroupedScheduler::with_first_of_next(const std::function<void(const GroupedTile&)>& body) const {
+  const tile::Divisor across(b_, "next_across", ceil_divide(task_.next->n(), task_.config().tile.n));
+  const Value entry = across.divide(b_.block()).quotient;
+  b_.when(entry < entries(), [&] {
+    const TileList::Band band = unpacked(entry, band_of(entry, b_.truth(true)));
+    b_.when(not_equal(band.matrix, -1), [&] { body(locate(b_.block(), across.value(), band)); });
   });
 }
 

@@ -23,6 +23,9 @@ class GroupedScheduler {
   /// Each of this block's tiles. Warps ask separately, once the previous kernel has ended.
   void for_each_tile(const std::function<void(const GroupedTile&)>& body) const;
 
+  /// The tile that the block with this one's number starts the next product with, if there is one.
+  void with_first_of_next(const std::function<void(const GroupedTile&)>& body) const;
+
   [[nodiscard]] ir::Value blocks() const { return b_.parameter("blocks", grid()); }
 
   /// Finishes the kernel.
@@ -31,8 +34,10 @@ class GroupedScheduler {
  private:
   [[nodiscard]] ir::Expr most_entries() const;
   [[nodiscard]] ir::Expr grid() const;
-  [[nodiscard]] TileList::Band band_of(ir::Value entry, ir::Value wanted) const;
-  [[nodiscard]] GroupedTile locate(ir::Value tile, const TileList::Band& band) const;
+  [[nodiscard]] ir::Value band_of(ir::Value entry, ir::Value wanted) const;
+  [[nodiscard]] TileList::Band unpacked(ir::Value entry, ir::Value words) const;
+  [[nodiscard]] GroupedTile locate(ir::Value tile, ir::Value across, const TileList::Band& band) const;
+  [[nodiscard]] ir::Value entries() const;
 
   ir::Builder& b_;
   const GroupedTask& task_;

@@ -76,7 +76,7 @@ int64_t shared_bytes_of(const Config& config, const GemmProblem& gemm) {
   const Arithmetic arithmetic(gemm, Family::skinny);
   const double scales = arithmetic.scaling == BlockScaling::none ? 0 : (4.0 * config.tile.m + 16) * config.tile.k / 128;
   const int slab_rows = std::min(config.tile.m, config.tile.n > 16 * config.waves.n ? 16 : 32);
-  const auto small_things = static_cast<int64_t>(config.stages * (scales + 16));
+  const auto small_things = static_cast<int64_t>(config.stages * (scales + 24));
   return round_up<int64_t>(small_things, 1024) +
          static_cast<int64_t>(config.stages * arithmetic.stage_bytes(config.tile)) +
          int64_t{4} * slab_rows * config.tile.n;
@@ -94,13 +94,15 @@ std::vector<Config> search_space(const GemmProblem& gemm, const SearchSpace& spa
       for (const int depth : {panel, 2 * panel, 4 * panel}) {
         for (const int resident : {1, 2, 3}) {
           const bool drains = arithmetic.decodes_w || arithmetic.period > 0 || rows <= 32;
-          Config config = space.pins.applied_to({.family = Family::skinny,
-                                                 .tile = {rows, columns, depth},
-                                                 .waves = {1, waves},
-                                                 .stages = kMostStages,
-                                                 .schedule = drains ? Schedule::drain : Schedule::plain,
-                                                 .widths = widths,
-                                                 .group_m = 16});
+          Config config = space.pins.applied_to(
+              {.family = Family::skinny,
+               .tile = {rows, columns, depth},
+               .waves = {1, waves},
+               .stages = kMostStages,
+               .schedule = drains ? Schedule::drain : Schedule::plain,
+               .widths = widths,
+               .group_m = 16,
+               .prefetch = std::max(65536 / (columns * depth * traits_of(gemm.w.type).bits / 8), 1)});
           if (config.tile.m % (16 * config.widths) != 0 && !space.pins.has("widths")) config.widths = 1;
           const int64_t room = (space.target.shared_bytes + 1024) / resident - 1024;
           while (!space.pins.has("stages") && config.stages > 2 && shared_bytes_of(config, gemm) > room)

@@ -20,10 +20,10 @@ std::optional<ScaleTiles> scale_tiles(ir::Builder& b, const GroupedTask& task, b
   return ScaleTiles(b, task.gemm.scales->w, {config.tile.n, task.scale_granule, blocks, config.stages});
 }
 
-GroupedStages::WeightTiles weight_tiles(ir::Builder& b, const GroupedTask& task) {
+GroupedStages::WeightTiles weight_tiles(ir::Builder& b, const GroupedTask& task, int stages) {
   const Config& config = task.config();
   const SwizzledTiles::Shape shape{
-      .outer = config.tile.n, .depth = config.tile.k, .stages = config.stages, .halves = task.halves()};
+      .outer = config.tile.n, .depth = config.tile.k, .stages = stages, .halves = task.halves()};
   if (task.plain_scales) return mxfp4::PlainTiles(b, task.gemm.w, shape);
   if (task.gemm.arithmetic.decodes_w) return mxfp4::Tiles(b, task.gemm.w, shape, /*may_overhang=*/false);
   return tile::BoxTiles(b, task.gemm.w, shape);
@@ -35,14 +35,16 @@ GroupedStages::GroupedStages(ir::Builder& b, const GroupedTask& task)
     : b_(b),
       task_(task),
       config_(task.config()),
-      threads_(32 * producers(config_)),
-      ring_(tile::Ring::gathered_by(producers(config_), b, config_.stages, config_.waves.n)),
+      threads_(32 * (producers(config_) - 1)),
+      ring_(tile::Ring::gathered_by(producers(config_) - 1, b, config_.stages, config_.waves.n)),
       a_scales_(scale_tiles(b, task, false)),
       w_scales_(scale_tiles(b, task, true)),
       a_(b, task.gemm.a, {config_.tile.m, config_.tile.k, config_.stages}),
-      w_(weight_tiles(b, task)) {}
+      w_(weight_tiles(b, task, config_.stages)) {
+  if (task.next != nullptr) next_w_.emplace(weight_tiles(b, *task.next, 0));
+}
 
-int GroupedStages::producers(const Config& config) { return config.tile.m <= 32 ? config.tile.m / 32 + 1 : 4; }
+int GroupedStages::producers(const Config& config) { return config.tile.m <= 32 ? 2 : 4; }
 
 Value GroupedStages::steps() const { return b_.parameter("steps", ceil_divide(task_.gemm.depth, config_.tile.k)); }
 
@@ -61,13 +63,12 @@ void GroupedStages::initialise() const {
   b_.barrier_publish();
 }
 
-// Rows past the tile's last are left as they are. Their sums are never stored.
-std::vector<GroupedStages::Row> GroupedStages::rows_of(const GroupedTile& tile, int lanes_of_a_row) const {
-  std::vector<Row> rows;
-  for (int first = 0; first < config_.tile.m; first += threads_ / lanes_of_a_row) {
-    const Value in_tile = thread() / lanes_of_a_row + first;
-    const Value wanted = in_tile < tile.rows;
-    rows.push_back({in_tile, wanted, task_.sources.of(b_, tile.first_row + in_tile, wanted)});
+GroupedStages::Rows GroupedStages::rows_of(const GroupedTile& tile, int lanes_of_a_row) const {
+  const int together = threads_ / lanes_of_a_row;
+  Rows rows{.count = tile.rows, .sources = b_.registers("sources", ir::Type::i32, ceil_div(config_.tile.m, together))};
+  for (int i = 0; i < rows.sources.size(); ++i) {
+    const Value row = rows.in_tile.emplace_back(thread() / lanes_of_a_row + i * together);
+    rows.sources.set(i, task_.sources.of(b_, tile.first_row + row, row < tile.rows));
   }
   return rows;
 }
@@ -87,40 +88,80 @@ void GroupedStages::load_weights(const GroupedTile& tile, Value stage, Value ste
 }
 
 // What lies past K must be zeros: W's would not cancel a NaN.
-void GroupedStages::copy_rows(const std::vector<Row>& rows, Value stage, Value step) const {
+void GroupedStages::copy_rows(const Rows& rows, Value stage, Value step, bool whole) const {
   const ir::Tensor& a = task_.gemm.a.tensor;
   const int size = bytes_of(a.type);
   const Value chunk = b_.lane() % kChunksOfARow;
   const Value pitch = widen(b_.parameter("pitch", a.leading));
+  b_.settle(rows.sources);  // Or the compiler would keep an address, which takes two registers, for each.
   for (int depth = 0, panel = 0; depth < config_.tile.k; depth += SwizzledTiles::panel_depth(a.type), ++panel) {
     const Value column = step * config_.tile.k + chunk * (kChunkBytes / size) + depth;
     const Value left = max(b_.parameter("depth", task_.gemm.depth) - column, 0);
-    const Value bytes = min(left, kChunkBytes / size) * size;
-    const Value start = widen(select(equal(left, 0), 0, column));
-    for (const Row& row : rows) {
-      const Value place = row.in_tile * SwizzledTiles::kRowBytes + (chunk ^ row.in_tile % 8) * kChunkBytes;
+    const Value bytes = whole ? b_.integer(kChunkBytes) : min(left, kChunkBytes / size) * size;
+    const Value start = widen(whole ? column : select(equal(left, 0), 0, column));
+    const Value first = rows.in_tile[0] * SwizzledTiles::kRowBytes + (chunk ^ rows.in_tile[0] % 8) * kChunkBytes;
+    for (int i = 0; i < rows.sources.size(); ++i) {
+      // Four rows down, the swizzle differs in one bit.
+      const int down = i * threads_ / kChunksOfARow;
+      const Value place = (down % 8 == 0 ? first : first ^ 4 * kChunkBytes) + down * SwizzledTiles::kRowBytes;
       b_.copy_async(a_.buffer(), stage * a_.tile_bytes() + place + panel * a_.panel_bytes(config_.tile.m), b_.global(a),
-                    widen(row.source) * pitch + start, kChunkBytes, bytes, row.wanted);
+                    widen(rows.sources.get(i)) * pitch + start, kChunkBytes, bytes, rows.in_tile[i] < rows.count);
     }
   }
 }
 
-void GroupedStages::fill(const GroupedScheduler& scheduler) const {
+void GroupedStages::copy(const GroupedScheduler& scheduler) const {
   const tile::Ring::Cursor cursor(ring_);
   scheduler.for_each_tile([&](const GroupedTile& tile) {
-    const std::vector<Row> rows = rows_of(tile, kChunksOfARow);
-    const std::vector<Row> scaled = a_scales_ ? rows_of(tile, 1) : std::vector<Row>();
+    const Rows rows = rows_of(tile, kChunksOfARow);
+    const Rows scaled = a_scales_ ? rows_of(tile, 1) : Rows();
     b_.loop(steps(), [&](Value step) {
       cursor.fill([&](Value stage) {
         b_.when(equal(b_.warp(), config_.waves.n), [&] { load_weights(tile, stage, step); });
-        copy_rows(rows, stage, step);
-        for (const Row& row : scaled) a_scales()->gather(stage, row.in_tile, row.source, step, row.wanted);
+        // A copy that may be partial takes three times the instructions.
+        const Value whole =
+            with_slack(step < b_.parameter("whole_steps", floor_divide(task_.gemm.depth, config_.tile.k)),
+                       {.if_lowered = "the other arm serves any step"});
+        b_.when(whole, [&] { copy_rows(rows, stage, step, true); }, [&] { copy_rows(rows, stage, step, false); });
+        if (a_scales_) b_.settle(scaled.sources);
+        for (int i = 0; i < scaled.sources.size(); ++i)
+          a_scales()->gather(stage, scaled.in_tile[i], scaled.sources.get(i), step, scaled.in_tile[i] < tile.rows);
       });
       cursor.advance();
     });
   });
   start_next_late(b_);
+  if (next_w_) b_.when(equal(b_.warp(), config_.waves.n), [&] { prefetch_next(scheduler); });
   cursor.finish_copies();
+}
+
+// Memory would otherwise idle from this product's last loads to the next one's first.
+void GroupedStages::prefetch_next(const GroupedScheduler& scheduler) const {
+  const GroupedTask& next = *task_.next;
+  const Value steps =
+      b_.parameter("prefetch", min(ir::Expr::symbol(ir::kPrefetchSteps), ceil_divide(next.gemm.depth, config_.tile.k)));
+  scheduler.with_first_of_next([&](const GroupedTile& tile) {
+    b_.one_lane([&] {
+      b_.loop(steps, [&](Value step) {
+        const tile::TileCorner corner{tile.matrix, next.first_weight(b_, tile.number, 0), step * config_.tile.k};
+        std::visit([&](const auto& w) { w.prefetch(corner, {}); }, *next_w_);
+      });
+    });
+  });
+}
+
+void GroupedStages::relay(const GroupedScheduler& scheduler) const {
+  const tile::Ring::Cursor cursor(ring_);
+  scheduler.for_each_tile([&](const GroupedTile& /*tile*/) {
+    b_.loop(steps(), [&](Value /*step*/) {
+      cursor.relay();
+      cursor.advance();
+    });
+  });
+}
+
+void GroupedStages::fill(const GroupedScheduler& scheduler) const {
+  b_.when(equal(b_.warp(), b_.declared().warps - 1), [&] { relay(scheduler); }, [&] { copy(scheduler); });
 }
 
 }  // namespace kw::recipe

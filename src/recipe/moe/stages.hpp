@@ -13,7 +13,7 @@ class GroupedStages {
  public:
   using WeightTiles = std::variant<tile::BoxTiles, mxfp4::Tiles, mxfp4::PlainTiles>;
 
-  /// The producers are the block's last warps.
+  /// The producers are the block's last warps. The very last relays what the others copy.
   GroupedStages(ir::Builder& b, const GroupedTask& task);
   static int producers(const Config& config);
 
@@ -33,22 +33,25 @@ class GroupedStages {
   void fill(const GroupedScheduler& scheduler) const;
 
  private:
-  // A row that a lane copies from.
-  struct Row {
-    ir::Value in_tile;
-    ir::Value wanted;
-    ir::Value source;
+  // The rows of a tile that a lane copies from.
+  struct Rows {
+    ir::Values in_tile;
+    ir::Value count;  // The tile's. Rows past it are left as they are, since their sums are never stored.
+    ir::Registers sources;
   };
 
-  [[nodiscard]] ir::Value thread() const;  // Among the producers.
-  [[nodiscard]] std::vector<Row> rows_of(const GroupedTile& tile, int lanes_of_a_row) const;
+  [[nodiscard]] ir::Value thread() const;  // Among the copiers.
+  [[nodiscard]] Rows rows_of(const GroupedTile& tile, int lanes_of_a_row) const;
   void load_weights(const GroupedTile& tile, ir::Value stage, ir::Value step) const;
-  void copy_rows(const std::vector<Row>& rows, ir::Value stage, ir::Value step) const;
+  void copy_rows(const Rows& rows, ir::Value stage, ir::Value step, bool whole) const;
+  void copy(const GroupedScheduler& scheduler) const;
+  void prefetch_next(const GroupedScheduler& scheduler) const;
+  void relay(const GroupedScheduler& scheduler) const;
 
   ir::Builder& b_;
   const GroupedTask& task_;
   const Config& config_;
-  int threads_;
+  int threads_;  // That copy.
 
   // Shared memory is laid out in this order. The small buffers come first, in the padding before the first stage.
   tile::Ring ring_;
@@ -56,6 +59,7 @@ class GroupedStages {
   std::optional<tile::ScaleTiles> w_scales_;
   tile::SwizzledTiles a_;
   WeightTiles w_;
+  std::optional<WeightTiles> next_w_;  // With no stages: they only go as far as L2.
 };
 
 }  // namespace kw::recipe

@@ -35,6 +35,7 @@ struct GroupedTask {
   ir::Tensor d;
   std::optional<ir::Tensor> d_scales;  // D then holds 8-bit codes, with a scale for each 128 of them.
   bool zeroes_the_rest = false;        // Of D's rows, which no tile has.
+  const GroupedTask* next = nullptr;   // The product that follows, on the same groups.
 
   [[nodiscard]] const Config& config() const { return gemm.config; }
   [[nodiscard]] const ir::Expr& n() const { return gemm.out.d.columns; }

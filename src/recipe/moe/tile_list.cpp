@@ -31,9 +31,14 @@ TileList::Totals TileList::totals() const {
   return {words[0], words[1]};
 }
 
-TileList::Band TileList::band_of(Value entry, Value wanted) const {
-  const Values words = b_.load(words_, widen(entry + 1) * kWords, 4 * kWords, Type::i32, wanted);
-  return {words[0], words[1], words[2], words[3]};
+Value TileList::band_of(Value entry, Value wanted) const {
+  return b_.load(words_, widen(entry + 1) * kWords + widen(b_.lane() % kWords), 4, Type::i32, wanted)[0];
+}
+
+TileList::Band TileList::gathered(ir::Builder& b, Value words) {
+  Values each = {b.first_lane(words)};
+  for (int lane = 1; lane < kWords; ++lane) each.push_back(b.first_lane(b.exchange(words, lane)));
+  return {each[0], each[1], each[2], each[3]};
 }
 
 void TileList::set(const Totals& totals, Value when) const {

@@ -32,7 +32,10 @@ class TileList {
   };
 
   [[nodiscard]] Totals totals() const;
-  [[nodiscard]] Band band_of(ir::Value entry, ir::Value wanted) const;
+
+  /// A warp holds a band in one register, a word in each of its first lanes.
+  [[nodiscard]] ir::Value band_of(ir::Value entry, ir::Value wanted) const;
+  static Band gathered(ir::Builder& b, ir::Value words);
 
   void set(const Totals& totals, ir::Value when) const;
 

@@ -26,6 +26,10 @@ void SkinnyLoop::pin_sums() const {
   for (const Registers& block : sums_) b_.pin(block);
 }
 
+Value SkinnyLoop::adds(Value step, int depth) const {
+  return stages_.overwrites && depth == 0 ? not_equal(step, 0) : b_.truth(true);
+}
+
 void SkinnyLoop::multiply(const SwizzledTiles& w, const std::function<void(const Registers&)>& release_last) const {
   const SwizzledTiles& a = stages_.a;
   const int64_t transposes = (w.transposed() ? ir::kTransposeA : 0) | (a.transposed() ? ir::kTransposeB : 0);
@@ -40,7 +44,7 @@ void SkinnyLoop::multiply(const SwizzledTiles& w, const std::function<void(const
       for (int block = 0; block < std::ssize(sums_); ++block) {
         const Value row = share_.first_row + block * share_.row_step;
         b_.wgmma(instruction_, sums_[block], w.descriptor(stage, row, depth, share_.first_panel),
-                 a.descriptor(stage, b_.integer(0), depth, share_.first_panel), b_.truth(true), transposes,
+                 a.descriptor(stage, b_.integer(0), depth, share_.first_panel), adds(step, depth), transposes,
                  task_.config.tile.n - row);
       }
     }
@@ -66,6 +70,9 @@ void SkinnyLoop::promote(const SwizzledTiles& w, const Scratch& scratch, const t
                          const tile::ScaleTiles* a_scales) const {
   const Promotion promotion(b_, task_, scratch, {w, w_scales}, {stages_.a, a_scales},
                             {share_.first_row, share_.row_step, task_.config.tile.n, share_.first_panel});
+  for (const Registers& block : sums_) {
+    for (int i = 0; stages_.overwrites && i < share_.width / 2; ++i) block.set(i, 0.0F);
+  }
   promotion.multiply(stages_.cursor(), stages_.steps, sums_, [&](Value stage) { stages_.release(stage); });
 }
 
@@ -115,7 +122,7 @@ void SkinnyLoop::decode_stage(const Decoder& decoder, Value stage, Value step,
     for (int j = 0; j < 4; ++j) {
       const int depth = tile / blocks * kSide + j * instruction_.k;
       b_.wgmma(instruction_, sums_[tile % blocks], fragments, 4 * j,
-               stages_.a.descriptor(stage, b_.integer(0), depth, share_.first_panel));
+               stages_.a.descriptor(stage, b_.integer(0), depth, share_.first_panel), adds(step, depth));
     }
     b_.wgmma_commit();
     const int in_flight = tile + 1 < tiles ? static_cast<int>(sets.size()) - 1 : 0;

@@ -17,6 +17,7 @@ class SkinnyLoop {
     std::function<void(const ir::Operand& stage)> release;
     const tile::SwizzledTiles& a;
     ir::Value steps;
+    bool overwrites = false;  // The sums hold nothing yet. There must then be a step.
   };
 
   /// A warpgroup's part of each stage.
@@ -51,6 +52,7 @@ class SkinnyLoop {
   void decode_stage(const Decoder& decoder, ir::Value stage, ir::Value step,
                     const std::vector<ir::Registers>& sets) const;
   void pin_sums() const;
+  [[nodiscard]] ir::Value adds(ir::Value step, int depth) const;
 
   ir::Builder& b_;
   const GemmTask& task_;
