@@ -61,7 +61,7 @@ void GroupedOutput::fetch_terms(const GroupedTile& tile) {
 
 // Of the strip's column lane / 4, in the tile's row 8 x `eight_rows` + 2 (lane % 4) + `which`.
 Value GroupedOutput::result(const Sums& sums, int block, int strip, int eight_rows, int which) const {
-  const Value lane = b_.lane();
+  const Value lane = lane_;
   const Value row_scale = row_scales_.empty() ? Value()
                                               : b_.exchange(row_scales_[eight_rows / 4],
                                                             lane ^ (lane % 4 * 2 + (eight_rows % 4 * 8 + which)));
@@ -105,7 +105,7 @@ void GroupedOutput::fill_slab(const Sums& sums, int first, int rows) const {
         cells.push_back(pack(type_, even, result(sums, block, strip, eight_rows, 1)));
       }
       const Value piece = b_.warp() % team_ * strips + (block * team_ * strips + strip);
-      b_.store_matrix(slabs_, byte_of(b_.lane() % rows, piece), cells, true);
+      b_.store_matrix(slabs_, byte_of(lane_ % rows, piece), cells, true);
     }
   }
 }
@@ -113,7 +113,7 @@ void GroupedOutput::fill_slab(const Sums& sums, int first, int rows) const {
 void GroupedOutput::empty_slab(const GroupedTile& tile, int first, int rows) const {
   const int pieces = slab_row_pieces();
   const int run = team_ * strips_of_a_block();  // The team's pieces of one block.
-  const Value thread = b_.warp() % team_ * 32 + b_.lane();
+  const Value thread = b_.warp() % team_ * 32 + lane_;
   const Value piece = thread % pieces;
   const Value in_tile = piece / run * (run * task_.config().waves.n / team_) + b_.warp() / team_ * run + piece % run;
   const Value column = tile.number * tile_columns() + in_tile * kPiece;
@@ -144,10 +144,10 @@ void GroupedOutput::store_elements(const GroupedTile& tile, const Sums& sums, in
   for (int unit = 0; unit < gated_blocks() * strips; ++unit) {
     const int block = unit / strips;
     const Value strip = b_.warp() * strips + (block * task_.config().waves.n * strips + unit % strips);
-    const Value column = tile.number * tile_columns() + strip * 8 + b_.lane() / 4;
+    const Value column = tile.number * tile_columns() + strip * 8 + lane_ / 4;
     for (int pair = first / 4; pair < (first + rows) / 4; ++pair) {
       const Value value = result(sums, block, unit % strips, pair / 2, pair % 2);
-      const Value down = b_.lane() % 4 * 2 + (pair / 2 * 8 + pair % 2);
+      const Value down = lane_ % 4 * 2 + (pair / 2 * 8 + pair % 2);
       b_.store(b_.global(task_.d), offset_in(task_.d, tile.first_row + down, column), bytes_of(type_),
                {is_16_bit(type_) ? pack(type_, value, value) : value},
                (down < tile.rows) & (column < b_.parameter("columns", task_.d.columns)));
@@ -155,7 +155,12 @@ void GroupedOutput::store_elements(const GroupedTile& tile, const Sums& sums, in
   }
 }
 
-void GroupedOutput::store(const GroupedTile& tile, const Sums& sums) const {
+void GroupedOutput::store(const GroupedTile& tile, const Sums& sums) {
+  // Or the compiler would work the lane's addresses out before the first tile, and keep them through the main loop.
+  const ir::Registers lane = b_.registers("lane", Type::i32, 1);
+  lane.set(b_.lane());
+  b_.settle(lane);
+  lane_ = lane.get();
   const int all = task_.config().tile.m;
   for (int first = 0; first < all; first += slab_rows_) {
     const int rows = std::min(slab_rows_, all - first);

@@ -19,7 +19,7 @@ class GroupedOutput {
 
   /// Loads a tile's scales and biases, ahead of its main loop.
   void fetch_terms(const GroupedTile& tile);
-  void store(const GroupedTile& tile, const std::vector<ir::Registers>& sums) const;
+  void store(const GroupedTile& tile, const std::vector<ir::Registers>& sums);
 
   /// Fills the rows of D that no tile has with zeros, together with the other blocks.
   void zero_the_rest(ir::Value blocks) const;
@@ -50,6 +50,8 @@ class GroupedOutput {
   ir::Shared slabs_;
   ir::Registers slab_;  // Each team takes its two slabs by turns.
 
+  // Of the tile at hand.
+  ir::Value lane_;
   std::vector<Epilogue::Column> columns_;
   ir::Values row_scales_;  // A lane has those of every 32nd row.
 };

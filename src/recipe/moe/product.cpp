@@ -87,10 +87,12 @@ class Product {
     output_.begin();
     if (takes_turns()) b_.when(equal(b_.warp() / 4, 1), [&] { pass_turn(); });
     b_.await_previous_kernel();
-    scheduler.for_each_tile([&](const GroupedTile& tile) {
+    const auto sum_up = [&](const GroupedTile& tile) {
       output_.fetch_terms(tile);
       multiply(tile, cursor, sums);
       repair(tile, sums);
+    };
+    scheduler.for_each_tile(sum_up, [&](const GroupedTile& tile) {
       take_turn();
       output_.store(tile, sums);
       pass_turn();

@@ -76,8 +76,7 @@ Value GroupedScheduler::entries() const {
   return list ? b_.first_lane(TileList(b_, *list).totals().entries) : b_.parameter("entries", most_entries());
 }
 
-// Each band is asked for a tile ahead, so that nothing waits for it.
-void GroupedScheduler::for_each_tile(const std::function<void(const GroupedTile&)>& body) const {
+void GroupedScheduler::for_each_tile(const Body& first, const Body& second) const {
   const Grouping& grouping = task_.grouping;
   const tile::Divisor across(b_, "across", across_);
   const Registers next = b_.registers("band", ir::Type::i32, 1);
@@ -90,15 +89,22 @@ void GroupedScheduler::for_each_tile(const std::function<void(const GroupedTile&
   const Value stride = select(equal(rounds, 0), 1, ceil_divide(tiles, select(equal(rounds, 0), 1, rounds)));
   b_.loop(select(b_.block() < stride, b_.block(), tiles), tiles, stride, [&](Value tile) {
     const TileList::Band band = unpacked(across.divide(tile).quotient, next.get());
-    ask(tile + stride,
-        with_slack(tile + stride < tiles, {.if_raised = "the band of a tile past the last is not used"}));
     const GroupedTile found = locate(tile, across.value(), band);
-    if (!grouping.routes) return body(found);
-    b_.when(not_equal(found.matrix, -1), [&] { body(found); });
+    const auto ask_for_next = [&] {
+      ask(tile + stride,
+          with_slack(tile + stride < tiles, {.if_raised = "the band of a tile past the last is not used"}));
+    };
+    const auto work = [&] {
+      first(found);
+      ask_for_next();
+      second(found);
+    };
+    if (!grouping.routes) return work();
+    b_.when(not_equal(found.matrix, -1), work, ask_for_next);
   });
 }
 
-void GroupedScheduler::with_first_of_next(const std::function<void(const GroupedTile&)>& body) const {
+void GroupedScheduler::with_first_of_next(const Body& body) const {
   const tile::Divisor across(b_, "next_across", ceil_divide(task_.next->n(), task_.config().tile.n));
   const Value entry = across.divide(b_.block()).quotient;
   b_.when(entry < entries(), [&] {

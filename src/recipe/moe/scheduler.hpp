@@ -20,11 +20,17 @@ class GroupedScheduler {
   /// The kernel must have declared its shared memory.
   GroupedScheduler(ir::Builder& b, const GroupedTask& task);
 
-  /// Each of this block's tiles. Warps ask separately, once the previous kernel has ended.
-  void for_each_tile(const std::function<void(const GroupedTile&)>& body) const;
+  using Body = std::function<void(const GroupedTile&)>;
+
+  /// Each of this block's tiles. Warps ask separately, once the previous kernel has ended. The next tile is asked for
+  /// between the two bodies, so that the second hides the wait for it, and the first has one more register.
+  void for_each_tile(const Body& first, const Body& second) const;
+  void for_each_tile(const Body& body) const {
+    for_each_tile([](const GroupedTile& /*tile*/) {}, body);
+  }
 
   /// The tile that the block with this one's number starts the next product with, if there is one.
-  void with_first_of_next(const std::function<void(const GroupedTile&)>& body) const;
+  void with_first_of_next(const Body& body) const;
 
   [[nodiscard]] ir::Value blocks() const { return b_.parameter("blocks", grid()); }
 
