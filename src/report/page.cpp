@@ -53,11 +53,25 @@ for (const head of document.querySelectorAll("th")) head.addEventListener("click
 </script></body></html>
 )html";
 
+// By uniform routes. The others' weights are never read.
+double share_of_experts_hit(const Problem& problem) {
+  const auto share = [](int64_t rows, int64_t each, int64_t experts) {
+    const double missed = std::max(0.0, 1 - static_cast<double>(each) / static_cast<double>(experts));
+    return 1 - std::pow(missed, static_cast<double>(rows));
+  };
+  if (const MoeProblem* moe = problem.moe())
+    return share(moe->tokens, moe->top_k, std::max(moe->experts, moe->global_experts));
+  const GroupedProblem* grouped = problem.grouped();
+  return grouped != nullptr ? share(grouped->gemm.m, 1, grouped->matrices()) : 1;
+}
+
 struct Result {
   explicit Result(const TableRow& best) : row(best), problem(best.json.string("problem")) {
     if (row.problem) {
       flops = row.problem->flops();
-      for (const auto& [name, matrix] : row.problem->stored_tensors()) bytes += logical_bytes(matrix);
+      const double of_batch = share_of_experts_hit(*row.problem);
+      for (const auto& [name, matrix] : row.problem->stored_tensors())
+        bytes += logical_bytes(matrix) * (matrix.batch > 1 ? of_batch : 1);
     }
     if (row.measured && row.json.find_number("peer_us") > 0 && row.us > 0) peer_us = row.json.number("peer_us");
   }

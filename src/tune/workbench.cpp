@@ -52,7 +52,7 @@ Workbench::Workbench(const device::Device& device, const Problem& problem)
       reference_(problem.visit([&](const auto& operation) {
         return reference_check_for(operation, find_target(device.architecture), sets_, kernels_);
       })),
-      calls_(calls_in_a_graph(problem, sets_.count())),
+      calls_(calls_in_a_graph(problem, sets_.count() * reference_->turns())),
       long_graphs_(recipe::floor_microseconds(problem) * static_cast<double>(calls_) > kLongGraphMicroseconds) {}
 
 int64_t Workbench::bytes() const {
@@ -95,7 +95,8 @@ std::vector<device::Graph> Workbench::capture(const std::vector<Contender>& cont
   for (const Contender& contender : contenders) {
     graphs.emplace_back(stream_, [&] {
       for (int64_t call = 0; call < calls_; ++call)
-        contender.enqueue(reference_->arguments(call % sets_.count(), workspace()), stream_.handle());
+        contender.enqueue(reference_->arguments(call % (sets_.count() * reference_->turns()), workspace()),
+                          stream_.handle());
     });
   }
   return graphs;

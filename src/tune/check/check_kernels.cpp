@@ -15,19 +15,31 @@ constexpr int kThreads = 256;
 constexpr int kBlocks = 1024;  // Every kernel loops over the grid.
 
 // The structs repeat those of the header.
-constexpr const char* kSource = R"(
+constexpr const char* kOfProducts = R"(
 #define FOR_EACH(i, count) for (i64 i = blockIdx.x * 256LL + threadIdx.x; i < (count); i += gridDim.x * 256LL)
 
 struct Tolerance { double of_spread, of_sum, of_argument; };
+
+__device__ double activate(i64 kind, double x) {
+  if (kind == RELU) return x < 0 ? 0 : x;
+  if (kind == RELU2) return x < 0 ? 0 : x * x;
+  if (kind == GELU) return 0.5 * x * erfc(-x * 0.7071067811865476);
+  if (kind == GELU_TANH) return 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
+  return kind == SILU ? x / (1 + exp(-x)) : x;
+}
+)";
+
+constexpr const char* kSource = R"(
 struct Job { Input a, w; View c, bias; double alpha, beta; i64 activation; Tolerance tolerance; double* exact; float* bound; };
 struct CheckResult { u64 wrong_elements, stray_writes; double squared_error, squared_exact; };
 
-struct Randomise { View tensor; u64 seed; bool scales; };
+struct Randomise { View tensor; u64 seed; bool scales; float gain; };
 KERNEL randomise(Randomise p) {
   FOR_EACH(i, p.tensor.count()) {
     const i64 offset = p.tensor.at(i);
     const u64 x = noise(offset, p.seed);
-    p.tensor.put(offset, p.scales ? scale_bits(p.tensor.type, x) : element_bits(p.tensor.type, x));
+    const unsigned bits = p.scales ? scale_bits(p.tensor.type, x) : element_bits(p.tensor.type, x);
+    p.tensor.put(offset, p.gain == 1 ? bits : encode(p.tensor.type, p.gain * decode(p.tensor.type, bits)));
   }
 }
 
@@ -56,14 +68,6 @@ KERNEL convert(Convert p) {
     const i64 plane = i / p.to.inners / p.to.outers, outer = i / p.to.inners % p.to.outers, inner = i % p.to.inners;
     p.to.put(p.to.at(plane, outer, inner), encode(p.to.type, p.from.value(plane, outer, inner)));
   }
-}
-
-__device__ double activate(i64 kind, double x) {
-  if (kind == RELU) return x < 0 ? 0 : x;
-  if (kind == RELU2) return x < 0 ? 0 : x * x;
-  if (kind == GELU) return 0.5 * x * erfc(-x * 0.7071067811865476);
-  if (kind == GELU_TANH) return 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
-  return kind == SILU ? x / (1 + exp(-x)) : x;
 }
 
 __device__ __noinline__ void finish(const Job& p, i64 plane, i64 row, i64 column, double sum, double squares) {
@@ -182,8 +186,10 @@ std::string CheckResult::complaint() const {
 
 double CheckResult::relative_error() const { return squared_error == 0 ? 0 : std::sqrt(squared_error / squared_exact); }
 
+std::string product_source() { return device_view_source() + constants_source(spellings(Activation{})) + kOfProducts; }
+
 const std::string& CheckKernels::source() {
-  static const std::string kText = device_view_source() + constants_source(spellings(Activation{})) + kSource;
+  static const std::string kText = product_source() + kSource;
   return kText;
 }
 
@@ -198,20 +204,25 @@ CheckKernels::CheckKernels(const device::Device& device, const device::Stream& s
       count_strays_(load(device, "count_strays")),
       result_(sizeof(CheckResult)) {}
 
-void CheckKernels::fill(DeviceView tensor, uint64_t seed, bool scales) const {
+void CheckKernels::fill(DeviceView tensor, uint64_t seed, bool scales, float gain) const {
   if (tensor.plane_stride == 0) tensor.planes = std::min(tensor.planes, tensor.heads);
   struct {
     DeviceView tensor;
     uint64_t seed;
     bool scales;
-  } argument{tensor, seed, scales};
+    float gain;
+  } argument{tensor, seed, scales, gain};
   const device::Function& kernel = tensor.layout == DeviceView::Layout::tiles ? randomise_tiles_ : randomise_;
   kernel.launch(kBlocks, &argument, stream_.handle());
 }
 
-void CheckKernels::randomise(DeviceView tensor, uint64_t seed) const { fill(tensor, seed, /*scales=*/false); }
+void CheckKernels::randomise(DeviceView tensor, uint64_t seed, float gain) const {
+  fill(tensor, seed, /*scales=*/false, gain);
+}
 
-void CheckKernels::randomise_scales(DeviceView scales, uint64_t seed) const { fill(scales, seed, /*scales=*/true); }
+void CheckKernels::randomise_scales(DeviceView scales, uint64_t seed, float gain) const {
+  fill(scales, seed, /*scales=*/true, gain);
+}
 
 void CheckKernels::convert(DeviceInput from, DeviceView to) const {
   struct {

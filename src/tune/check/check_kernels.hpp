@@ -59,6 +59,9 @@ struct CheckResult {
   [[nodiscard]] double relative_error() const;
 };
 
+/// `device_view_source`, and what the references of products share: `FOR_EACH`, `Tolerance` and `activate`.
+std::string product_source();
+
 class CheckKernels {
  public:
   CheckKernels(const device::Device& device, const device::Stream& stream);
@@ -66,11 +69,11 @@ class CheckKernels {
   [[nodiscard]] const device::Stream& stream() const { return stream_; }
 
   /// Fills the tensor's elements and leaves its gaps: any code for i8 and MXFP4, and normally distributed values for
-  /// the other types. Tiles get their scales and their zeros too.
-  void randomise(DeviceView tensor, uint64_t seed) const;
+  /// the other types. Tiles get their scales and their zeros too. Only floats of 16 or 32 bits may have a `gain`.
+  void randomise(DeviceView tensor, uint64_t seed, float gain = 1) const;
 
   /// From 0.5 to 1.5 in f32 and the 16-bit types, and from 1/8 to 2 in e8m0.
-  void randomise_scales(DeviceView scales, uint64_t seed) const;
+  void randomise_scales(DeviceView scales, uint64_t seed, float gain = 1) const;
 
   /// Writes the values of `from` in the type and layout of `to`.
   void convert(DeviceInput from, DeviceView to) const;
@@ -88,7 +91,7 @@ class CheckKernels {
   static const std::string& source();
 
  private:
-  void fill(DeviceView tensor, uint64_t seed, bool scales) const;
+  void fill(DeviceView tensor, uint64_t seed, bool scales, float gain) const;
 
   const device::Device& device_;
   const device::Stream& stream_;

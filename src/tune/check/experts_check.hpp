@@ -1,3 +1,4 @@
+// The data and the reference of a grouped GEMM, or of a layer of experts, on the GPU.
 #pragma once
 
 #include "problem/moe/problem.hpp"

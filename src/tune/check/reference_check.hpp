@@ -18,6 +18,10 @@ class ReferenceCheck {
   ReferenceCheck& operator=(const ReferenceCheck&) = delete;
   virtual ~ReferenceCheck() = default;
 
+  /// How often the timed calls go through the sets before their arguments repeat.
+  [[nodiscard]] virtual int64_t turns() const { return 1; }
+
+  /// With several turns, `set` counts on through them.
   [[nodiscard]] virtual Arguments arguments(int64_t set, void* workspace) const = 0;
 
   /// Those of the call that is judged. It may have harder lengths than the calls that are timed.

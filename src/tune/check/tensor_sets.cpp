@@ -4,17 +4,17 @@
 
 namespace kw::tune {
 
+int64_t TensorSets::rotated_bytes() { return (device::driver().hip ? 1024 : 200) << 20; }
+
 TensorSets::TensorSets(std::map<std::string, Matrix> tensors, const device::Stream& stream)
     : tensors_(std::move(tensors)) {
-  // Four times the H100's L2, or the MI300X's Infinity Cache.
-  const int64_t rotated_bytes = (device::driver().hip ? 1024 : 200) << 20;
   for (const auto& [name, matrix] : tensors_) {
     // A pointer is as badly aligned as the problem allows it to be.
     const bool skewed = matrix.alignment < kFullAlignment && name != "bias" && !name.ends_with("_scale");
     offsets_[name] = set_bytes_ + kGuardBytes + (skewed ? matrix.alignment : 0);
     set_bytes_ = round_up(checked_add(offsets_[name], matrix.bytes()) + kGuardBytes, kGuardBytes);
   }
-  count_ = set_bytes_ > 8 * rotated_bytes ? 1 : std::clamp<int64_t>(ceil_div(rotated_bytes, set_bytes_), 2, 64);
+  count_ = set_bytes_ > 8 * rotated_bytes() ? 1 : std::clamp<int64_t>(ceil_div(rotated_bytes(), set_bytes_), 2, 64);
   data_ = device::Buffer(count_ * set_bytes_);
   stream.fill(data_.data(), kPoison, data_.size());
 }

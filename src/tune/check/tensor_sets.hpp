@@ -20,6 +20,9 @@ class TensorSets {
   /// Every byte starts as poison.
   TensorSets(std::map<std::string, Matrix> tensors, const device::Stream& stream);
 
+  /// What the sets should come to: four times the H100's L2, or the MI300X's Infinity Cache.
+  static int64_t rotated_bytes();
+
   [[nodiscard]] int64_t count() const { return count_; }
   [[nodiscard]] int64_t bytes() const { return data_.size(); }
   [[nodiscard]] const std::map<std::string, Matrix>& tensors() const { return tensors_; }
