@@ -28,6 +28,7 @@ from torch import Tensor
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import kernwright as kw
+from kernwright._models.quantised_experts import QuantisedExperts
 from kernwright._native import launches
 
 OURS, PYTORCH, REFUSED, WRONG, CRASHED, UNBUILT = "ours", "pytorch", "refused", "WRONG", "CRASHED", "unbuilt"
@@ -105,6 +106,9 @@ class Walk:
         for name, layer in same.named_modules():
             if type(layer) is torch.nn.Linear:
                 layer.weight = torch.nn.Parameter(model.get_submodule(name).weight.float().clone())
+            elif isinstance(experts := model.get_submodule(name), QuantisedExperts):
+                for key in experts.shapes:
+                    setattr(layer, key, torch.nn.Parameter(getattr(experts, key).float().clone()))
         return self.judge(model, True, logits_of(same), min(4 * self.allowed, 0.3))
 
     def saved(self) -> tuple[str, str]:

@@ -12,7 +12,7 @@ SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "
 
 def tiny(device, kind=transformers.LlamaConfig, dtype=torch.bfloat16, **more):
     torch.manual_seed(0)
-    config = kind(**SIZES, num_hidden_layers=2, vocab_size=101, initializer_range=0.1, pad_token_id=0, **more)
+    config = kind(**SIZES | more, num_hidden_layers=2, vocab_size=101, initializer_range=0.1, pad_token_id=0)
     return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).to(device).eval()
 
 

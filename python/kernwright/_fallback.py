@@ -1,16 +1,18 @@
-"""A linear layer and an attention that run our kernels where there are any, and otherwise PyTorch's."""
+"""A linear layer, experts and an attention that run our kernels where there are any, and otherwise PyTorch's."""
 
 from __future__ import annotations
 
 import math
 import warnings
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernwright import _attention, _gemm, _launch
+from kernwright import _attention, _gemm, _launch, _moe, _stock_experts
 from kernwright._library import Unsupported
+from kernwright._quantise import dequantise
 from kernwright._tensors import holds_its_data
 
 _refused: set[Hashable] = set()
@@ -73,6 +75,29 @@ def linear(
         if x_scale is not None and weight_scale is not None:
             x, weight = (x.float() * x_scale).to(out_dtype), (weight.float() * weight_scale).to(out_dtype)
         return torch.nn.functional.linear(x, weight, bias).contiguous()
+
+
+def experts(*arguments: Any) -> Tensor:
+    """`arguments` are the tensors of `_moe.run` as far as the routes' weights, then the activation, whether bits must
+    not vary, and the target."""
+    *tensors, activation, batch_invariant, target = arguments
+    result = _ours(
+        lambda: (activation, _signature(target, *tensors)),
+        lambda: _moe.run((*tensors, None, None), (activation, None, target, None)),
+        batch_invariant,
+    )
+    if result is not None:
+        return result
+    x, gate_up, down, gate_up_scale, down_scale, gate_up_bias, down_bias, ids, weights = tensors
+
+    def matrices(expert: int) -> tuple[Tensor, Tensor]:
+        if down_scale is None:
+            return gate_up[expert], down[expert]
+        first = dequantise(gate_up[expert], gate_up_scale[expert], dtype=x.dtype)
+        return first, dequantise(down[expert], down_scale[expert], dtype=x.dtype)
+
+    with torch.no_grad():
+        return _stock_experts.result(x, (ids, weights), len(down), matrices, (gate_up_bias, down_bias), activation)
 
 
 def stock_attention(

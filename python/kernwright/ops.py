@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernwright import _attention, _fallback, _gated, _gemm, _grouped, _moe, _write_cache
+from kernwright import _attention, _fallback, _gated, _gemm, _grouped, _moe, _stock_experts, _write_cache
 from kernwright._activations import GATED
 from kernwright._attention import Causal
 from kernwright._quantise import dequantise
@@ -30,8 +30,8 @@ _PLAN = "SymInt? max_workspace_bytes, str? target, str? config"
 _CAUSAL: dict[str, Causal] = {"0": False, "1": True, "top_left": "top_left"}
 
 
-def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
-    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any], *tags: torch.Tag) -> None:
+    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))  # type: ignore[no-untyped-call]
     _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     # Results carry no gradient.
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
@@ -242,6 +242,22 @@ _register(
     "bool batch_invariant, str? target) -> Tensor",
     _fallback.linear,
     lambda x, weight, *rest: x.new_empty((*x.shape[:-1], weight.shape[0]), dtype=rest[3]),
+)
+_register(
+    "experts",
+    "(Tensor x, Tensor gate_up, Tensor down, Tensor? gate_up_scale, Tensor? down_scale, Tensor? gate_up_bias, "
+    "Tensor? down_bias, Tensor ids, Tensor weights, str activation, bool batch_invariant, str? target) -> Tensor",
+    _fallback.experts,
+    lambda x, *_: x.new_empty(x.shape),
+)
+_register(
+    "expert_gradients",
+    "(Tensor gradient, Tensor x, Tensor weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, Tensor? down_bias, "
+    "Tensor ids, str activation, bool of_matrices) -> Tensor[]",
+    _stock_experts.gradients,
+    _stock_experts.blank_gradients,
+    # It reads the routes on the host.
+    torch.Tag.cudagraph_unsafe,
 )
 _register(
     "masked_attention",

@@ -48,6 +48,8 @@ def test_a_block_of_zeros_gives_zero(device, format):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_tokens_bits_depend_on_no_other_token_and_on_no_chunking(device, format):
+    if device == "cpu" and format not in FORMATS[:2]:
+        pytest.skip("each range of tokens has a kernel to verify, so the card has the other formats")
     experts = layer(device, format, tokens=70, hidden=160, inner=192)
     whole = experts.check()
     for tokens in (slice(33, 34), torch.randperm(70)[:9]):

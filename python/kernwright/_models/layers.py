@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from kernwright import _fallback, ops  # noqa: F401 (it registers the operators)
 from kernwright._models.formats import weights_in
 
-_NARROW = (torch.bfloat16, torch.float16)
+NARROW = (torch.bfloat16, torch.float16)
 
 
 class _WithGradient(torch.autograd.Function):
@@ -70,7 +70,7 @@ class Layer(nn.Linear):
 
     def _serves(self, x: Tensor, weight: Tensor) -> bool:
         """PyTorch is faster in float32, and has the message for types that differ."""
-        if x.dtype != weight.dtype or not (x.dtype in _NARROW or self.batch_invariant):
+        if x.dtype != weight.dtype or not (x.dtype in NARROW or self.batch_invariant):
             return False
         return _fallback.serves_types(self.batch_invariant, x, weight)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 HEADER_BYTES = 128
 
-_SIDE = 64
+SIDE = 64
 _CODE_BYTES = 2048
 _TILE_BYTES = _CODE_BYTES + 128
 
@@ -19,7 +19,7 @@ _BITS = [[[(start + bit - rotation) % 32 for bit in (6, 7, 8, 15)] for start in 
 
 def untiled(tiles: Tensor, n: int, k: int) -> tuple[Tensor, Tensor]:
     """The codes [n, k/2] and the scales [n, k/32] in the bytes of one matrix, without its header."""
-    down, across = -(-n // _SIDE), -(-k // _SIDE)
+    down, across = -(-n // SIDE), -(-k // SIDE)
     tiles = tiles.reshape(down, across, _TILE_BYTES)
     words = tiles[..., :_CODE_BYTES].contiguous().view(torch.int32).view(down, across, 4, 8, 4, 4)
 
@@ -31,6 +31,13 @@ def untiled(tiles: Tensor, n: int, k: int) -> tuple[Tensor, Tensor]:
 
     # The axes are: down, across, warp, row of eight, lane of four, word, later half of the word, lower eight rows.
     pairs = torch.stack([pair(places) for places in _BITS], -1).view(*words.shape, 2, 2)
-    codes = pairs.permute(0, 2, 7, 3, 1, 5, 6, 4).reshape(down * _SIDE, across * _SIDE // 2)
+    codes = pairs.permute(0, 2, 7, 3, 1, 5, 6, 4).reshape(down * SIDE, across * SIDE // 2)
     scales = tiles[..., _CODE_BYTES:].reshape(down, across, 4, 8, 2, 2).permute(0, 2, 4, 3, 1, 5)
-    return codes[:n, : k // 2].contiguous(), scales.reshape(down * _SIDE, across * 2)[:n, : k // 32].contiguous()
+    return codes[:n, : k // 2].contiguous(), scales.reshape(down * SIDE, across * 2)[:n, : k // 32].contiguous()
+
+
+def untiled_batch(packed: Tensor, n: int, k: int) -> tuple[Tensor, Tensor]:
+    """The same for the data of a packed batch, headers included."""
+    padded = -(-n // SIDE) * SIDE
+    codes, scales = untiled(packed[:, 0, HEADER_BYTES:], len(packed) * padded, k)
+    return codes.view(-1, padded, k // 2)[:, :n].contiguous(), scales.view(-1, padded, k // 32)[:, :n].contiguous()

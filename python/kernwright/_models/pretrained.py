@@ -19,7 +19,9 @@ _FUSED_EXPERTS = r".*\.experts(\..*)?$"
 
 
 def _formats_in(model: nn.Module) -> dict[str, Format]:
-    named = {name: vars(layer).get("kernwright_format") for name, layer in model.named_modules(remove_duplicate=False)}
+    """Of its linear layers."""
+    modules = model.named_modules(remove_duplicate=False)
+    named = {name: vars(layer).get("kernwright_format") for name, layer in modules if isinstance(layer, nn.Linear)}
     return {name: FORMATS[format] for name, format in named.items() if format}
 
 
@@ -83,6 +85,18 @@ def _split_llama4_experts(model: nn.Module, state: dict[str, Tensor]) -> None:
                 state |= {f"{name}.{i}.{role}_proj.weight": each.T.contiguous() for i, each in enumerate(stack)}
 
 
+def _with_experts_as_values(model: nn.Module, keywords: dict[str, Any]) -> dict[str, Any]:
+    """transformers holds fused experts only in the model's type, and for most has no way to load codes."""
+    modules = model.named_modules(remove_duplicate=False)
+    quantised: dict[str, Any] = {name: module for name, module in modules if hasattr(type(module), "put_values_into")}
+    if not quantised:
+        return keywords
+    state = dict(keywords.get("state_dict") or model.state_dict())
+    for name, module in quantised.items():
+        module.put_values_into(state, f"{name}.")
+    return keywords | {"state_dict": state}
+
+
 def _breaks_a_tie(model: Any) -> bool:
     """Whether a quantised layer once shared its weight, as a head may with the embeddings. Loading would tie them."""
     tied = model.all_tied_weights_keys
@@ -113,7 +127,7 @@ def _wrap(base: Any) -> None:
 
     @functools.wraps(save)
     def save_pretrained(model: Any, *arguments: Any, **keywords: Any) -> Any:
-        description = quantization_config(model)
+        description, keywords = quantization_config(model), _with_experts_as_values(model, keywords)
         if description is None:
             return save(model, *arguments, **keywords)
         if getattr(model, "hf_quantizer", None) is not None:

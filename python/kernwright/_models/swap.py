@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import types
 import warnings
 from collections.abc import Iterable
 
@@ -12,32 +10,19 @@ from torch import nn
 
 from kernwright import _fallback
 from kernwright._library import Unsupported
-from kernwright._models import compressed, pretrained
+from kernwright._models import compressed, pretrained, swap_experts
+from kernwright._models.expert_probe import are_experts
 from kernwright._models.formats import FORMATS, MXFP4, Format, Weights, quantised
+from kernwright._models.forwards import become, has_other_forward
 from kernwright._models.layers import Layer, Linear
 from kernwright._models.problem_formats import KEPT
+from kernwright._models.quantised_experts import QuantisedExperts
 from kernwright._models.quantised_layers import EightBitLinear, Mxfp4Linear, Quantised
 from kernwright._tensors import target_for
 
 
-def _forward_slot(layer: nn.Module) -> str:
-    """Where a layer may keep a `forward` that comes before its class's. Wrappers that move tensors call the first two,
-    which are those of compressed-tensors and accelerate."""
-    return next((name for name in ("_original_forward_func", "_old_forward") if name in vars(layer)), "forward")
-
-
 def _has_foreign_forward(layer: nn.Module) -> bool:
-    own = vars(layer).get(_forward_slot(layer))
-    ours = own is None or getattr(own, "__func__", own) in (nn.Linear.forward, Layer.forward)
-    return not ours and not compressed.is_compressed(layer)
-
-
-def _become(layer: nn.Module, kind: type[Layer]) -> None:
-    layer.__class__ = kind  # Changing the class, and not the object, keeps its hooks and every reference to it.
-    slot = _forward_slot(layer)
-    own = vars(layer).pop(slot, None)
-    if slot != "forward":
-        vars(layer)[slot] = types.MethodType(Layer.forward, layer) if inspect.ismethod(own) else Layer.forward
+    return has_other_forward(layer, nn.Linear.forward, Layer.forward) and not compressed.is_compressed(layer)
 
 
 def _hold(layer: nn.Module, weights: Weights, dtype: torch.dtype, target: str | None) -> None:
@@ -45,7 +30,7 @@ def _hold(layer: nn.Module, weights: Weights, dtype: torch.dtype, target: str | 
     kind = Mxfp4Linear if weights.format is MXFP4 else EightBitLinear
     layout = kind.laid_out(weights, target_for(target, weights.codes))
     compressed.release_layer(layer)
-    _become(layer, kind)
+    become(layer, kind)
     assert isinstance(layer, Quantised)
     layer.hold(*layout)
     layer.register_buffer("like_weight", weights.codes.new_empty(0, dtype=dtype), persistent=False)
@@ -66,7 +51,7 @@ def _formats_held(model: nn.Module) -> dict[str, Format]:
     """Of the layers that are quantised already."""
     held = {}
     for name, module in model.named_modules():
-        if isinstance(module, Quantised):
+        if isinstance(module, Quantised | QuantisedExperts):
             held[name] = module.format
         elif compressed.is_compressed(module):
             format = compressed.format_of(module)
@@ -80,7 +65,7 @@ def _formats_held(model: nn.Module) -> dict[str, Format]:
     return held
 
 
-def _require_ready(layers: dict[str, nn.Linear], changed: Iterable[str]) -> None:
+def _require_ready(layers: dict[str, nn.Module], changed: Iterable[str]) -> None:
     for name in changed:
         if any(tensor.is_meta for tensor in layers[name].parameters(recurse=False)):
             raise ValueError(
@@ -97,6 +82,7 @@ def swap_linears(
     target: str | None = None,
 ) -> nn.Module:
     """Makes every `nn.Linear` of `model` run on Kernwright, in place, and returns the model. Subclasses are left alone.
+    The fused experts of transformers are swapped too, if a trial shows that `moe` computes what they do.
 
     `quantise` is None, "fp8", "int8" or "mxfp4", and replaces the weights. Layers whose names end in one of `keep` are
     swapped but not quantised. Layers that were loaded in one of these formats keep their codes and scales. A call that
@@ -111,14 +97,24 @@ def swap_linears(
         if isinstance(layer, nn.Linear) and (type(layer) is nn.Linear or isinstance(layer, Layer))
     }
     held = _formats_held(model)
-    wanted = {name for name in layers if quantise and not f".{name}".endswith(kept)}
+    experts = {name: module for name, module in model.named_modules() if are_experts(module)}
+    wanted = {name for name in (*layers, *experts) if quantise and not f".{name}".endswith(kept)}
     for name in wanted & held.keys():
         if held[name].name != quantise:
             raise ValueError(
                 f"quantise is {quantise!r}, but {name or 'the layer'} is in {held[name].name} already. Leave quantise "
                 "out, or start from weights that are not quantised."
             )
-    _require_ready(layers, wanted | held.keys())
+    _require_ready({**layers, **experts}, wanted | held.keys())
+
+    saved_in = {format.name for name, format in held.items() if compressed.is_compressed(model.get_submodule(name))}
+    for name, module in experts.items():
+        if swap_experts.take_over(name or "the module", module, batch_invariant, target) and name not in held:
+            for format in [str(quantise)] if name in wanted else sorted(saved_in):
+                if swap_experts.quantise(
+                    name or "the module", module, FORMATS[format], only_if_exact=name not in wanted
+                ):
+                    break
 
     dtype = next((each.dtype for each in model.parameters() if each.dtype.itemsize > 1), torch.get_default_dtype())
     for name, layer in layers.items():
@@ -133,7 +129,7 @@ def swap_linears(
         elif name in held:
             _hold(layer, compressed.weights_of(layer, held[name]), dtype, target)
         else:
-            _become(layer, Linear)
+            become(layer, Linear)
         vars(layer).update(batch_invariant=batch_invariant, target=target)
         if name in wanted and name not in held:
             _quantise(name or "the layer", layer, FORMATS[str(quantise)], target)
