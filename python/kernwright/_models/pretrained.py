@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from kernwright._library import Unsupported
-from kernwright._models.formats import FORMATS, MXFP4, Format
+from kernwright._models.expert_probe import are_experts
+from kernwright._models.formats import FORMATS, INT8, MXFP4, Format
 
 _FUSED_EXPERTS = r".*\.experts(\..*)?$"
 
@@ -63,6 +64,8 @@ def _survives_original_format(model: Any) -> bool:
     formats = _formats_in(model)
     if MXFP4 in formats.values():
         return False
+    if INT8 in formats.values() and any(are_experts(module) for module in model.modules()):
+        return False  # It would take the experts, once split, for packed ones.
     layers = {name: model.get_submodule(name) for name in formats}
     probes = {
         f"{name}.weight": torch.empty(layer.out_features, layer.in_features, device="meta")
