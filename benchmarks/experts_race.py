@@ -73,8 +73,8 @@ def _our_weights(layer: Layer) -> dict[str, Any]:
 
 
 def our_call(layer: Layer, config: str | None) -> Call:
-    moe: Callable[..., Tensor] = partial(getattr(kw, "moe"), **layer.kept(_our_weights), config=config)  # noqa: B009
-    return lambda batch: moe(batch.x, topk_ids=batch.ids, topk_weights=batch.weights)
+    weights = layer.kept(_our_weights)
+    return lambda batch: kw.moe(batch.x, topk_ids=batch.ids, topk_weights=batch.weights, config=config, **weights)
 
 
 def _compile(layer: Layer, tokens: int, config: str | None) -> None:

@@ -76,6 +76,12 @@ def test_the_reference_is_the_plain_sum_over_dequantised_experts(weights):
     assert experts_layers.worst_error(layer.reference(batch), expected) < 1e-5
 
 
+def test_ours_gives_the_reference_with_quantised_weights(run):
+    status, printed = run("narrow", "--peers", "none", "--patience", "600")
+    assert status == 0, printed
+    assert len(re.findall(r"narrow/\w+/2: ours 10.0 us, floor", printed)) == 2
+
+
 def test_the_best_right_route_counts_and_a_crash_or_a_hang_loses_nothing_else(run):
     status, printed = run("small", "--config", "fast", "--patience", "3")
     assert status == 0, printed
