@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "import/aiter_experts.hpp"
 #include "import/aiter_row.hpp"
 #include "import/csv.hpp"
 #include "import/hipblaslt/forms.hpp"
@@ -39,8 +40,15 @@ std::optional<CsvHeader> find_header(std::string_view text) {
     if (candidate.starts_with('#')) continue;
     if (hipblaslt::results_header(candidate, line)) break;
     if (std::optional<CsvHeader> header = CsvHeader::of(candidate, line, kSizes)) return header;
+    if (std::optional<CsvHeader> header = CsvHeader::of(candidate, line, kFmoeSizes)) return header;
   }
   return std::nullopt;
+}
+
+bool is_of_experts(const CsvHeader& header) { return !header.has("m") || !header.has("n") || !header.has("k"); }
+
+bool is_result(const CsvHeader& header, std::string_view column) {
+  return contains(kResultColumns, column) || (is_fmoe_remark(column) && is_of_experts(header));
 }
 
 // A quoted cell may hold line ends, so a record may go on past `text`. That then gets the rest.
@@ -62,7 +70,7 @@ AiterRow row_of(const CsvHeader& header, const Cells& cells) {
     bad_input("the row is labelled {}, and so is no problem. Remove it.", quote(cells.front()));
   AiterRow row;
   for (size_t i = 0; i < std::min(header.columns.size(), cells.size()); ++i) {
-    if (!contains(kResultColumns, header.columns[i])) row[header.columns[i]] = cells[i];
+    if (!is_result(header, header.columns[i])) row[header.columns[i]] = cells[i];
   }
   return row;
 }
@@ -85,20 +93,22 @@ Reading read_problem_line(const std::string& line, const AiterRow& row) {
   return {{problem}};
 }
 
-void check_header(const std::string& path, const CsvHeader& header, AiterFamily family, ProblemList& list) {
-  if (contains(header.columns, "b") && contains(header.columns, "batch")) {
+// A table of experts has no family.
+void check_header(const std::string& path, const CsvHeader& header, std::optional<AiterFamily> family,
+                  ProblemList& list) {
+  if (family && contains(header.columns, "b") && contains(header.columns, "batch")) {
     bad_input("{}:{}: the columns B and batch both give the batch. Remove one.", path, header.line);
   }
   for (const std::string& column : header.columns) {
-    if (!is_problem_column(column)) {
-      if (!contains(kResultColumns, column) && column != "problem")
+    if (!(family ? is_problem_column : is_fmoe_column)(column)) {
+      if (!is_result(header, column) && column != "problem")
         list.notices.push_back(fmt::format("{}:{}: the column {} is not used.", path, header.line, quote(column)));
     } else if (std::ranges::count(header.columns, column) > 1) {
       bad_input("{}:{}: the column {} appears twice. Remove one.", path, header.line, quote(column));
-    } else if (!is_read_in(family, column)) {
+    } else if (family && !is_read_in(*family, column)) {
       list.notices.push_back(
           fmt::format("{}:{}: the column {} is not used, since the file is read as of the {} family.", path,
-                      header.line, quote(column), name_of(family)));
+                      header.line, quote(column), name_of(*family)));
     }
   }
 }
@@ -111,7 +121,12 @@ void read_aiter_csv(LineReader& file, const ReadOptions& options, ProblemList& l
   const std::optional<CsvHeader> found = find_header(file.head());
   if (!found) bad_input("{} changed while it was read. Try again.", file.name());
   const CsvHeader& header = *found;
-  const AiterFamily family = options.family ? *options.family : family_of_file(file.name(), header.columns);
+  std::optional<AiterFamily> family;
+  if (!is_of_experts(header)) {
+    family = options.family ? *options.family : family_of_file(file.name(), header.columns);
+  } else if (options.family) {
+    list.notices.push_back(fmt::format("{}: --family is for GEMMs, and does not change these layers.", file.name()));
+  }
   check_header(file.name(), header, family, list);
   Tally tally(file.name(), options.fnuz, list);
   while (const std::optional<std::string_view> next = file.next()) {
@@ -120,10 +135,11 @@ void read_aiter_csv(LineReader& file, const ReadOptions& options, ProblemList& l
     std::string text(*next);
     const Cells cells = read_record(text, file, header.separator);
     if (std::ranges::all_of(cells, &std::string::empty) || is_comment(cells) || header.is_repeated_by(cells)) continue;
-    const std::string written = problem_line_in(header, cells);
+    const std::string written = family ? problem_line_in(header, cells) : "";
     tally.add(line, written.empty() ? Source::list : Source::ours, text, [&] {
       const AiterRow row = row_of(header, cells);
-      return written.empty() ? read_aiter_row(row, family, options.family.has_value(), options.fnuz)
+      if (!family) return read_fmoe_row(row, options.fnuz);
+      return written.empty() ? read_aiter_row(row, *family, options.family.has_value(), options.fnuz)
                              : read_problem_line(written, row);
     });
   }

@@ -1,4 +1,4 @@
-// aiter's GEMM lists, untuned or tuned, and any other CSV with the columns M, N and K.
+// aiter's lists of GEMMs and of layers of experts, untuned or tuned, and any other CSV with the columns M, N and K.
 #pragma once
 
 #include "import/line_reader.hpp"

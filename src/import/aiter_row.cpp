@@ -146,6 +146,12 @@ void require_harmless(const std::string& column, const std::string& cell, const 
 
 }  // namespace
 
+std::optional<DataType> find_torch_type(const std::string& cell) {
+  const std::string name = type_name(cell);
+  if (name == "float4_e2m1fn_x2" || name == "fp4x2" || name == "mxfp4") return DataType::mxfp4;
+  return torch_types().contains(name) ? std::optional(torch_types().at(name)) : std::nullopt;
+}
+
 bool is_problem_column(std::string_view column) {
   constexpr auto kColumns = std::to_array<std::string_view>(
       {"m", "n", "k", "b", "batch", "bias", "dtype", "outdtype", "scaleab", "bpreshuffle", "q_dtype_w"});

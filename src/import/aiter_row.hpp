@@ -10,6 +10,9 @@ namespace kw::import {
 /// Cells by the names of their columns, in lower case.
 using AiterRow = std::map<std::string, std::string, std::less<>>;
 
+/// Of a cell such as torch.bfloat16. Nothing if it names none of ours.
+std::optional<DataType> find_torch_type(const std::string& cell);
+
 /// Whether aiter's files have the column, and it describes the problem.
 bool is_problem_column(std::string_view column);
 

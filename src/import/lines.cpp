@@ -134,7 +134,8 @@ class Lines {
 
   [[noreturn]] void not_recognised(std::string_view where) const {
     bad_input(
-        "{}:1: the format is not recognised{}. Give a CSV whose header has the columns M, N and K, rocMLIR's lines, a "
+        "{}:1: the format is not recognised{}. Give a CSV whose header has the columns M, N and K, aiter's fmoe table, "
+        "rocMLIR's lines, a "
         "Tensile benchmark file, a log of aiter, hipBLASLt, rocBLAS, cuBLASLt or TunableOp, a model's config.json, or "
         "lines such as: "
         "gemm m=16 n=4096 k=4096",

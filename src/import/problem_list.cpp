@@ -29,7 +29,9 @@ void ProblemList::require_room() const {
 
 const ListedProblem& ProblemList::at(const Problem& problem) const { return problems[positions_.at(to_text(problem))]; }
 
-void require_valid(const GemmProblem& problem) try { validate(problem); } catch (const Error& error) {
+void require_valid(const Problem& problem) try {
+  problem.visit([](const auto& operation) { validate(operation); });
+} catch (const Error& error) {
   throw Error(error.kind() == ErrorKind::input ? ErrorKind::unsupported : error.kind(), error.what());
 }
 

@@ -46,6 +46,6 @@ struct ProblemList {
 };
 
 /// Validates, but only refuses: a row that is well formed and breaks a rule must not lose the others.
-void require_valid(const GemmProblem& problem);
+void require_valid(const Problem& problem);
 
 }  // namespace kw::import

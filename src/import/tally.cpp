@@ -8,16 +8,23 @@ constexpr size_t kMostNotices = 100;
 
 const char* plural(int64_t count) { return count == 1 ? "" : "s"; }
 
+// Those that another tool's file may give in fp8.
+std::vector<Storage*> inputs_of(GemmProblem& gemm) { return {&gemm.a, &gemm.w}; }
+std::vector<Storage*> inputs_of(GroupedProblem& grouped) { return inputs_of(grouped.gemm); }
+std::vector<Storage*> inputs_of(MoeProblem& moe) { return {&moe.gate_up.w, &moe.down.w}; }
+std::vector<Storage*> inputs_of(AttentionProblem& /*attention*/) { return {}; }
+std::vector<Storage*> inputs_of(WriteCacheProblem& /*write_cache*/) { return {}; }
+
 // `changed` gets the types that the file named.
 Problem in_targets_flavour(const Problem& problem, bool fnuz, std::set<DataType>& changed) {
-  if (problem.gemm() == nullptr) return problem;
-  GemmProblem gemm = *problem.gemm();
-  for (Storage* input : {&gemm.a, &gemm.w}) {
-    if (!is_fp8(input->type) || is_fnuz(input->type) == fnuz) continue;
-    changed.insert(input->type);
-    input->type = in_flavour(input->type, fnuz);
-  }
-  return gemm;
+  return problem.visit([&](auto operation) -> Problem {
+    for (Storage* input : inputs_of(operation)) {
+      if (!is_fp8(input->type) || is_fnuz(input->type) == fnuz) continue;
+      changed.insert(input->type);
+      input->type = in_flavour(input->type, fnuz);
+    }
+    return operation;
+  });
 }
 
 }  // namespace

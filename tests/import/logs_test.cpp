@@ -42,8 +42,33 @@ TEST(Hipblaslt, ScalesAreReadInEverySpelling) {
 }
 
 TEST(Hipblaslt, WhatWeLackIsNamed) {
-  for (const char* flags : {"--use_e", "--scaleD 1", "--activation_type clamp", "-r f64_r", "--grouped_gemm -m 32"})
+  for (const char* flags : {"--use_e", "--scaleD 1", "--activation_type clamp", "-r f64_r"})
     EXPECT_THAT(keys_of_command(flags), AllOf(StartsWith("in:1: "), HasSubstr("no kernels"))) << flags;
+}
+
+TEST(Hipblaslt, GroupedProductsThatDifferOnlyInNAreOneGroupedGemm) {
+  std::string logged = "hipblaslt-bench --api_method cpp --grouped_gemm";
+  for (const int n : {5, 0, 30})
+    logged += fmt::format(" -m 64 -n {} -k 256 --lda 256 --ldb 272 --ldc 64 --ldd 64 --stride_b {}", n, 272 * n);
+  EXPECT_EQ(outcome_of(logged + " --transA T --batch_count 1 -r bf16_r --bias_vector"),
+            "gemm m=35 n=64 k=256 groups=3 a=bf16 w=bf16 out=bf16 lda=272 bias=1");
+  const std::string four = "gemm m=64 n=64 k=256 groups=4 a=f16 w=f16 out=f16";
+  EXPECT_EQ(keys_of_command("--grouped_gemm -m 64 -m 64 -m 64"), four);
+  EXPECT_EQ(outcome_of("transA,transB,grouped_gemm,m,n,k\nT,N,4,64,16,256\n"), four);
+  EXPECT_EQ(outcome_of("- { function: matmul, M: 64, N: 16, K: 256, transA: T, grouped_gemm: 4 }"), four);
+  EXPECT_EQ(keys_of_command("--grouped_gemm -n 8 --a_type f8_fnuz_r --b_type f8_fnuz_r --scaleA 2 --scaleB 2"),
+            "gemm m=24 n=64 k=256 groups=2 a=e4m3 w=e4m3 out=f16 scale=row");
+}
+
+TEST(Hipblaslt, OtherGroupedProductsAreRefusedByWhatIsInTheWay) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"-m 32", "m differs"},     {"-k 128", "k differs"},        {"--lda 256 --lda 512", "lda differs"},
+      {"--beta 1", "beta"},       {"--batch_count 2", "batch=2"}, {"-r f32_r", "a=f32"},
+      {"--transB T", "trans_a=1"}};
+  for (const auto& [flags, reason] : cases)
+    EXPECT_THAT(keys_of_command("--grouped_gemm -n 8 " + flags), StartsWith("in:1: " + reason));
+  EXPECT_THAT(error_in_file("hipblaslt-bench --grouped_gemm --alpha 1 --alpha 2"), HasSubstr("alpha is given twice"));
+  EXPECT_THAT(error_in_file("hipblaslt-bench -n 1 -n 2"), HasSubstr("n is given twice"));
 }
 
 TEST(Hipblaslt, NoSettingThatChangesTheCallIsDropped) {

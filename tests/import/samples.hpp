@@ -34,6 +34,9 @@ constexpr auto kSamples = std::to_array<std::string_view>({
     "use\n",
     "rocblas-bench -f gemm_strided_batched -r f16_r --transposeA T -m 64 -n 16 -k 32 --ldc 80 --batch_count 2\n"
     "- { rocblas_function: \"rocblas_sgemm\", transA: 'T', transB: 'N', M: 64, N: 16, K: 32, call_count: 3 }\n",
+    "token,model_dim,inter_dim,expert,topk,act_type,q_dtype_w,q_type,use_g1u1,us1\n"
+    "16,256,128,8,2,ActivationType.Silu,torch.int8,QuantType.per_Token,1,3.5\n",
+    "hipblaslt-bench --grouped_gemm -m 64 -n 5 -k 32 --ldb 40 -m 64 -n 30 -k 32 --ldb 40 --transA T\n",
 });
 
 }  // namespace kw::import

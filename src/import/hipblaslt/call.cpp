@@ -21,8 +21,7 @@ struct Lack {
   std::string_view what;
 };
 
-constexpr auto kLacks = std::to_array<Lack>({{"grouped_gemm", "grouped products"},
-                                             {"use_e", "a second output"},
+constexpr auto kLacks = std::to_array<Lack>({{"use_e", "a second output"},
                                              {"gradient", "gradient epilogues"},
                                              {"scaleAlpha_vector", "a vector of alphas"},
                                              {"scaleC", "a scale on C"},
@@ -41,6 +40,11 @@ constexpr auto kLacks = std::to_array<Lack>({{"grouped_gemm", "grouped products"
                                              {"batch_offset_d", "offsets from a list of pointers"},
                                              {"uniform_summation_order", "hipBLASLt's order of sums"}});
 
+// A grouped call gives these once for each product.
+bool is_of_one_product(std::string_view key) {
+  return key == "m" || key == "n" || key == "k" || key.starts_with("ld") || key.starts_with("stride_");
+}
+
 class Call {
  public:
   explicit Call(const std::vector<Setting>& settings) {
@@ -50,16 +54,22 @@ class Call {
         if (!is_remark(name)) account_for_unknown("the setting " + quote(name), value, call_.notices);
       } else if (key->describes_call) {
         const auto [entry, added] = values_.emplace(key->name, value);
-        if (!added && entry->second != value) repeated_ = key->name;
+        if (!added && entry->second != value) repeated_.insert(key->name);
+        if (is_of_one_product(key->name)) lists_[key->name].push_back(value);
       }
     }
   }
 
   Reading read() && {
     refuse_what_we_lack();
-    if (!repeated_.empty()) bad_input("{} is given twice, with different values. Give it once.", repeated_);
+    const int64_t groups = is_set("grouped_gemm") ? count_groups() : 0;
+    for (const std::string_view key : repeated_) {
+      if (groups == 0 || !is_of_one_product(key))
+        bad_input("{} is given twice, with different values. Give it once.", key);
+    }
+    if (groups > 0) require_alike_products();
     call_.m = integer("m", kMaxExtent).value_or(kDefaultSize);
-    call_.n = integer("n", kMaxExtent).value_or(kDefaultSize);
+    call_.n = groups > 0 ? rows_of_all(groups) : integer("n", kMaxExtent).value_or(kDefaultSize);
     call_.k = integer("k", kMaxExtent).value_or(kDefaultSize);
     call_.batch = integer("batch_count", kMaxExtent).value_or(1);
     call_.alpha = parse_float("alpha", text("alpha").value_or("1"));
@@ -76,10 +86,51 @@ class Call {
     read_epilogue();
     Reading reading = std::move(call_).reading();
     reading.count = count;
+    if (groups > 0) make_grouped(reading, groups);
     return reading;
   }
 
  private:
+  // The products that a command lists, or the number that a table or a profile gives.
+  [[nodiscard]] int64_t count_groups() const {
+    const std::string_view said = values_.at("grouped_gemm");
+    const bool number = !said.empty() && said.find_first_not_of("0123456789.") == std::string_view::npos;
+    int64_t groups = number ? integer("grouped_gemm", kMaxExtent).value_or(1) : 1;
+    for (const auto& [key, list] : lists_) groups = std::max<int64_t>(groups, std::ssize(list));
+    return groups;
+  }
+
+  // Only n, which counts a group's rows, may vary. Strides lead through a batch, which a group cannot have.
+  void require_alike_products() const {
+    for (const std::string_view key : repeated_) {
+      if (key == "n" || key.starts_with("stride_")) continue;
+      fail(ErrorKind::unsupported,
+           "{} differs between the grouped products, but the kernels let only n differ. Give them one by one.", key);
+    }
+  }
+
+  // Where a list is short, hipblaslt-bench gives every product its last value.
+  [[nodiscard]] int64_t rows_of_all(int64_t groups) const {
+    const auto found = lists_.find("n");
+    if (found == lists_.end()) return groups * kDefaultSize;
+    int64_t total = 0;
+    int64_t last = 0;
+    for (const std::string_view rows : found->second)
+      total += last = parse_integer("n", whole_number("n", rows), 0, kMaxExtent);
+    return std::ssize(found->second) == groups ? total : groups * last;
+  }
+
+  static void make_grouped(Reading& reading, int64_t groups) {
+    GroupedProblem grouped{*reading.problems.front().gemm(), groups};
+    grouped.gemm.w.batch_stride.reset();
+    grouped.gemm.w_scale.batch_stride.reset();
+    require_valid(grouped);
+    reading.problems = {grouped};
+    reading.notices.emplace_back(
+        "grouped products are read as one tensor of rows and one of weights. Only the sum of their n is kept, since "
+        "a group's size is an input at run time.");
+  }
+
   [[nodiscard]] std::optional<std::string> text(std::string_view key) const {
     const auto found = values_.find(key);
     if (found == values_.end()) return std::nullopt;
@@ -228,7 +279,8 @@ class Call {
   }
 
   std::map<std::string_view, std::string_view> values_;
-  std::string_view repeated_;  // Which a grouped call does to its sizes.
+  std::set<std::string_view> repeated_;  // With different values.
+  std::map<std::string_view, std::vector<std::string_view>> lists_;
   BlasCall call_;
 };
 
