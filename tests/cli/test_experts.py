@@ -1,5 +1,6 @@
 """The commands on grouped GEMMs and layers of experts."""
 
+import json
 import re
 
 import pytest
@@ -35,3 +36,13 @@ def test_an_export_names_the_layers_that_it_leaves_out(nvrtc, tmp_path):
     done = run("export", tmp_path / "t.jsonl", "-o", tmp_path / "tuned.csv", env=NO_GPU)
     assert re.search("leaves out moe .* cannot describe", done.stderr)
     assert len((tmp_path / "tuned.csv").read_text().splitlines()) == 2
+
+
+def test_a_config_for_amd_gives_only_problems_that_have_kernels_and_says_so_once(tmp_path):
+    sizes = {"hidden_size": 64, "moe_intermediate_size": 32, "num_hidden_layers": 2, "dtype": "bfloat16"}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen3_moe", "head_dim": 64} | sizes))
+    done = run("problems", tmp_path / "config.json", "--target", "gfx942")
+    [notice] = done.stderr.splitlines()
+    assert notice.endswith("listed as GEMMs of its own, and not as moe: gfx942 has no kernels for experts yet.")
+    assert "gemm m=16 n=64 k=32 " in done.stdout
+    assert "moe" not in done.stdout

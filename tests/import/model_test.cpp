@@ -12,6 +12,7 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::IsSupersetOf;
 using testing::Not;
+using testing::StartsWith;
 using testing::UnorderedElementsAre;
 
 // A key of `more` overrides the one that is there.
@@ -35,6 +36,17 @@ std::vector<std::string> layers_of(const std::string& config, int parts = 1) {
   return layers;
 }
 
+// The keys of each layer of experts for one token, and its count.
+std::vector<std::string> experts_of(const std::string& config, const model::Options& options = {}) {
+  constexpr std::string_view kStart = "moe tokens=1 ";
+  std::vector<std::string> layers;
+  for (const ListedProblem& listed : served(config, options).problems) {
+    if (listed.text.starts_with(kStart))
+      layers.push_back(fmt::format("{} x{}", listed.text.substr(kStart.size()), listed.count));
+  }
+  return layers;
+}
+
 TEST(ModelConfig, GivesEachGpusShareOfTheLayersFusedAndApart) {
   EXPECT_THAT(layers_of(llama()), ElementsAre("6144x4096 32", "4096x4096 64", "1024x4096 64", "28672x4096 32",
                                               "14336x4096 64", "4096x14336 32", "128256x4096 1"));
@@ -50,9 +62,38 @@ TEST(ModelConfig, SharesLatentAttentionExpertsAndLinearAttention) {
   EXPECT_THAT(layers_of(latent, 2),
               UnorderedElementsAre("2112x4096 32", "1536x4096 32", "576x4096 32", "3072x1536 32", "4096x512 32",
                                    "4096x2048 32", "14336x4096 2", "7168x4096 4", "4096x7168 2", "64x4096 30",
-                                   "1408x4096 240", "4096x704 180", "2816x4096 30", "4096x1408 30", "64128x4096 1"));
+                                   "2816x4096 30", "1408x4096 60", "4096x1408 30", "64128x4096 1"));
   EXPECT_THAT(read(latent).refusals, IsEmpty());
+  EXPECT_THAT(experts_of(latent, {.tensor_parallel = 2}),
+              ElementsAre("experts=64 top_k=6 hidden=4096 inner=704 dtype=bf16 w=bf16 x30"));
   EXPECT_THAT(layers_of(R"({"model_type": "qwen3_next"})", 4), IsSupersetOf({"3072x2048 36", "16x2048 36"}));
+}
+
+TEST(ModelConfig, GptOssHasItsActivationAndBiasesAndItsShareIsPaddedForMxfp4) {
+  const std::string mxfp4 = R"({"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}})";
+  const std::string sizes = "experts=128 top_k=4 hidden=2880 inner=";
+  EXPECT_THAT(
+      experts_of(R"({"model_type": "gpt_oss"})"),
+      ElementsAre(sizes + "2880 dtype=bf16 w=bf16 activation=swiglu_oai bias=1 trans_gate_up=1 trans_down=1 x36"));
+  EXPECT_THAT(experts_of(mxfp4, {.tensor_parallel = 4}),
+              ElementsAre(sizes + "736 dtype=bf16 w=mxfp4 activation=swiglu_oai preshuffled=1 bias=1 x36"));
+  EXPECT_THAT(served(mxfp4, {.tensor_parallel = 4}).notices, Contains(HasSubstr("720, which is padded to 736")));
+}
+
+TEST(ModelConfig, ExpertsThatNoKernelComputesAreGemmsAndTheReasonIsGiven) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("model_type": "mixtral", "hidden_act": "relu")", "has hidden_act 'relu'"},
+      {R"("model_type": "gpt_oss", "swiglu_limit": 10.0)", "has swiglu_limit '10.0'"},
+      {R"("model_type": "llama4_text", "num_experts_per_tok": 2)", "scale the experts' inputs"},
+      {R"("model_type": "mixtral", "num_experts_per_tok": 65)", "top_k=65"},
+      {R"("model_type": "mixtral", "quantization_config": {"quant_method": "fp8", "ignored_layers": ["down_proj"]})",
+       "in two formats"}};
+  for (const auto& [change, reason] : cases) {
+    EXPECT_THAT(experts_of(llama(change)), IsEmpty()) << change;
+    EXPECT_THAT(layers_of(llama(change)), Contains(StartsWith("28672x4096 "))) << change;
+    EXPECT_THAT(read(llama(change)).notices, ElementsAre(AllOf(HasSubstr("and not as moe"), HasSubstr(reason))));
+    EXPECT_THAT(read(llama(change)).refusals, IsEmpty()) << change;
+  }
 }
 
 TEST(ModelConfig, GivesPrefillAndDecodeWithinTheModelsReach) {

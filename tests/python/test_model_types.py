@@ -18,6 +18,8 @@ _, TEXT_TYPES, _, WRAPPERS = (
     for paragraph in (ROOT / "docs/models.md").read_text().partition("## Known types\n\n")[2].split("\n\n")
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:each expert is listed as GEMMs")
+
 # The types that transformers has only within a wrapper, or under another name.
 WITHIN = {f"{name}_text": name for name in ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")}
 WITHIN |= {"kimi_k2": "kimi_k25", "exaone4_5_text": "exaone4_5"}
@@ -171,6 +173,9 @@ def check_counts(folder, config):
     for row in listed(folder / "config.json").values():
         if row.get("m") == 1:
             read[row["n"], row["k"], bool(row["bias"])] += row["count"]
+        elif row["problem"].startswith("moe tokens=1 "):
+            for n, k in ((2 * row["inner"], row["hidden"]), (row["hidden"], row["inner"])):
+                read[n, k, bool(row.get("bias"))] += row["count"] * row["top_k"]
     assert read == counts
     return [product.modules[0] for product in products]
 
@@ -252,6 +257,10 @@ def test_gemma_3n_is_read_as_its_text_config(tmp_path):
         {"model_type": "falcon", "alibi": True, "multi_query": False, "n_embed": 568},
         {"model_type": "exaone", "num_layers": 3},
         {"model_type": "qwen3_moe", "num_experts": 0},
+        {"model_type": "mixtral", "hidden_act": "gelu"},
+        {"model_type": "olmoe", "hidden_act": "gelu_new"},
+        {"model_type": "phimoe", "hidden_act": "relu"},
+        {"model_type": "gpt_oss", "swiglu_limit": 10.0},
     ],
     ids=lambda config: config["model_type"],
 )

@@ -15,6 +15,9 @@ LLAMA |= {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 16, "d
 NAMES = {(128, 256): "q", (32, 256): "kv", (192, 256): "qkv", (256, 128): "o", (99, 256): "head"}
 NAMES |= {(400, 256): "up", (800, 256): "gate_up", (256, 400): "down"}
 
+MIXTRAL = LLAMA | {"model_type": "mixtral", "intermediate_size": 128, "num_local_experts": 4, "num_experts_per_tok": 2}
+FP8_BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+
 FP8, INT8, PLAIN = "a=e4m3 w=e4m3 scale=row", "a=i8 w=i8 scale=row", "a=bf16 w=bf16"
 MXFP4 = "a=bf16 w=mxfp4 preshuffled=1"
 
@@ -132,8 +135,55 @@ def test_gpt_oss_has_only_its_experts_in_mxfp4(tmp_path):
     config = {"model_type": "gpt_oss", "num_hidden_layers": 2, "quantization_config": {"quant_method": "mxfp4"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     read = lines_read(tmp_path / "config.json", "--target", "sm_90a")
-    assert {" ".join(line.split()[2:4]) for line in read if "mxfp4" in line} == {"n=5760 k=2880", "n=2880 k=2880"}
+    assert {line.split(maxsplit=2)[2] for line in read if "mxfp4" in line} == {
+        "experts=128 top_k=4 hidden=2880 inner=2880 dtype=bf16 w=mxfp4 activation=swiglu_oai preshuffled=1 bias=1"
+    }
     assert set(read) == set(canonical(tmp_path, kw.problems_of(tmp_path / "config.json")))
+
+
+def experts(folder, config, quantise=None, target="sm_90a"):
+    """The keys of the layer of experts after its sizes, once both readers have agreed on all lines."""
+    (folder / "config.json").write_text(json.dumps(config))
+    read = lines_read(folder / "config.json", "--target", target, *(["--quantise", quantise] if quantise else []))
+    assert set(read) == set(canonical(folder, kw.problems_of(folder, quantise, target=target)))
+    return [line.split(maxsplit=6)[6] for line in read if line.startswith("moe tokens=1 ")]
+
+
+@pytest.mark.parametrize(
+    ("changes", "quantise", "expected"),
+    [
+        ({"dtype": "float16"}, None, "dtype=f16 w=f16"),
+        ({"dtype": "float16"}, "int8", "dtype=f16 w=i8 scale=row"),
+        ({"dtype": "float16"}, "mxfp4", "dtype=bf16 w=mxfp4 preshuffled=1"),
+        ({"intermediate_size": 96}, "mxfp4", "dtype=bf16 w=mxfp4"),
+        ({"intermediate_size": 104}, "fp8", "dtype=bf16 w=bf16"),
+        (compressed(group("float", "tensor", "tensor")), None, "dtype=bf16 w=e4m3 scale=tensor"),
+        (compressed(group("float", "channel", "token"), ignore=["re:.*experts"]), None, "dtype=bf16 w=bf16"),
+        (FP8_BLOCKS, "int8", "dtype=bf16 w=e4m3 scale=block128"),
+        ({"model_type": "llama4_text", "num_experts_per_tok": 1}, "fp8", "dtype=bf16 w=bf16"),
+    ],
+)
+def test_experts_are_quantised_as_their_checkpoint_or_swap_linears_has_them(tmp_path, changes, quantise, expected):
+    assert experts(tmp_path, MIXTRAL | changes, quantise) == [expected]
+
+
+def test_on_a_target_without_kernels_for_experts_they_are_gemms(tmp_path):
+    with pytest.warns(UserWarning, match="not as moe: gfx942 has no kernels for experts"):
+        assert experts(tmp_path, MIXTRAL, "fp8", "gfx942") == []
+    assert "gemm m=1 n=256 k=128 a=bf16 w=bf16 out=bf16" in lines_read(tmp_path / "lines")
+
+
+@pytest.mark.parametrize(("model_type", "quantise"), [("mixtral", "fp8"), ("gpt_oss", None), ("gpt_oss", "mxfp4")])
+def test_the_line_of_experts_is_the_one_that_a_swapped_model_calls(tmp_path, monkeypatch, model_type, quantise):
+    config = transformers.AutoConfig.for_model(**MIXTRAL | {"model_type": model_type, "num_hidden_layers": 1})
+    model = kw.swap_linears(transformers.AutoModelForCausalLM.from_config(config), quantise)
+    lines = [line for line in kw.problems_of(model) if line.startswith("moe")]
+    assert lines == [line for line in kw.problems_of(config, quantise) if line.startswith("moe")]
+    monkeypatch.setenv("KERNWRIGHT_RECORD", str(tmp_path / "called"))
+    with torch.no_grad():
+        routes = torch.tensor([[0, 1]]), torch.ones(1, 2)
+        model.model.layers[0].mlp.experts(torch.ones(1, 256, dtype=torch.bfloat16), *routes)
+    assert lines_read(tmp_path / "called") == canonical(tmp_path, lines[:1])
 
 
 def test_batch_invariance_is_in_every_line(tmp_path):

@@ -125,6 +125,16 @@ class Formats:
             return _SWAPPED[product.swapped_to]
         if product.holder == "router":
             return None
+        swapped = self._swapped if product.holder == "linear" and not self._is_kept(module) else None
+        return self._stored(module) or swapped
+
+    def of_experts(self, module: str, swapped_to: str | None, swappable: bool) -> set[Format | None]:
+        """Of the matrices of a module of fused experts, which a checkpoint stores as a layer each."""
+        if swapped_to:
+            return {_SWAPPED[swapped_to]}
+        swapped = self._swapped if swappable and not self._is_kept(module) else None
+        return {self._stored(f"{module}.0.{matrix}") or swapped for matrix in ("up_proj", "down_proj")}
+
+    def _stored(self, module: str) -> Format | None:
         names = _names_of(module)
-        stored = next((format for matches, format in self._rules if any(map(matches, names))), None)
-        return stored or (self._swapped if product.holder == "linear" and not self._is_kept(module) else None)
+        return next((format for matches, format in self._rules if any(map(matches, names))), None)

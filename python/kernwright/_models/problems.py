@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import nn
 
 from kernwright._library import Unsupported, packed_bytes, target_name
 from kernwright._models.formats import MX_BLOCK
+from kernwright._models.problem_experts import expert_layers
 from kernwright._models.problem_formats import KEPT, Format, Formats
 from kernwright._models.survey import Attention, Product, attentions_of, pretrained_within, products_of, skeleton
 from kernwright._tensors import target_for
@@ -38,11 +39,14 @@ def _input_keys(product: Product, format: Format | None, dtype: str, target: str
     return f"a={codes} w={codes} a_scale={format.a_scale} w_scale={format.w_scale}"
 
 
-def _gemm_lines(model: nn.Module, formats: Formats, dtype: str, target: str) -> Iterator[str]:
+def _gemm_lines(model: nn.Module, formats: Formats, dtype: str, target: str, whole: Container[str]) -> Iterator[str]:
+    """`whole` names the modules of experts that have lines of their own."""
     inner = pretrained_within(model)
     head = None if inner is None else inner.get_output_embeddings()
     heads = {(name,) for name, module in model.named_modules() if module is head}
     for product in products_of(model):
+        if product.holder == "experts" and product.modules[0].rsplit(".", 2)[0] in whole:
+            continue
         format, *others = {formats.of(module, product) for module in product.modules}
         if others:
             continue  # They cannot be fused.
@@ -133,7 +137,9 @@ def problems_of(
 
     if target is None and torch.version.hip and torch.cuda.is_available():
         target = target_for(None, torch.empty(0, device="cuda"))
-    lines = list(_gemm_lines(model, formats, dtype, target_name(target)))
+    experts = expert_layers(model, formats, dtype, target_name(target))
+    lines = list(_gemm_lines(model, formats, dtype, target_name(target), experts))
+    lines += [f"moe tokens={tokens} {keys}" for keys in dict.fromkeys(experts.values()) for tokens in _TOKENS]
     reads_masks = target_name(target) == "sm_90a" and not batch_invariant
     for attention in dict.fromkeys([] if twin is None else attentions_of(twin)):
         lines += _attention_lines(attention, dtype, attention.causal or inner.can_generate(), reads_masks)

@@ -79,7 +79,7 @@ def pretrained_within(model: nn.Module) -> Any:
     return next((part for part in model.modules() if hasattr(type(part), "_from_config")), None)
 
 
-def _holds_experts(module: nn.Module) -> bool:
+def holds_experts(module: nn.Module) -> bool:
     return getattr(getattr(module, "down_proj", None), "ndim", 0) == 3
 
 
@@ -133,7 +133,7 @@ def products_of(model: nn.Module) -> list[Product]:
         products += _fusions(name, single)
         if name in single:
             products.append(single[name])
-        if _holds_experts(module):
+        if holds_experts(module):
             products += _experts(name, module)
     return [product for product in products if product.outputs > 0 and product.inputs > 0]
 
@@ -192,7 +192,7 @@ def attentions_of(model: Any) -> list[Attention]:
     AttentionInterface.register(_RECORDER, _attend)
     AttentionMaskInterface.register(_RECORDER, _mask)
     model.set_attn_implementation(_RECORDER)
-    for module in filter(_holds_experts, model.modules()):
+    for module in filter(holds_experts, model.modules()):
         module.forward = _unchanged  # Routing reads values, and the meta device has none.
     tokens = torch.zeros(1, 2, dtype=torch.long, device="meta")
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "use_cache": False}

@@ -18,6 +18,41 @@ std::string within(std::string_view parent, std::string_view child) {
   return child.empty() ? std::string(parent) : fmt::format("{}.{}", parent, child);
 }
 
+// By the names that transformers has for the gate's function.
+void read_expert_activation(const Settings& settings, Experts& experts) {
+  using enum Activation;
+  static const std::map<std::string, Activation> kGates = {{"silu", swiglu},
+                                                           {"swish", swiglu},
+                                                           {"gelu", geglu},
+                                                           {"gelu_python", geglu},
+                                                           {"gelu_pytorch_tanh", geglu_tanh},
+                                                           {"gelu_python_tanh", geglu_tanh},
+                                                           {"gelu_new", geglu_tanh},
+                                                           {"gelu_fast", geglu_tanh},
+                                                           {"gelu_accurate", geglu_tanh}};
+  const auto text = [&](const char* setting) {
+    const Yaml given = settings.node(setting);
+    return given.null() ? std::string(settings.word(setting)) : given.text(settings.key(setting));
+  };
+  const auto object_to = [&](const char* setting) {
+    experts.objection = fmt::format("no kernel for experts has {} {}.", settings.key(setting), quote(text(setting)));
+  };
+  if (!settings.word("gate_limit").empty()) {
+    experts.activation = swiglu_oai;
+    for (const auto& [setting, ours] : {std::pair("gate_limit", kOaiLimit), {"gate_slope", kOaiSlope}}) {
+      const auto read = [&] { return parse_float(settings.key(setting), text(setting)); };
+      if ((settings.given(setting) ? with_context(settings.node(setting).place(), read) : read()) != ours)
+        object_to(setting);
+    }
+  } else if (const auto found = kGates.find(text("gate")); found != kGates.end()) {
+    experts.activation = found->second;
+  } else {
+    object_to("gate");
+  }
+  if (!experts.swappable && experts.down.count > 1)
+    experts.objection = "its routes' weights scale the experts' inputs, and no kernel does that for several routes.";
+}
+
 class Reader {
  public:
   Reader(const Settings& settings, int parts)
@@ -224,9 +259,13 @@ class Reader {
                               hidden_,
                               bias,
                               settings_.flag("router_is_linear") ? Holder::linear : Holder::router});
-    model_.linears.push_back({{within(expert, "up_proj")}, 2 * width, hidden_, bias, Holder::experts, chosen});
-    model_.linears.push_back({{within(expert, "down_proj")}, hidden_, width, bias, Holder::experts, chosen});
-    routed_ = true;
+    Experts& experts = model_.experts.emplace_back(
+        Experts{.gate_up = {{within(expert, "up_proj")}, 2 * width, hidden_, bias, Holder::experts, chosen},
+                .down = {{within(expert, "down_proj")}, hidden_, width, bias, Holder::experts, chosen},
+                .count = settings_.required("experts", kMostCount),
+                .swappable = !settings_.flag("weighted_inputs"),
+                .transposed = settings_.flag("transposed_experts")});
+    read_expert_activation(settings_, experts);
 
     const int64_t shared =
         settings_.size("shared_width").value_or(whole * settings_.size("shared_experts", kMostCount).value_or(0));
@@ -275,7 +314,6 @@ class Reader {
 
   void note_what_is_left_out() {
     std::vector<std::string>& notices = model_.notices;
-    if (routed_) notices.emplace_back("there is no grouped GEMM, so each expert is read as a GEMM of its own.");
     if (model_.latent)
       notices.emplace_back("no kernel decodes from a compressed cache, so decode is listed as transformers does it.");
     if (settings_.flag("alibi")) notices.emplace_back("attention is listed without ALiBi. Add alibi=1 to its lines.");
@@ -294,7 +332,6 @@ class Reader {
 
   int64_t layer_ = 0;  // The one that is being read.
   std::string path_;   // Of its module.
-  bool routed_ = false;
   Architecture model_;
 };
 

@@ -5,12 +5,13 @@
 #include <map>
 
 #include "import/model/settings.hpp"
+#include "problem/gemm/activation.hpp"
 
 namespace kw::import::model {
 
 /// What holds a weight decides who may quantise it.
 enum class Holder : uint8_t {
-  linear,   // An nn.Linear, which is all that swap_linears changes.
+  linear,   // An nn.Linear, or what else swap_linears changes.
   other,    // A class of the model's own.
   experts,  // One tensor for all of them, which a checkpoint stores as a layer each.
   router,   // No one quantises these.
@@ -23,6 +24,17 @@ struct Linear {
   bool bias = false;
   Holder holder = Holder::linear;
   int64_t count = 1;  // For each token.
+};
+
+/// A layer of routed experts. Shared ones are linear layers.
+struct Experts {
+  Linear gate_up;  // Of one expert. Their `count` is that of a token's routes.
+  Linear down;
+  int64_t count;
+  Activation activation = Activation::swiglu;
+  bool swappable = true;    // By swap_linears.
+  bool transposed = false;  // As it then finds the weights.
+  std::string objection;    // Why no kernel computes the layer. Empty if one does.
 };
 
 struct Attention {
@@ -40,6 +52,7 @@ struct Attention {
 
 struct Architecture {
   std::vector<Linear> linears;
+  std::vector<Experts> experts;
   Linear head;                              // It sees only the last token of each sequence.
   std::map<Attention, int64_t> attentions;  // With the number of layers.
   bool latent = false;                      // Servers decode from a compressed cache.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "import/model/quantisation.hpp"
+#include "import/model/experts.hpp"
 
 namespace kw::import::model {
 namespace {
@@ -54,6 +54,20 @@ class Writer {
     problem.d.type = problem.c.type = type_;
     if (linear.bias) problem.bias = type_;
     for (problem.m = 1; problem.m <= most_tokens; problem.m *= 2) add(problem, linear.count);
+  }
+
+  void add_experts(const Experts& experts) {
+    ExpertsReading reading;
+    try {
+      reading = read_experts(experts, quantisation_, type_, options_.tensor_parallel.value_or(1), target_);
+    } catch (const Error& error) {
+      note(fmt::format("each expert is listed as GEMMs of its own, and not as moe: {}", error.what()));
+      for (const Linear* linear : {&experts.gate_up, &experts.down}) add_linear(*linear, kMostTokens);
+      return;
+    }
+    for (const std::string& notice : reading.notices) note(notice);
+    MoeProblem& problem = reading.problem;
+    for (problem.tokens = 1; problem.tokens <= kMostTokens; problem.tokens *= 2) add(problem, 1);
   }
 
   // As a server with a cache of its own calls kw.attention.
@@ -182,6 +196,7 @@ void read_config(const std::string& path, const Yaml& config, const Options& opt
   Writer writer(path, settings, options, target, list);
   for (const std::string& notice : model.notices) writer.note(notice);
   for (const Linear& linear : model.linears) writer.add_linear(linear, kMostTokens);
+  for (const Experts& experts : model.experts) writer.add_experts(experts);
   writer.add_linear(model.head, kMostSequences);
   for (const auto& [attention, layers] : model.attentions) {
     writer.add_direct_attention(attention, layers, /*decodes=*/!model.latent);

@@ -1,4 +1,4 @@
-// The GEMM and attention problems of a model, from its config.json. docs/models.md has the rules, which
+// The problems of a model, from its config.json. docs/models.md has the rules, which
 // python/kernwright/_models/problems.py follows too.
 #pragma once
 

@@ -59,8 +59,8 @@ constexpr auto kTraits = std::to_array<Row>({
      "value_heads=linear_num_value_heads key_dim=linear_key_head_dim value_dim=linear_value_head_dim"},
 
     // From `first_routed` on, every `routed_period`th layer has experts, unless a list says otherwise.
-    {"mixture", "", "router=mlp.gate experts_module=mlp.experts",
-     "experts=num_local_experts|num_experts top_k=num_experts_per_tok expert_width=intermediate_size"},
+    {"mixture", "", "router=mlp.gate experts_module=mlp.experts gate=silu",
+     "experts=num_local_experts|num_experts top_k=num_experts_per_tok expert_width=intermediate_size gate=hidden_act"},
     {"qwen_mixture", "mixture", "may_lack_experts=1",
      "expert_width=moe_intermediate_size routed_period=decoder_sparse_step dense_layers=mlp_only_layers"},
     {"qwen_shared", "", "shared=mlp.shared_expert shared_gate=mlp.shared_expert_gate",
@@ -78,7 +78,8 @@ constexpr auto kTypes = std::to_array<Row>({
     {"llama4_text", "mixture",
      "vocabulary=202048 hidden=5120 width=16384 layers=48 heads=40 kv_heads=8 head_dim=128 longest=131072 experts=16 "
      "top_k=1 expert_width=8192 shared_experts=1 local=chunked_attention chunk=8192 period=4 mlp=feed_forward "
-     "router=feed_forward.router experts_module=feed_forward.experts shared=feed_forward.shared_expert",
+     "router=feed_forward.router experts_module=feed_forward.experts shared=feed_forward.shared_expert "
+     "weighted_inputs=1",
      "width=intermediate_size_mlp routed_period=interleave_moe_layer_step routed_layers=moe_layers "
      "layer_types=layer_types chunk=attention_chunk_size period=no_rope_layer_interval rope_layers=no_rope_layers"},
     {"apertus", "ungated", "vocabulary=131072 hidden=4096 width=14336 layers=32 heads=32 longest=65536", ""},
@@ -189,11 +190,11 @@ constexpr auto kTypes = std::to_array<Row>({
     {"gemma4_text", "gemma windows",
      "vocabulary=262144 hidden=2304 width=9216 layers=30 heads=8 kv_heads=4 longest=131072 window=512 period=6 "
      "last_is_full=1 global_head_dim=512 layer_input=256 experts_switch=0 also_dense=1 router=router.proj "
-     "router_is_linear=1 experts_module=experts",
+     "router_is_linear=1 experts_module=experts gate=gelu_pytorch_tanh",
      "global_head_dim=global_head_dim global_kv_heads=num_global_key_value_heads keys_are_values=attention_k_eq_v "
      "overrides=per_layer_config sharing_layers=num_kv_shared_layers double_width=use_double_wide_mlp "
      "layer_input=hidden_size_per_layer_input experts_switch=enable_moe_block experts=num_experts top_k=top_k_experts "
-     "expert_width=moe_intermediate_size"},
+     "expert_width=moe_intermediate_size gate=hidden_activation"},
 
     // Phi and GLM.
     {"phi", "biased ungated",
@@ -249,8 +250,9 @@ constexpr auto kTypes = std::to_array<Row>({
      "experts=num_experts shared_experts=num_shared_experts mlp_types=mlp_layer_types"},
     {"gpt_oss", "windows mixture",
      "vocabulary=201088 hidden=2880 layers=36 heads=64 kv_heads=8 head_dim=64 longest=131072 qkv_bias=1 out_bias=1 "
-     "window=128 period=2 sinks=1 experts=128 top_k=4 expert_width=2880 expert_bias=1 router=mlp.router",
-     ""},
+     "window=128 period=2 sinks=1 experts=128 top_k=4 expert_width=2880 expert_bias=1 router=mlp.router "
+     "transposed_experts=1 gate_limit=7 gate_slope=1.702",
+     "gate_limit=swiglu_limit gate_slope=swiglu_alpha"},
     {"granitemoe", "llama mixture",
      "experts=8 top_k=2 expert_width=11008 router=block_sparse_moe.router experts_module=block_sparse_moe.experts",
      "experts=num_local_experts mlp_bias=none"},

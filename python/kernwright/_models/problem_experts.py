@@ -1,0 +1,91 @@
+"""A model's layers of experts, as the keys of `moe` lines. src/import/model/experts.cpp has the same rules."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from torch import nn
+
+from kernwright._activations import GATE_FUNCTIONS
+from kernwright._library import Unsupported
+from kernwright._models.expert_probe import activation_of
+from kernwright._models.formats import MX_BLOCK
+from kernwright._models.mxfp4_tiles import SIDE
+from kernwright._models.problem_formats import Format, Formats
+from kernwright._models.survey import holds_experts
+
+_MOST_EXPERTS = 8192
+_MOST_TOP_K = 64
+
+_GATES = {
+    **dict.fromkeys(("SiLU", "SiLUActivation"), "swiglu"),
+    "GELUActivation": "geglu",
+    **dict.fromkeys(("GELUTanh", "NewGELUActivation", "FastGELUActivation", "AccurateGELUActivation"), "geglu_tanh"),
+}
+
+
+def _top_k(module: nn.Module, parent: nn.Module) -> int:
+    """The experts do not know it, but their router or their config does."""
+    config = getattr(module, "config", None)
+    said = [getattr(each, "top_k", None) for each in (parent, *parent.children())]
+    said += [getattr(config, key, None) for key in ("num_experts_per_tok", "top_k_experts")]
+    if (found := next((each for each in said if isinstance(each, int) and each > 0), None)) is None:
+        raise Unsupported("it is not known how many experts a token goes to.")
+    return found
+
+
+def _is_swappable(module: nn.Module) -> bool:
+    """Whether it goes through the experts interface of transformers."""
+    return "has_gate" in vars(module)
+
+
+def _activation(module: Any, top_k: int) -> str:
+    if _is_swappable(module):
+        return vars(module).get("kernwright_activation") or activation_of(module)
+    # Llama 4 weights a route's input. With one route, a server can do that before the layer.
+    if type(module).__name__ == "Llama4TextExperts" and top_k == 1 and type(module.act_fn).__name__ in _GATES:
+        return _GATES[type(module.act_fn).__name__]
+    raise Unsupported("it is not known to compute what kernwright.moe does.")
+
+
+def _weight_keys(format: Format | None, dtype: str, sizes: tuple[int, int], activation: str, turned: bool) -> str:
+    # What cannot be quantised stays as it is, in swap_linears too.
+    if format is None or any(size % (MX_BLOCK if format.w == "mxfp4" else 16) for size in sizes):
+        return f"dtype={dtype} w={dtype}" + " trans_gate_up=1 trans_down=1" * turned
+    if format.w != "mxfp4":
+        return f"dtype={dtype} w={format.w} scale={format.w_scale}"
+    return "dtype=bf16 w=mxfp4" + " preshuffled=1" * (activation not in GATE_FUNCTIONS or sizes[1] % SIDE == 0)
+
+
+def _keys(model: nn.Module, name: str, formats: Formats, dtype: str, target: str) -> str:
+    if target != "sm_90a":
+        raise Unsupported(f"{target} has no kernels for experts yet.")
+    module: Any = model.get_submodule(name)
+    top_k, swappable = _top_k(module, model.get_submodule(name.rpartition(".")[0])), _is_swappable(module)
+    activation = _activation(module, top_k)
+    experts, hidden, inner = module.down_proj.shape
+    if not swappable or module.is_transposed:
+        hidden, inner = inner, hidden
+    if hidden % 8 or inner % 8 or experts > _MOST_EXPERTS or top_k > _MOST_TOP_K:
+        raise Unsupported(f"no kernel takes {top_k} of {experts} experts of {hidden} by {inner}.")
+    format, *others = formats.of_experts(name, vars(module).get("kernwright_format"), swappable)
+    if others:
+        raise Unsupported("no kernel takes an expert's matrices in two formats.")
+    weights = _weight_keys(format, dtype, (hidden, inner), activation, swappable and module.is_transposed)
+    keys = f"experts={experts} top_k={top_k} hidden={hidden} inner={inner} {weights} activation={activation}"
+    return keys + " bias=1" * (swappable and module.has_bias)
+
+
+def expert_layers(model: nn.Module, formats: Formats, dtype: str, target: str) -> dict[str, str]:
+    """The keys of each, but for its tokens, by the module's name. It warns of those that are left out."""
+    layers, reasons = {}, set()
+    for name, module in model.named_modules():
+        if holds_experts(module):
+            try:
+                layers[name] = _keys(model, name, formats, dtype, target)
+            except Unsupported as refusal:
+                reasons.add(str(refusal))
+    for reason in sorted(reasons):
+        warnings.warn(f"each expert is listed as GEMMs of its own, and not as moe: {reason}", stacklevel=3)
+    return layers

@@ -1,0 +1,66 @@
+#include "import/model/experts.hpp"
+
+#include "problem/gemm/packing.hpp"
+
+namespace kw::import::model {
+namespace {
+
+// Packed, the second half of gate_up must start on a tile.
+int packing_multiple(Activation activation) { return gates_by_halves(activation) ? mxfp4_tile::kSide : 32; }
+
+// What cannot be quantised stays as it is, in swap_linears too.
+void quantise(ExpertsReading& reading, const Format& format, int parts) {
+  MoeProblem& problem = reading.problem;
+  const bool mxfp4 = format.w == DataType::mxfp4;
+  const int multiple = mxfp4 ? 32 : 16;
+  if (mxfp4 && parts > 1 && problem.hidden % multiple == 0 && problem.inner % multiple != 0) {
+    const int64_t padded = round_up(problem.inner, packing_multiple(problem.activation));
+    reading.notices.push_back(fmt::format("--tp {} leaves each expert a width of {}, which is padded to {} for mxfp4.",
+                                          parts, problem.inner, padded));
+    problem.inner = padded;
+  }
+  if (problem.hidden % multiple != 0 || problem.inner % multiple != 0) {
+    reading.notices.push_back(fmt::format("experts of {} by {} stay in 16 bits, since {} needs multiples of {}.",
+                                          problem.hidden, problem.inner, name_of(format.w), multiple));
+    return;
+  }
+  const bool packed = mxfp4 && problem.inner % packing_multiple(problem.activation) == 0;
+  problem.gate_up.w = problem.down.w = {.type = format.w, .shuffle = packed ? Shuffle::packed : Shuffle::none};
+  problem.scaling = format.w_scaling;
+  if (mxfp4) problem.x.type = problem.out.type = DataType::bf16;
+  if (format.a == DataType::mxfp4)
+    reading.notices.emplace_back("no kernel for experts takes mxfp4 inputs, so theirs are listed in bf16.");
+}
+
+}  // namespace
+
+ExpertsReading read_experts(const Experts& experts, const Quantisation& quantisation, DataType type, int parts,
+                            const Target& target) {
+  if (!target.can.tensor_copy) fail(ErrorKind::unsupported, "{} has no kernels for experts yet.", target.name);
+  if (!experts.objection.empty()) fail(ErrorKind::unsupported, "{}", experts.objection);
+  const Holder holder = experts.swappable ? Holder::linear : Holder::experts;
+  const std::optional<Format> format = quantisation.format_of(experts.gate_up.modules.front(), holder);
+  if (format != quantisation.format_of(experts.down.modules.front(), holder))
+    fail(ErrorKind::unsupported, "no kernel takes an expert's matrices in two formats.");
+
+  const MoeProblem::Weights weights{.w = {.type = type, .transposed = experts.transposed}};
+  ExpertsReading reading{{.experts = experts.count,
+                          .top_k = experts.down.count,
+                          .hidden = experts.down.outputs,
+                          .inner = experts.down.inputs,
+                          .x = {.type = type},
+                          .out = {.type = type},
+                          .gate_up = weights,
+                          .down = weights,
+                          .activation = experts.activation}};
+  if (format) quantise(reading, *format, parts);
+  MoeProblem& problem = reading.problem;
+  if (experts.down.bias) problem.gate_up.bias = problem.down.bias = problem.x.type;
+  validate(problem);
+  if (!experts.swappable)
+    reading.notices.emplace_back(
+        "its routes' weights scale the experts' inputs. Scale x, and give kw.moe weights of 1.");
+  return reading;
+}
+
+}  // namespace kw::import::model
