@@ -70,6 +70,15 @@ void Ring::Cursor::write(const std::function<void(Value)>& store, ir::Here at) c
   b.barrier_arrive(ring_.full_, stage, equal(b.lane(), 0));
 }
 
+void Ring::Cursor::tell(const std::function<void(Value)>& store, ir::Here at) const {
+  ir::Builder& b = ring_.b_;
+  const Operand stage(stage_.get(), at);
+  b.barrier_wait(ring_.empty_, stage, parity_.get() ^ 1);
+  store(stage.value);
+  b.sync_warp(at);
+  b.barrier_arrive(ring_.full_, stage, equal(b.lane(), 0));
+}
+
 void Ring::Cursor::fill(const std::function<void(Value)>& copy, ir::Here at) const {
   const Operand stage(stage_.get(), at);
   ring_.b_.barrier_wait(ring_.empty_, stage, parity_.get() ^ 1);

@@ -32,6 +32,9 @@ class Ring {
     /// Writer: waits until the stage is free, has `store` fill this warp's share of it, and hands that to wgmma.
     void write(const std::function<void(ir::Value stage)>& store, ir::Here at = ir::Here::current()) const;
 
+    /// The same for what only lanes read.
+    void tell(const std::function<void(ir::Value stage)>& store, ir::Here at = ir::Here::current()) const;
+
     /// Copier: waits until the stage is free, and has `copy` start the copies into it.
     void fill(const std::function<void(ir::Value stage)>& copy, ir::Here at = ir::Here::current()) const;
 

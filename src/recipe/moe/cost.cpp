@@ -11,9 +11,9 @@ namespace kw::recipe {
 namespace {
 
 constexpr double kClocksInAMicrosecond = 1500;  // Near the power limit.
-constexpr double kBytesInAMicrosecond = 3.05e6;
+constexpr double kBytesInAMicrosecond = 3.02e6;
 constexpr double kLaunch = 1.5;
-constexpr double kLatency = 1.1;  // Of a load from memory that is kept busy.
+constexpr double kLatency = 0.9;  // Of a load from memory that is kept busy.
 
 double groups_in_use(const GroupedProblem& problem) {
   const double groups = real(problem.matrices());
@@ -37,6 +37,17 @@ double tiles_of_a_group(const GroupedProblem& problem, int tile_rows) {
 
 double smooth_maximum(double one, double other) { return std::pow(std::pow(one, 4) + std::pow(other, 4), 0.25); }
 
+// In clocks of a compute unit, for a step of one tile. A lone warpgroup leaves the tensor cores idle while it decodes
+// or promotes, and `warpgroups` fill each other's gaps.
+double step_clocks(const Arithmetic& arithmetic, const Config& config, double width, double warpgroups) {
+  if (config.family == Family::specialised) return 450 + 5.5 * width;
+  const double squares = config.tile.n / 64.0 * config.tile.k * arithmetic.a_bytes() / 128;  // Of 64 rows by 128 bytes.
+  const double slowness = arithmetic.scaling == BlockScaling::floats ? 1.55 : (arithmetic.period > 0 ? 1.2 : 1);
+  const double multiplying = squares * std::max(2 * width * slowness, arithmetic.decodes_w ? 130.0 : 64.0);
+  const double own = arithmetic.decodes_w ? 170 * squares + 300 : (arithmetic.period > 0 ? 60 * squares : 0);
+  return std::max(multiplying, (multiplying + own + 80) / warpgroups);
+}
+
 double product_microseconds(const GroupedProblem& problem, const Config& config, int resident, const Target& target) {
   const GemmProblem& gemm = problem.gemm;
   const Arithmetic arithmetic(gemm, Family::skinny);
@@ -44,28 +55,25 @@ double product_microseconds(const GroupedProblem& problem, const Config& config,
   const double tiles = down * real(ceil_div(gemm.n, config.tile.n));
   const double rows = real(gemm.m) / down;
   const double unit = real(config.tile.m) / config.widths;
-  const double width = std::clamp(rows + unit / 2, unit, real(config.tile.m));
+  const double width =
+      std::clamp(rows + unit / 2 / tiles_of_a_group(problem, config.tile.m), unit, real(config.tile.m));
   const double steps = real(ceil_div(gemm.k, config.tile.k));
   const double busy = std::min(tiles, real(target.compute_units) * resident);
-  const double warpgroups = config.waves.n / 4.0 * std::max(busy / target.compute_units, 1.0);
+  const double sharing = std::max(busy / target.compute_units, 1.0);
 
-  // In clocks, for a step of one tile. A lone warpgroup leaves the tensor cores idle while it decodes or promotes.
-  const double squares = config.tile.n / 64.0 * config.tile.k * arithmetic.a_bytes() / 128;
-  const double multiplying = squares * std::max(2 * width, 64.0);
-  const double own = squares * (arithmetic.decodes_w ? 110 : (arithmetic.period > 0 ? 50 + 1.5 * width : 0));
-  const double loading = (config.tile.n * arithmetic.w_bytes() + rows * arithmetic.a_bytes()) * config.tile.k / 48;
-  const double step = smooth_maximum(std::max(multiplying, (multiplying + own + 80) / warpgroups), loading);
+  const double loading = (config.tile.n * arithmetic.w_bytes() + rows * arithmetic.a_bytes()) * config.tile.k / 58;
+  const double step =
+      smooth_maximum(step_clocks(arithmetic, config, width, config.waves.count() / 4.0 * sharing), loading);
   const double finishing = config.tile.n * width * (is_gated(gemm.activation) ? 0.07 : 0.05) + 500;
-  const double on_a_unit = std::max(tiles / target.compute_units + 0.4, 1.0);
-  const double computing =
-      on_a_unit * (steps * step + finishing / std::max(busy / target.compute_units, 1.0)) / kClocksInAMicrosecond;
+  const double on_a_unit = tiles <= target.compute_units ? 1 : tiles / target.compute_units + 0.4;
+  const double computing = on_a_unit * (steps * step + finishing / sharing) / kClocksInAMicrosecond;
 
   const int free_stages = config.stages - (config.schedule == Schedule::plain ? 1 : 0);
   const double in_flight =
       busy * std::min(real(free_stages) - 0.5, steps) * config.tile.n * config.tile.k * arithmetic.w_bytes();
   const double bytes = weight_bytes(problem) + real(gemm.m) * real(problem.columns()) * bytes_of(gemm.d.type);
   const double run = arithmetic.decodes_w ? 1024 : config.tile.k * arithmetic.w_bytes();
-  const double streaming = bytes * smooth_maximum((1 + 4 / run) / kBytesInAMicrosecond, kLatency / in_flight);
+  const double streaming = bytes * smooth_maximum((1 + 8 / run) / kBytesInAMicrosecond, kLatency / in_flight);
   return kLaunch + smooth_maximum(computing, streaming);
 }
 

@@ -96,6 +96,7 @@ GroupedTask grouped_task(ir::Plan& plan, const GroupedProblem& problem, const Pr
     out.headers = packed_headers(gemm.w.type, operands.weights, Expr::symbol("groups"));
   if (gemm.packed_mxfp4()) task.gemm.headers = out.headers;
   add_scales(plan, task, problem, operands);
+  if (task.upright()) task.scale_granule = task.row_step();
   if (problem.columns() % task.scale_granule != 0 && task.halves()) task.scale_granule = 8;
   if (task.halves() && task.gemm.scales) assume_multiple(plan, operands.d.columns, task.scale_granule);
   if (task.halves() && gemm.w.transposed) assume_multiple(plan, operands.d.columns, 8);

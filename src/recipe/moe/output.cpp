@@ -4,6 +4,7 @@
 
 #include "recipe/common/activation.hpp"
 #include "recipe/moe/quantise.hpp"
+#include "recipe/moe/stores.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -21,9 +22,9 @@ GroupedOutput::GroupedOutput(ir::Builder& b, const GroupedTask& task)
     : b_(b),
       task_(task),
       epilogue_(b, task.gemm.out, Epilogue::Fewer::columns),
-      type_(task.d_scales ? DataType::bf16 : task.d.type),
+      type_(rounded_type(task)),
       has_slabs_(is_16_bit(type_) && task.gemm.out.whole_bytes == kPieceBytes),
-      team_(task.d_scales ? task.config().waves.n : 4),
+      team_(task.d_scales ? task.consumers() : 4),
       slab_rows_(std::min(task.config().tile.m, gated_blocks() * strips_of_a_block() > 2 ? 16 : 32)) {
   if (has_slabs_) slabs_ = b.shared("slabs", int64_t{2} * slab_rows_ * tile_columns() * 2, 128);
 }
@@ -91,10 +92,6 @@ Value GroupedOutput::byte_of(Value row, Value piece) const {
   return ((slab * slab_rows_ + row) * pieces + (piece ^ row * swizzled / 8 % swizzled)) * kPieceBytes;
 }
 
-Value GroupedOutput::offset_in(const ir::Tensor& tensor, Value row, Value column) const {
-  return widen(row) * b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64) + widen(column);
-}
-
 void GroupedOutput::fill_slab(const Sums& sums, int first, int rows) const {
   const int strips = strips_of_a_block();
   for (int block = 0; block < gated_blocks(); ++block) {
@@ -115,7 +112,7 @@ void GroupedOutput::empty_slab(const GroupedTile& tile, int first, int rows) con
   const int run = team_ * strips_of_a_block();  // The team's pieces of one block.
   const Value thread = b_.warp() % team_ * 32 + lane_;
   const Value piece = thread % pieces;
-  const Value in_tile = piece / run * (run * task_.config().waves.n / team_) + b_.warp() / team_ * run + piece % run;
+  const Value in_tile = piece / run * (run * task_.consumers() / team_) + b_.warp() / team_ * run + piece % run;
   const Value column = tile.number * tile_columns() + in_tile * kPiece;
   const int together = 32 * team_ / pieces;
   std::vector<Values> loaded;
@@ -124,18 +121,7 @@ void GroupedOutput::empty_slab(const GroupedTile& tile, int first, int rows) con
 
   for (int pass = 0; pass < std::ssize(loaded); ++pass) {
     const Value down = thread / pieces + (first + pass * together);
-    const Value row = tile.first_row + down;
-    const Value wanted = down < tile.rows;
-    const ir::Global d = b_.global(task_.d);
-    if (!task_.d_scales) {
-      const Value inside = with_slack(column < b_.parameter("columns", task_.d.columns), {.unit = kPiece});
-      b_.store(d, offset_in(task_.d, row, column), kPieceBytes, loaded[pass], wanted & inside);
-      continue;
-    }
-    const Quantised made = quantise_block(b_, type_, task_.d.type, loaded[pass]);
-    b_.store(d, offset_in(task_.d, row, column), kPiece, made.codes, wanted);
-    b_.store(b_.global(*task_.d_scales), offset_in(*task_.d_scales, row, tile.number), 4, {made.scale},
-             wanted & equal(piece, 0));
+    store_piece(b_, task_, tile.first_row + down, column, loaded[pass], down < tile.rows);
   }
 }
 
@@ -143,12 +129,12 @@ void GroupedOutput::store_elements(const GroupedTile& tile, const Sums& sums, in
   const int strips = strips_of_a_block();
   for (int unit = 0; unit < gated_blocks() * strips; ++unit) {
     const int block = unit / strips;
-    const Value strip = b_.warp() * strips + (block * task_.config().waves.n * strips + unit % strips);
+    const Value strip = b_.warp() * strips + (block * task_.consumers() * strips + unit % strips);
     const Value column = tile.number * tile_columns() + strip * 8 + lane_ / 4;
     for (int pair = first / 4; pair < (first + rows) / 4; ++pair) {
       const Value value = result(sums, block, unit % strips, pair / 2, pair % 2);
       const Value down = lane_ % 4 * 2 + (pair / 2 * 8 + pair % 2);
-      b_.store(b_.global(task_.d), offset_in(task_.d, tile.first_row + down, column), bytes_of(type_),
+      b_.store(b_.global(task_.d), offset_in(b_, task_.d, tile.first_row + down, column), bytes_of(type_),
                {is_16_bit(type_) ? pack(type_, value, value) : value},
                (down < tile.rows) & (column < b_.parameter("columns", task_.d.columns)));
     }
@@ -156,11 +142,7 @@ void GroupedOutput::store_elements(const GroupedTile& tile, const Sums& sums, in
 }
 
 void GroupedOutput::store(const GroupedTile& tile, const Sums& sums) {
-  // Or the compiler would work the lane's addresses out before the first tile, and keep them through the main loop.
-  const ir::Registers lane = b_.registers("lane", Type::i32, 1);
-  lane.set(b_.lane());
-  b_.settle(lane);
-  lane_ = lane.get();
+  lane_ = fresh_lane(b_);
   const int all = task_.config().tile.m;
   for (int first = 0; first < all; first += slab_rows_) {
     const int rows = std::min(slab_rows_, all - first);
@@ -177,24 +159,6 @@ void GroupedOutput::store(const GroupedTile& tile, const Sums& sums) {
       b_.when(with_slack(first < tile.rows, {.if_raised = "rows past the tile's last are masked"}), store_rows);
     }
   }
-}
-
-void GroupedOutput::zero_the_rest(Value blocks) const {
-  if (!task_.zeroes_the_rest || !task_.grouping.list) return;
-  const int bytes = task_.gemm.out.whole_bytes;
-  const int each = bytes / bytes_of(type_);
-  const int warps = task_.config().waves.n;
-  const Value used = b_.first_lane(TileList(b_, *task_.grouping.list).totals().rows);
-  const Value columns = b_.parameter("columns", task_.d.columns);
-  b_.loop(used + b_.block() * warps + b_.warp(), b_.parameter("rows", task_.grouping.rows), blocks * warps,
-          [&](Value row) {
-            b_.loop(0, columns, 32 * each, [&](Value first) {
-              b_.note_loop_slack({.unit = each, .if_raised = "columns past the last are masked"});
-              const Value column = first + b_.lane() * each;
-              b_.store(b_.global(task_.d), offset_in(task_.d, row, column), bytes,
-                       Values(ceil_div(bytes, 4), b_.integer(0)), with_slack(column < columns, {.unit = each}));
-            });
-          });
 }
 
 }  // namespace kw::recipe

@@ -21,9 +21,6 @@ class GroupedOutput {
   void fetch_terms(const GroupedTile& tile);
   void store(const GroupedTile& tile, const std::vector<ir::Registers>& sums);
 
-  /// Fills the rows of D that no tile has with zeros, together with the other blocks.
-  void zero_the_rest(ir::Value blocks) const;
-
  private:
   using Sums = std::vector<ir::Registers>;
 
@@ -34,7 +31,6 @@ class GroupedOutput {
   [[nodiscard]] int tile_columns() const;
   [[nodiscard]] ir::Value result(const Sums& sums, int block, int strip, int eight_rows, int which) const;
   [[nodiscard]] ir::Value byte_of(ir::Value row, ir::Value piece) const;
-  [[nodiscard]] ir::Value offset_in(const ir::Tensor& tensor, ir::Value row, ir::Value column) const;
 
   void fill_slab(const Sums& sums, int first, int rows) const;
   void empty_slab(const GroupedTile& tile, int first, int rows) const;

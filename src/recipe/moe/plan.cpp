@@ -55,7 +55,8 @@ class LayerBuilder {
     grouping_ = {.rows = routes_.count(), .routes = routes_};
     if (sorts_routes(problem_)) {
       const SortedRoutes sorted = add_sorting();
-      grouping_ = {.rows = routes_.count(), .list = sorted.list};
+      grouping_ = {.rows = routes_.count(), .list = sorted.listed.list};
+      listed_ = sorted.listed;
       sources.list = sorted.tokens;
       rows = sorted.rows;
     }
@@ -105,7 +106,7 @@ class LayerBuilder {
     const int most_experts = round_up(static_cast<int>(problem_.experts), kSortingThreads);
     plan_.preconditions.push_back(
         {"shape", Expr::symbol("groups"), most_experts, "the number of experts", "Make a plan for this problem."});
-    const SortedRoutes sorted{TileList::allocate(plan_, most_routes_, config_.tile.m),
+    const SortedRoutes sorted{Listed::allocate(plan_, most_routes_, config_, 2),
                               allocate("sorted_tokens", DataType::i32, 1, most_routes_, 4),
                               allocate("route_rows", DataType::i32, 1, most_routes_, 4)};
     if (detail_ == Detail::whole)
@@ -120,6 +121,7 @@ class LayerBuilder {
     GroupedTask task = grouped_task(plan_, problem_.product(weights), operands, config_, target_);
     task.gemm.out.has_alpha = false;
     task.grouping = grouping_;
+    task.tickets = listed_.tickets_of(weights == "down" ? 1 : 0);
     return task;
   }
 
@@ -158,6 +160,7 @@ class LayerBuilder {
   Expr most_routes_;
   Routes routes_;
   Grouping grouping_;
+  Listed listed_;
   ir::Plan plan_;
 };
 
@@ -192,11 +195,12 @@ ir::Plan make_plan(const GroupedProblem& problem, const Config& config, const Ta
   GroupedTask task = grouped_task(plan, problem, operands, config, target);
   task.grouping = {m};
   if (problem.groups > 0) {
-    const ir::Tensor list = TileList::allocate(plan, m, config.tile.m);
-    task.grouping.list = list;
+    const Listed listed = Listed::allocate(plan, m, config, 1);
+    task.grouping.list = listed.list;
+    task.tickets = listed.tickets_of(0);
     task.zeroes_the_rest = true;
     const ir::Tensor offsets = packed_tensor("offsets", DataType::i32, Expr::symbol("groups"));
-    if (detail == Detail::whole) plan.launches.push_back(listing_launch(target, config, offsets, m, list));
+    if (detail == Detail::whole) plan.launches.push_back(listing_launch(target, config, offsets, m, listed));
   }
   limit_tiles(plan, task);
   plan.launches.push_back(product_launch(task, detail));

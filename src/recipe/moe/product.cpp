@@ -1,5 +1,6 @@
 // The kernel of a grouped product. It has the main loops of the skinny GEMM, in which A's rows take wgmma's flexible
-// side. So a tile with few rows takes a narrower wgmma, and a lane holds both a gate and what that multiplies.
+// side. So a tile with few rows takes a narrower wgmma, and a lane holds both a gate and what that multiplies. With
+// block scales a lane there needs one for each of its many rows, so large problems have the specialised GEMM's loop.
 //
 // Each output is summed along all of K by one warpgroup, in the same order under every config. That makes a row's bits
 // independent of the other rows.
@@ -10,17 +11,18 @@
 #include "recipe/gemm/packed_headers.hpp"
 #include "recipe/moe/output.hpp"
 #include "recipe/moe/stages.hpp"
+#include "recipe/moe/stores.hpp"
+#include "recipe/moe/upright_output.hpp"
 
 namespace kw::recipe {
 namespace {
 
 using ir::Registers;
 using ir::Value;
+using Output = std::variant<GroupedOutput, UprightOutput>;
 using Sums = std::vector<Registers>;
 
 constexpr int kRegistersOfAProducer = 56;  // If the consumers can spare them.
-
-constexpr int kFirstTurnBarrier = 4;
 
 class Product {
  public:
@@ -28,11 +30,12 @@ class Product {
       : task_(task),
         gemm_(task.gemm),
         config_(task.config()),
-        consumers_(config_.waves.n),
-        kept_(task.blocks() * config_.tile.m / 2 + GroupedOutput::held_registers(task)),
+        consumers_(task.consumers()),
+        kept_(config_.tile.m * config_.tile.n / (32 * consumers_) + GroupedOutput::held_registers(task)),
         b_(gemm_.target, consumers_ + GroupedStages::producers(config_)),
+        scheduler_(b_, task),
         stages_(b_, task),
-        output_(b_, task) {
+        output_(task.upright() ? Output(UprightOutput(b_, task)) : Output(GroupedOutput(b_, task))) {
     const int live = kept_ + scratch(config_.tile.m).registers() + kFragmentWords * fragment_sets();
     if (splits_registers()) registers_ = {gemm_.target, consumers_ / 4, live, kRegistersOfAProducer};
     b_.note_registers(live, registers_.consumer);
@@ -41,17 +44,21 @@ class Product {
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }
 
   ir::Launch build() {
-    const GroupedScheduler scheduler(b_, task_);
-    b_.when(equal(b_.warp(), consumers_), [&] { b_.one_lane([&] { stages_.initialise(); }); });
+    b_.when(equal(b_.warp(), consumers_), [&] {
+      b_.one_lane([&] {
+        stages_.initialise();
+        scheduler_.initialise();
+        b_.barrier_publish();
+      });
+    });
     b_.sync_block();
     const auto produce = [&] {
       if (splits_registers()) b_.shrink_registers(registers_.producer);
-      join_kernel_chain(b_, gemm_.target);
-      stages_.fill(scheduler);
+      stages_.fill(scheduler_);
     };
     // setmaxnreg only takes effect if the roles are the two arms of one branch.
-    b_.when(b_.warp() >= consumers_, produce, [&] { consume(scheduler); });
-    return scheduler.launch();
+    b_.when(b_.warp() >= consumers_, produce, [&] { consume(); });
+    return scheduler_.launch();
   }
 
  private:
@@ -63,6 +70,7 @@ class Product {
            kept_;
   }
   [[nodiscard]] Scratch scratch(int width) const {
+    if (task_.upright()) return {gemm_.arithmetic, 1, config_.tile.n, config_.tile.k, spare_registers()};
     return {gemm_.arithmetic, task_.blocks(), width, config_.tile.k, spare_registers()};
   }
   [[nodiscard]] int fragment_sets() const {
@@ -70,35 +78,48 @@ class Product {
     return config_.tile.k / 64 * task_.blocks() > 1 && spare_registers() >= 4 * kFragmentWords ? 2 : 1;
   }
 
-  // If the two warpgroups store in turn, one runs ahead, and each multiplies while the other stores.
-  [[nodiscard]] bool takes_turns() const { return config_.ahead > 0 && consumers_ > 4 && !task_.d_scales; }
-  void take_turn() {
-    if (takes_turns()) b_.sync_warps(b_.warp() / 4 + kFirstTurnBarrier, consumers_);
-  }
-  void pass_turn() {
-    if (takes_turns()) b_.arrive_warps((b_.warp() / 4 ^ 1) + kFirstTurnBarrier, consumers_);
-  }
-
-  void consume(const GroupedScheduler& scheduler) {
+  void consume() {
     if (splits_registers()) b_.grow_registers(registers_.consumer);
     const tile::Ring::Cursor cursor(stages_.ring());
-    Sums sums(task_.blocks());
-    for (Registers& block : sums) block = b_.registers("sums", gemm_.sum_type(), config_.tile.m / 2);
-    output_.begin();
-    if (takes_turns()) b_.when(equal(b_.warp() / 4, 1), [&] { pass_turn(); });
-    b_.await_previous_kernel();
-    const auto sum_up = [&](const GroupedTile& tile) {
-      output_.fetch_terms(tile);
-      multiply(tile, cursor, sums);
+    Sums sums(task_.upright() ? 1 : task_.blocks());
+    for (Registers& block : sums)
+      block = b_.registers("sums", gemm_.sum_type(), (task_.upright() ? config_.tile.n : config_.tile.m) / 2);
+    if (auto* output = std::get_if<UprightOutput>(&output_)) {
+      scheduler_.for_each_tile([&](const GroupedTile& tile) { consume_upright(tile, cursor, sums, *output); });
+    } else {
+      auto& turned = std::get<GroupedOutput>(output_);
+      turned.begin();
+      scheduler_.for_each_tile([&](const GroupedTile& tile) {
+        turned.fetch_terms(tile);
+        multiply(tile, cursor, sums);
+        repair(tile, sums);
+        turned.store(tile, sums);
+      });
+    }
+    zero_the_rest(b_, task_, scheduler_.blocks());
+  }
+
+  // A warpgroup that has no rows only frees the stages.
+  void consume_upright(const GroupedTile& tile, const tile::Ring::Cursor& cursor, const Sums& sums,
+                       UprightOutput& output) {
+    const auto release = [&](Value stage) { stages_.ring().release(stage); };
+    const Value first_row = b_.warp() / 4 * 64;
+    const auto work = [&] {
+      output.fetch_terms(tile);
+      const Promotion promotion(b_, gemm_, scratch(config_.tile.m), {stages_.a(), stages_.a_scales()},
+                                {std::get<tile::BoxTiles>(stages_.w()), stages_.w_scales()},
+                                {.first_row = first_row, .row_step = 64});
+      sums[0].fill(0.0F);
+      promotion.multiply_ahead(cursor, stages_.steps(), sums, release, [] {});
       repair(tile, sums);
+      output.store(tile, sums[0]);
     };
-    scheduler.for_each_tile(sum_up, [&](const GroupedTile& tile) {
-      take_turn();
-      output_.store(tile, sums);
-      pass_turn();
+    b_.when(with_slack(first_row < tile.rows, {.if_raised = "rows past the tile's last are masked"}), work, [&] {
+      b_.loop(stages_.steps(), [&](Value /*step*/) {
+        release(cursor.await());
+        cursor.advance();
+      });
     });
-    if (takes_turns()) b_.when(equal(b_.warp() / 4, 0), [&] { take_turn(); });
-    output_.zero_the_rest(scheduler.blocks());
   }
 
   // Calls `body` with the narrowest of the widths from `least` to `most` that holds the tile's rows.
@@ -139,20 +160,21 @@ class Product {
   }
 
   void repair(const GroupedTile& tile, const Sums& sums) {
-    const WarpShare share{.transposed = true,
-                          .first_row = b_.warp() * 16,
-                          .first_depth = b_.integer(0),
-                          .depth = config_.tile.k,
-                          .granule = task_.scale_granule,
-                          .rows = tile.rows,
-                          .source_of = [&](Value row, Value wanted) { return task_.sources.of(b_, row, wanted); }};
+    WarpShare share{.transposed = !task_.upright(),
+                    .first_row = b_.warp() * 16,
+                    .first_depth = b_.integer(0),
+                    .depth = config_.tile.k,
+                    .granule = task_.scale_granule,
+                    .rows = tile.rows,
+                    .source_of = [&](Value row, Value wanted) { return task_.sources.of(b_, row, wanted); }};
     for (int block = 0; gemm_.scales && block < task_.blocks(); ++block) {
       const Work work{.matrix = tile.matrix,
                       .row = tile.first_row,
                       .column = task_.first_weight(b_, tile.number, block),
                       .first_step = b_.integer(0),
                       .steps = stages_.steps()};
-      repair_overflows(b_, gemm_, work, share, {sums[block]});
+      if (task_.upright()) share.window = {block * task_.row_step() / 2, task_.row_step() / 2};
+      repair_overflows(b_, gemm_, work, share, {sums[task_.upright() ? 0 : block]});
     }
   }
 
@@ -163,48 +185,12 @@ class Product {
   int kept_;       // Registers of each consumer that last through the main loop.
   RegisterSplit registers_;
   ir::Builder b_;
+  GroupedScheduler scheduler_;
   GroupedStages stages_;
-  GroupedOutput output_;
+  Output output_;
 };
 
 }  // namespace
-
-void check_grouped(const Config& config, const Arithmetic& arithmetic, Activation gate, bool plain_mxfp4,
-                   ShapeRules& rules) {
-  const Config own{.family = Family::skinny,
-                   .tile = config.tile,
-                   .waves = {1, config.waves.n},
-                   .stages = config.stages,
-                   .schedule = config.schedule,
-                   .ahead = config.ahead,
-                   .widths = config.widths,
-                   .group_m = config.group_m,
-                   .prefetch = config.prefetch,
-                   .overlap = config.overlap,
-                   .chunk = config.chunk,
-                   .name = config.name};
-  rules.require(
-      config == own,
-      "groups, gates and experts take family=skinny, with tile, waves=1xW, stages, schedule, widths, group_m, "
-      "prefetch, overlap and chunk. Leave the other keys out.");
-  const int waves = config.waves.n;
-  rules.require(waves == 4 || waves == 8, fmt::format("there are {} waves along N. Give 4 or 8.", waves));
-  rules.require(config.tile.n == 32 * waves || (config.tile.n == 16 * waves && !gates_by_halves(gate)),
-                fmt::format("the tile's N is {}. Give {}, or unless the gates are half of W, {}.", config.tile.n,
-                            32 * waves, 16 * waves));
-  if (config.tile.m > 8 || config.widths > 1) rules.multiple("the tile's M", config.tile.m, 16 * config.widths);
-  rules.at_least("the tile's M", config.tile.m, 8);
-  rules.at_most("the tile's M", config.tile.m, 256);
-  rules.multiple("the tile's K", config.tile.k, tile::SwizzledTiles::panel_depth(arithmetic.a));
-  if (arithmetic.decodes_w) rules.at_most("the tile's K, for MXFP4,", config.tile.k, mxfp4::Tiles::kMostDepth);
-  rules.require(!plain_mxfp4 || config.tile.k == 64 || config.tile.k == 128 || config.tile.k == 256,
-                fmt::format("the tile's K is {}. For MXFP4 that is not packed, give 64, 128 or 256.", config.tile.k));
-  rules.at_least("the number of stages", config.stages, 2);
-  rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
-                "the schedules are plain and drain.");
-  rules.require(config.schedule == Schedule::drain || (!arithmetic.decodes_w && arithmetic.period == 0),
-                "decoding MXFP4 and promoting fp8 need schedule=drain.");
-}
 
 ir::Launch product_launch(const GroupedTask& task, Detail detail) {
   Product product(task);

@@ -2,6 +2,7 @@
 
 #include "recipe/common/rng.hpp"
 #include "recipe/gemm/arithmetic.hpp"
+#include "recipe/moe/rules.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -34,6 +35,7 @@ std::optional<DataType> sample_bias(Rng& rng, DataType type) {
 }
 
 Config sample_config(Rng& rng, const GemmProblem& gemm) {
+  if (gemm.w_scaling == Scaling::block128 && !gemm.bias && gemm.n % 256 == 0 && rng.one_in(2)) return upright_config();
   const Arithmetic arithmetic(gemm, Family::skinny);
   Config config{.family = Family::skinny, .waves = {1, rng.among({4, 8})}, .stages = rng.between(2, 4)};
   config.widths = rng.among({1, 1, 2, 3, 4});
@@ -42,6 +44,7 @@ Config sample_config(Rng& rng, const GemmProblem& gemm) {
                  128 / bytes_of(arithmetic.a) * rng.among({1, 1, 2})};
   if (arithmetic.decodes_w || arithmetic.period > 0 || rng.one_in(2)) config.schedule = Schedule::drain;
   config.group_m = rng.among({1, 3, 16, kAllRows});
+  config.prefetch = rng.between(0, 3);
   config.overlap = rng.among({Overlap::early, Overlap::late, Overlap::off});
   return config;
 }

@@ -9,6 +9,8 @@ using ir::Expr;
 using ir::Registers;
 using ir::Value;
 
+constexpr int kTileBytes = 16;
+
 Value ceil_divide(Value dividend, Value divisor) { return (dividend + divisor - 1) / divisor; }
 
 }  // namespace
@@ -17,15 +19,16 @@ int resident_blocks(const Config& config, int64_t shared_bytes, const Target& ta
   constexpr int kReservedBytes = 1024;  // For each block. A lone block's limit leaves them out.
   const auto by_memory = static_cast<int>((target.shared_bytes + kReservedBytes) / (shared_bytes + kReservedBytes));
   // The compiler is not told to spare registers, and takes about 100 for the lowest tiles.
-  const int by_registers = config.tile.m > 32 ? 1 : (config.waves.n == 4 && config.tile.m <= 16 ? 3 : 2);
-  return std::clamp(by_memory, 1, config.waves.n == 8 && config.tile.m > 16 ? 1 : by_registers);
+  const int by_registers = config.tile.m > 32 ? 1 : (config.waves.count() == 4 && config.tile.m <= 16 ? 3 : 2);
+  return std::clamp(by_memory, 1, config.waves.count() == 8 && config.tile.m > 16 ? 1 : by_registers);
 }
 
 GroupedScheduler::GroupedScheduler(ir::Builder& b, const GroupedTask& task)
     : b_(b),
       task_(task),
       across_(ceil_divide(task.n(), task.config().tile.n)),
-      resident_(resident_blocks(task.config(), b.declared().shared_bytes(), task.gemm.target)) {}
+      news_(tile::Ring::written_by(1, b, task.config().stages, b.declared().warps, "news_")),
+      tiles_(b.shared("news", int64_t{kTileBytes} * news_.stages(), kTileBytes)) {}
 
 Expr GroupedScheduler::most_entries() const {
   const Grouping& grouping = task_.grouping;
@@ -34,7 +37,8 @@ Expr GroupedScheduler::most_entries() const {
 }
 
 Expr GroupedScheduler::grid() const {
-  return min(most_entries() * across_, Expr::symbol(ir::kComputeUnits) * resident_);
+  const int resident = resident_blocks(task_.config(), b_.declared().shared_bytes(), task_.gemm.target);
+  return min(most_entries() * across_, Expr::symbol(ir::kComputeUnits) * resident);
 }
 
 // As `TileList` gives it. A route's band is only its expert.
@@ -44,23 +48,27 @@ Value GroupedScheduler::band_of(Value entry, Value wanted) const {
   return grouping.routes ? grouping.routes->experts_of(b_, {entry}, {wanted})[0] : b_.integer(0);
 }
 
-TileList::Band GroupedScheduler::unpacked(Value entry, Value words) const {
-  const Grouping& grouping = task_.grouping;
-  if (grouping.list) return TileList::gathered(b_, words);
-  if (grouping.routes) return {b_.first_lane(words), entry, b_.integer(1), entry};
-  const int tile = task_.config().tile.m;
-  const Value band = b_.parameter("band", min(Expr::symbol(ir::kBandRows), 1 << 16));
-  const Value first = entry - entry % band;
-  return {b_.integer(0), first * tile, min(b_.parameter("rows", grouping.rows) - first * tile, band * tile), first};
-}
-
 // A band's rows are shared out evenly among its tiles, in units of the narrowest wgmma.
-GroupedTile GroupedScheduler::locate(Value tile, Value across, const TileList::Band& band) const {
+GroupedTile GroupedScheduler::locate(Value tile, const tile::Divisor& across, Value words, Value exists) const {
+  const Grouping& grouping = task_.grouping;
   const Config& config = task_.config();
-  const Value within = tile - band.first_entry * across;
-  if (task_.grouping.routes) return {band.matrix, band.first_row, b_.integer(1), within};
+  const auto [entry, along] = across.divide(tile);
+  if (grouping.routes) {
+    const Value expert = b_.first_lane(words);
+    return {expert, entry, select(exists & not_equal(expert, -1), 1, 0), along};
+  }
+  TileList::Band band;
+  if (grouping.list) {
+    band = TileList::gathered(b_, select(exists, words, 0));
+  } else {
+    const Value most = b_.parameter("band", min(Expr::symbol(ir::kBandRows), 1 << 16));
+    const Value first = select(exists, entry - entry % most, 0);
+    const Value rows = min(b_.parameter("rows", grouping.rows) - first * config.tile.m, most * config.tile.m);
+    band = {b_.integer(0), first * config.tile.m, select(exists, rows, 0), first};
+  }
+  const Value within = tile - band.first_entry * across.value();
   const int unit = config.tile.m / config.widths;
-  const Value tiles = (band.rows + (config.tile.m - 1)) / config.tile.m;
+  const Value tiles = select(exists, (band.rows + (config.tile.m - 1)) / config.tile.m, 1);
   const Value units = (band.rows + (unit - 1)) / unit;
   const Value number = within / tiles;
   const Value place = within - number * tiles;
@@ -76,50 +84,97 @@ Value GroupedScheduler::entries() const {
   return list ? b_.first_lane(TileList(b_, *list).totals().entries) : b_.parameter("entries", most_entries());
 }
 
-void GroupedScheduler::for_each_tile(const Body& first, const Body& second) const {
-  const Grouping& grouping = task_.grouping;
+// Memory is busy only while many blocks are. So as few take part as need no more rounds, and those end together. Each
+// band is asked for a round ahead.
+GroupedScheduler::Finder GroupedScheduler::in_turns() const {
   const tile::Divisor across(b_, "across", across_);
   const Registers next = b_.registers("band", ir::Type::i32, 1);
-  const auto ask = [&](Value tile, Value wanted) { next.set(band_of(across.divide(tile).quotient, wanted)); };
-  ask(b_.block(), b_.truth(true));
+  next.set(band_of(across.divide(b_.block()).quotient, b_.truth(true)));
   const Value tiles = entries() * across.value();
-
-  // Memory is busy only while many blocks are. So as few take part as need no more rounds, and those end together.
   const Value rounds = ceil_divide(tiles, blocks());
-  const Value stride = select(equal(rounds, 0), 1, ceil_divide(tiles, select(equal(rounds, 0), 1, rounds)));
-  b_.loop(select(b_.block() < stride, b_.block(), tiles), tiles, stride, [&](Value tile) {
-    const TileList::Band band = unpacked(across.divide(tile).quotient, next.get());
-    const GroupedTile found = locate(tile, across.value(), band);
-    const auto ask_for_next = [&] {
-      ask(tile + stride,
-          with_slack(tile + stride < tiles, {.if_raised = "the band of a tile past the last is not used"}));
-    };
-    const auto work = [&] {
-      first(found);
-      ask_for_next();
-      second(found);
-    };
-    if (!grouping.routes) return work();
-    b_.when(not_equal(found.matrix, -1), work, ask_for_next);
+  const Value stride = ceil_divide(tiles, select(equal(rounds, 0), 1, rounds));
+  const Value end = select(b_.block() < stride, tiles, 0);
+  return [=, this](Value round) {
+    const Value tile = b_.block() + round * stride;
+    const GroupedTile found = locate(tile, across, next.get(), tile < end);
+    const Value wanted = with_slack(tile + stride < end, {.if_raised = "the band of a tile past the last is not used"});
+    next.set(band_of(across.divide(tile + stride).quotient, wanted));
+    return found;
+  };
+}
+
+// A block's first tile has its own number, and the counter gives those after all such.
+GroupedScheduler::Finder GroupedScheduler::by_tickets(const ir::Tensor& tickets) const {
+  const tile::Divisor across(b_, "across", across_);
+  const Value tiles = entries() * across.value();
+  return [=, this](Value round) {
+    const Value first = equal(round, 0);
+    const Value drawn = b_.atomic(ir::Atomic::add, b_.global(tickets), widen(b_.integer(0)), 1,
+                                  not_equal(round, 0) & equal(b_.lane(), 0));
+    const Value tile = select(first, b_.block(), b_.first_lane(drawn) + blocks());
+    const Value exists = tile < tiles;
+    return locate(tile, across, band_of(across.divide(tile).quotient, exists), exists);
+  };
+}
+
+// A loop cannot be left early. With tickets it is twice as long as any block needs, and idles once they are gone.
+void GroupedScheduler::follow(const std::function<void(Value, const tile::Ring::Cursor&)>& lead,
+                              const Body& body) const {
+  const tile::Ring::Cursor cursor(news_);
+  const auto take = [&](Value round) {
+    if (lead) lead(round, cursor);
+    const Value stage = cursor.await();
+    ir::Values words = b_.load(tiles_, stage * kTileBytes, kTileBytes, ir::Type::i32);
+    for (Value& word : words) word = b_.first_lane(word);
+    b_.sync_warp();  // One lane frees the stage for all.
+    news_.release(stage);
+    cursor.advance();
+    const GroupedTile tile{words[0], words[1], words[2], words[3]};
+    b_.when(not_equal(tile.rows, 0), [&] { body(tile); });
+    return tile.rows;
+  };
+  const Value rounds =
+      b_.parameter("rounds", ceil_divide(most_entries() * across_, max(grid(), 1)) * (task_.tickets ? 2 : 1));
+  const Registers rows = b_.counter("last_rows", 1);
+  b_.loop(rounds, [&](Value round) {
+    b_.note_loop_slack(
+        {.if_raised = "a round past the last has no tile", .if_lowered = "few sizes need all the rounds"});
+    if (!task_.grouping.list) return static_cast<void>(take(round));
+    b_.when(not_equal(rows.get(), 0), [&] { rows.set(take(round)); });
   });
+}
+
+void GroupedScheduler::for_each_tile(const Body& body) const { follow(nullptr, body); }
+
+void GroupedScheduler::for_each_tile(Value leads, const Body& body) const {
+  const Finder find = task_.tickets ? by_tickets(*task_.tickets) : in_turns();
+  const auto lead = [&](Value round, const tile::Ring::Cursor& cursor) {
+    b_.when(leads, [&] {
+      const GroupedTile tile = find(round);
+      cursor.tell([&](Value stage) {
+        b_.store(tiles_, stage * kTileBytes, kTileBytes, {tile.matrix, tile.first_row, tile.rows, tile.number},
+                 equal(b_.lane(), 0));
+      });
+    });
+  };
+  follow(lead, body);
 }
 
 void GroupedScheduler::with_first_of_next(const Body& body) const {
   const tile::Divisor across(b_, "next_across", ceil_divide(task_.next->n(), task_.config().tile.n));
   const Value entry = across.divide(b_.block()).quotient;
-  b_.when(entry < entries(), [&] {
-    const TileList::Band band = unpacked(entry, band_of(entry, b_.truth(true)));
-    b_.when(not_equal(band.matrix, -1), [&] { body(locate(b_.block(), across.value(), band)); });
-  });
+  const Value exists = entry < entries();
+  const GroupedTile tile = locate(b_.block(), across, band_of(entry, exists), exists);
+  b_.when(not_equal(tile.rows, 0), [&] { body(tile); });
 }
 
 ir::Launch GroupedScheduler::launch() const {
-  ir::Launch launch{.kernel = b_.finish(), .overlaps = Expr::symbol(ir::kOverlaps)};
-  launch.blocks = grid();
+  const Expr blocks = grid();
+  ir::Launch launch{.kernel = b_.finish(), .blocks = blocks, .overlaps = Expr::symbol(ir::kOverlaps)};
   // The block with the last tile, if one group has all the rows.
   const Expr rows = task_.grouping.rows;
   const Expr tiles = max((task_.grouping.routes ? rows : ceil_divide(rows, task_.config().tile.m)) * across_, 1);
-  launch.corner_clusters = {(tiles - 1) % ceil_divide(tiles, ceil_divide(tiles, max(grid(), 1)))};
+  launch.corner_clusters = {(tiles - 1) % ceil_divide(tiles, ceil_divide(tiles, max(blocks, 1)))};
   return launch;
 }
 

@@ -1,9 +1,11 @@
-// The tile scheduler of a grouped product. Its blocks are persistent.
+// The tile scheduler of a grouped product. Its blocks are persistent. In each, one warp finds the next tile and tells
+// the others.
 #pragma once
 
 #include "recipe/moe/task.hpp"
 #include "recipe/moe/tile_list.hpp"
 #include "tile/divisor.hpp"
+#include "tile/ring.hpp"
 
 namespace kw::recipe {
 
@@ -17,17 +19,17 @@ struct GroupedTile {
 
 class GroupedScheduler {
  public:
-  /// The kernel must have declared its shared memory.
-  GroupedScheduler(ir::Builder& b, const GroupedTask& task);
-
   using Body = std::function<void(const GroupedTile&)>;
 
-  /// Each of this block's tiles. Warps ask separately, once the previous kernel has ended. The next tile is asked for
-  /// between the two bodies, so that the second hides the wait for it, and the first has one more register.
-  void for_each_tile(const Body& first, const Body& second) const;
-  void for_each_tile(const Body& body) const {
-    for_each_tile([](const GroupedTile& /*tile*/) {}, body);
-  }
+  GroupedScheduler(ir::Builder& b, const GroupedTask& task);
+
+  /// For one lane, before any tile is asked for.
+  void initialise() const { news_.initialise(); }
+
+  /// Each of this block's tiles. Every warp calls one of these, and exactly one `leads`. Those that call the second
+  /// must have waited for the previous kernel. The others come after that wait.
+  void for_each_tile(const Body& body) const;
+  void for_each_tile(ir::Value leads, const Body& body) const;
 
   /// The tile that the block with this one's number starts the next product with, if there is one.
   void with_first_of_next(const Body& body) const;
@@ -38,20 +40,29 @@ class GroupedScheduler {
   [[nodiscard]] ir::Launch launch() const;
 
  private:
+  using Finder = std::function<GroupedTile(ir::Value round)>;  // Its rows are 0 if there is no tile.
+
   [[nodiscard]] ir::Expr most_entries() const;
   [[nodiscard]] ir::Expr grid() const;
-  [[nodiscard]] ir::Value band_of(ir::Value entry, ir::Value wanted) const;
-  [[nodiscard]] TileList::Band unpacked(ir::Value entry, ir::Value words) const;
-  [[nodiscard]] GroupedTile locate(ir::Value tile, ir::Value across, const TileList::Band& band) const;
   [[nodiscard]] ir::Value entries() const;
+  [[nodiscard]] ir::Value band_of(ir::Value entry, ir::Value wanted) const;
+  [[nodiscard]] GroupedTile locate(ir::Value tile, const tile::Divisor& across, ir::Value band, ir::Value exists) const;
+  [[nodiscard]] Finder in_turns() const;
+  [[nodiscard]] Finder by_tickets(const ir::Tensor& tickets) const;
+  void follow(const std::function<void(ir::Value round, const tile::Ring::Cursor&)>& lead, const Body& body) const;
 
   ir::Builder& b_;
   const GroupedTask& task_;
   ir::Expr across_;  // Tiles along N.
-  int resident_;
+  tile::Ring news_;
+  ir::Shared tiles_;
 };
 
 /// How many blocks a compute unit runs at once.
 int resident_blocks(const Config& config, int64_t shared_bytes, const Target& target);
+
+/// Tall tiles differ in their work, so a block draws its next from a counter. Low ones all take the time of loading
+/// their weights, and are dealt out in turns.
+inline bool draws_tickets(const Config& config) { return config.tile.m > 32; }
 
 }  // namespace kw::recipe

@@ -2,7 +2,7 @@
 
 #include "recipe/common/block_scan.hpp"
 #include "recipe/common/launch.hpp"
-#include "recipe/moe/tile_list.hpp"
+#include "recipe/moe/scheduler.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -17,9 +17,9 @@ Value thread_of(ir::Builder& b) { return b.warp() * b.declared().warp_size + b.l
 Value groups_of(ir::Builder& b) { return b.parameter("groups", Expr::symbol("groups")); }
 
 // Walks the groups, a thread for each. `rows_of` gives a group's size, and `place` is told its first row.
-void list_groups(ir::Builder& b, const ir::Tensor& words, int tile_rows, const std::function<Value(Value)>& rows_of,
+void list_groups(ir::Builder& b, const Listed& listed, int tile_rows, const std::function<Value(Value)>& rows_of,
                  const std::function<void(Value group, Value first_row)>& place) {
-  const TileList list(b, words);
+  const TileList list(b, listed.list);
   const Registers rows_before = b.counter("rows_before", 0);
   const Registers entries_before = b.counter("entries_before", 0);
   b.loop(0, groups_of(b), kSortingThreads, [&](Value first) {
@@ -35,7 +35,10 @@ void list_groups(ir::Builder& b, const ir::Tensor& words, int tile_rows, const s
     entries_before.set(entries_before.get() + sums[1].all);
     if (place) b.sync_block();  // Otherwise `rows_of` has a scan of its own between two of these.
   });
-  list.set({entries_before.get(), rows_before.get()}, equal(b.block(), 0) & equal(thread_of(b), 0));
+  const Value first = equal(b.block(), 0) & equal(thread_of(b), 0);
+  list.set({entries_before.get(), rows_before.get()}, first);
+  for (const ir::Tensor& counter : listed.tickets)
+    b.store(b.global(counter), widen(b.integer(0)), 4, {b.integer(0)}, first);
 }
 
 // Every block counts all the routes, and so needs no other. It then places only its own share of them.
@@ -47,12 +50,12 @@ class Sorter {
         routes_(routes),
         sorted_(sorted),
         bins_(round_up(most_experts, kSortingThreads)),
-        together_(config.tile.m > 32 ? 8 : 2),
+        together_(config.tile.m > 64 ? 16 : 2),
         b_(target, kSortingThreads / target.warp_size),
         counts_(b_.shared("counts", int64_t{8} * bins_, 8)) {}
 
   ir::Launch build() {
-    constexpr int kMostBlocks = 8;
+    constexpr int kMostBlocks = 16;
     const Expr blocks = min(ceil_divide(routes_.count(), Expr::symbol(ir::kSortShare)), kMostBlocks);
     const Value count = b_.parameter("routes", routes_.count());
     const Value share = b_.parameter("share", ceil_divide(routes_.count(), max(blocks, 1)));
@@ -74,7 +77,7 @@ class Sorter {
       earlier = both[1];
       return both[0] + earlier;
     };
-    list_groups(b_, sorted_.list, config_.tile.m, rows_of,
+    list_groups(b_, sorted_.listed, config_.tile.m, rows_of,
                 [&](Value expert, Value first_row) { b_.store(counts_, bin_of(expert), 4, {first_row + earlier}); });
 
     for_each_route(begin, min(begin + share, count), [&](Value route, Value expert, Value exists) {
@@ -117,8 +120,20 @@ class Sorter {
 
 }  // namespace
 
+Listed Listed::allocate(ir::Plan& plan, const Expr& rows, const Config& config, int products) {
+  Listed listed{TileList::allocate(plan, rows, config.tile.m)};
+  for (int product = 0; draws_tickets(config) && product < products; ++product) {
+    listed.tickets.push_back(plan.allocate({.name = fmt::format("tickets_{}", product),
+                                            .type = DataType::i32,
+                                            .alignment = 4,
+                                            .columns = 1,
+                                            .leading = 1}));
+  }
+  return listed;
+}
+
 ir::Launch listing_launch(const Target& target, const Config& config, const ir::Tensor& offsets, const Expr& rows,
-                          const ir::Tensor& list) {
+                          const Listed& listed) {
   ir::Builder b(target, kSortingThreads / target.warp_size);
   const Registers reached = b.counter("reached", 0);
   join_kernel_chain(b, target);
@@ -130,7 +145,7 @@ ir::Launch listing_launch(const Target& target, const Config& config, const ir::
     reached.set(ends.all);
     return max(end - begin, 0);
   };
-  list_groups(b, list, config.tile.m, rows_of, nullptr);
+  list_groups(b, listed, config.tile.m, rows_of, nullptr);
   return {.kernel = b.finish(),
           .role = "list",
           .blocks = min(min(rows, Expr::symbol("n")), 1),

@@ -7,12 +7,23 @@
 
 namespace kw::recipe {
 
+/// What those launches write for any product.
+struct Listed {
+  ir::Tensor list;
+  std::vector<ir::Tensor> tickets;  // Set to 0: one counter for each product, if their blocks draw tiles.
+
+  static Listed allocate(ir::Plan& plan, const ir::Expr& rows, const Config& config, int products);
+  [[nodiscard]] std::optional<ir::Tensor> tickets_of(size_t product) const {
+    return tickets.empty() ? std::nullopt : std::optional(tickets.at(product));
+  }
+};
+
 /// From the ends of the groups. An end that falls, or lies outside the rows, is moved to the nearest that does not.
 ir::Launch listing_launch(const Target& target, const Config& config, const ir::Tensor& offsets, const ir::Expr& rows,
-                          const ir::Tensor& list);
+                          const Listed& listed);
 
 struct SortedRoutes {
-  ir::Tensor list;
+  Listed listed;
   ir::Tensor tokens;  // Of each sorted row.
   ir::Tensor rows;    // Of each route, or -1 if it has no expert.
 };

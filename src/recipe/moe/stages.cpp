@@ -36,7 +36,7 @@ GroupedStages::GroupedStages(ir::Builder& b, const GroupedTask& task)
       task_(task),
       config_(task.config()),
       threads_(32 * (producers(config_) - 1)),
-      ring_(tile::Ring::gathered_by(producers(config_) - 1, b, config_.stages, config_.waves.n)),
+      ring_(tile::Ring::gathered_by(producers(config_) - 1, b, config_.stages, task.consumers())),
       a_scales_(scale_tiles(b, task, false)),
       w_scales_(scale_tiles(b, task, true)),
       a_(b, task.gemm.a, {config_.tile.m, config_.tile.k, config_.stages}),
@@ -48,7 +48,7 @@ int GroupedStages::producers(const Config& config) { return config.tile.m <= 32 
 
 Value GroupedStages::steps() const { return b_.parameter("steps", ceil_divide(task_.gemm.depth, config_.tile.k)); }
 
-Value GroupedStages::thread() const { return (b_.warp() - config_.waves.n) * 32 + b_.lane(); }
+Value GroupedStages::thread() const { return (b_.warp() - task_.consumers()) * 32 + b_.lane(); }
 
 tile::TileCorner GroupedStages::corner_of(const GroupedTile& tile, Value step) const {
   return {.plane = tile.matrix,
@@ -60,7 +60,6 @@ tile::TileCorner GroupedStages::corner_of(const GroupedTile& tile, Value step) c
 void GroupedStages::initialise() const {
   std::visit([](const auto& w) { w.prefetch_map(); }, w_);
   ring_.initialise();
-  b_.barrier_publish();
 }
 
 GroupedStages::Rows GroupedStages::rows_of(const GroupedTile& tile, int lanes_of_a_row) const {
@@ -93,12 +92,13 @@ void GroupedStages::copy_rows(const Rows& rows, Value stage, Value step, bool wh
   const int size = bytes_of(a.type);
   const Value chunk = b_.lane() % kChunksOfARow;
   const Value pitch = widen(b_.parameter("pitch", a.leading));
+  const Value origin = b_.parameter("origin", task_.sources.first * a.leading, ir::Type::i64);
   b_.settle(rows.sources);  // Or the compiler would keep an address, which takes two registers, for each.
   for (int depth = 0, panel = 0; depth < config_.tile.k; depth += SwizzledTiles::panel_depth(a.type), ++panel) {
     const Value column = step * config_.tile.k + chunk * (kChunkBytes / size) + depth;
     const Value left = max(b_.parameter("depth", task_.gemm.depth) - column, 0);
     const Value bytes = whole ? b_.integer(kChunkBytes) : min(left, kChunkBytes / size) * size;
-    const Value start = widen(whole ? column : select(equal(left, 0), 0, column));
+    const Value start = origin + widen(whole ? column : select(equal(left, 0), 0, column));
     const Value first = rows.in_tile[0] * SwizzledTiles::kRowBytes + (chunk ^ rows.in_tile[0] % 8) * kChunkBytes;
     for (int i = 0; i < rows.sources.size(); ++i) {
       // Four rows down, the swizzle differs in one bit.
@@ -112,12 +112,14 @@ void GroupedStages::copy_rows(const Rows& rows, Value stage, Value step, bool wh
 
 void GroupedStages::copy(const GroupedScheduler& scheduler) const {
   const tile::Ring::Cursor cursor(ring_);
-  scheduler.for_each_tile([&](const GroupedTile& tile) {
+  const Value leads = equal(b_.warp(), task_.consumers());
+  join_kernel_chain(b_, task_.gemm.target);
+  scheduler.for_each_tile(leads, [&](const GroupedTile& tile) {
     const Rows rows = rows_of(tile, kChunksOfARow);
     const Rows scaled = a_scales_ ? rows_of(tile, 1) : Rows();
     b_.loop(steps(), [&](Value step) {
       cursor.fill([&](Value stage) {
-        b_.when(equal(b_.warp(), config_.waves.n), [&] { load_weights(tile, stage, step); });
+        b_.when(leads, [&] { load_weights(tile, stage, step); });
         // A copy that may be partial takes three times the instructions.
         const Value whole =
             with_slack(step < b_.parameter("whole_steps", floor_divide(task_.gemm.depth, config_.tile.k)),
@@ -131,7 +133,7 @@ void GroupedStages::copy(const GroupedScheduler& scheduler) const {
     });
   });
   start_next_late(b_);
-  if (next_w_) b_.when(equal(b_.warp(), config_.waves.n), [&] { prefetch_next(scheduler); });
+  if (next_w_) b_.when(leads, [&] { prefetch_next(scheduler); });
   cursor.finish_copies();
 }
 

@@ -13,21 +13,21 @@ struct Grouping {
   std::optional<Routes> routes;    // Unsorted: each is a row, and a tile of its own.
 };
 
-/// Where a product's rows lie in A. Row r is row `first` + `list`[r], or with no list `first` + r / `repeats`.
+/// Where a product's rows lie in A. Row r is row `list`[r], or with no list r / `repeats`.
 struct Sources {
   std::optional<ir::Tensor> list;
   int repeats = 1;
-  ir::Expr first;
+  ir::Expr first;  // The row of a 16-bit A that those count from.
 
   [[nodiscard]] ir::Value of(ir::Builder& b, ir::Value row, ir::Value wanted) const {
-    const ir::Value source = list ? b.load(b.global(*list), widen(row), 4, ir::Type::i32, wanted)[0] : row / repeats;
-    return first.same_as(0) ? source : source + b.parameter("first_source", first);
+    return list ? b.load(b.global(*list), widen(row), 4, ir::Type::i32, wanted)[0] : row / repeats;
   }
 };
 
 struct GroupedTask {
   GemmTask gemm;  // Its destination has a column for each row of W, and takes the sums as far as the gate.
   Grouping grouping;
+  std::optional<ir::Tensor> tickets;  // A counter that starts at 0. See `draws_tickets`.
   Sources sources;
   std::optional<ir::Tensor> plain_scales;  // Of MXFP4 that is not packed.
   int scale_granule = 64;                  // Rows of a tile that share a block scale.
@@ -40,10 +40,15 @@ struct GroupedTask {
   [[nodiscard]] const Config& config() const { return gemm.config; }
   [[nodiscard]] const ir::Expr& n() const { return gemm.out.d.columns; }
   [[nodiscard]] bool halves() const { return gates_by_halves(gate); }
+  [[nodiscard]] int consumers() const { return config().waves.count(); }  // Warps.
 
-  /// Of 64 rows of W, in each consumer warpgroup. With halves, they are the gates and what those multiply.
+  /// Whether A's rows take wgmma's 64-row side, as in the specialised GEMM, and not its flexible one.
+  [[nodiscard]] bool upright() const { return config().family == Family::specialised; }
+
+  /// Of 64 rows of W in each consumer warpgroup, or if it is upright of 128. With halves, they are the gates and what
+  /// those multiply.
   [[nodiscard]] int blocks() const { return config().tile.n / row_step(); }
-  [[nodiscard]] int row_step() const { return 16 * config().waves.n; }
+  [[nodiscard]] int row_step() const { return upright() ? 128 : 16 * consumers(); }
 
   /// The row of W that a tile's block starts with. Tiles along N have the numbers 0, 1, 2 and so on.
   [[nodiscard]] ir::Value first_weight(ir::Builder& b, ir::Value number, int block) const {

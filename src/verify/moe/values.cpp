@@ -129,11 +129,12 @@ GemmProblem without_rows(const GroupedProblem& product) {
 // powers of two, and one in a few is all zeros.
 float value_of_x(const MoeProblem& problem, int64_t token, int64_t column, std::minstd_rand& random) {
   const int64_t length = problem.scaling == Scaling::block128 ? 128 : problem.hidden;
+  const int exponent = problem.x.type == DataType::f16 ? -8 : -5;  // So that no square overflows.
   const int64_t run = column / length;
   const int64_t peak = run * length + (token * 37 + run * 11) % std::min(length, problem.hidden - run * length);
   const float largest = problem.gate_up.w.type == DataType::i8 ? 127.0F / 32 : 3.5F;
   const float value = column == peak ? (token % 2 == 0 ? largest : -largest) : static_cast<float>(random() % 5) - 2;
-  return (token + run) % 13 == 12 ? 0 : std::ldexp(value, static_cast<int>((token + 2 * run) % 3) - 5);
+  return (token + run) % 13 == 12 ? 0 : std::ldexp(value, static_cast<int>((token + 2 * run) % 3) + exponent);
 }
 
 }  // namespace

@@ -37,7 +37,8 @@ std::vector<int> every_width(const Tiling& tiling) {
   return sizes;
 }
 
-// `across` is a tile's columns of D. A thread that lists the groups has one in each round.
+// The ring of stages carries on from tile to tile, so no K needs to go round it. `across` is a tile's columns of D. A
+// thread that lists the groups has one in each round.
 std::vector<Shape> shapes_for(const Tiling& tiling, int across, int most_groups) {
   std::vector<int> many(most_groups);
   for (const int group : {0, 1, 2, 4, 8, 16, 31, 32, 33, kSortingThreads - 1, most_groups - 1}) many[group] = 1;
@@ -46,7 +47,7 @@ std::vector<Shape> shapes_for(const Tiling& tiling, int across, int most_groups)
           {{0, 0}, 3, 1, 1, 1},
           {every_width(tiling), 2, 1, tiling.k + 1, 1},
           {{0, 2 * tiling.m + tiling.m / 2 + 3, 0, 3, 0}, 19, across + 1, 1, 2},  // Two bands.
-          {{2, 0, 3, 4}, 3, across + across / 2 + 1, (tiling.stages + 1) * tiling.k - 1, 1, 3},
+          {{2, 0, 3, 4}, 3, across + across / 2 + 1, 3 * tiling.k - 1, 1, 3},
           {many, 2 * kSortingThreads - 2 * tiling.m, 1, 1, 3}};
 }
 
@@ -212,7 +213,8 @@ emulator::Controls controls_of(const Witness& witness, const MoeProblem& problem
 }
 
 int64_t tiles_of(const GroupedProblem& problem, const Tiling& tiling) {
-  return (problem.gemm.m / tiling.m + std::min(problem.matrices(), problem.gemm.m)) *
+  // Twice as many as there are, so that every tile is some block's first. No other tile of a block is foreseeable.
+  return 2 * (problem.gemm.m / tiling.m + std::min(problem.matrices(), problem.gemm.m)) *
          ceil_div(problem.gemm.n, tiling.n);
 }
 

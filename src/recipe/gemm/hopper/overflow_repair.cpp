@@ -1,5 +1,7 @@
 #include "recipe/gemm/hopper/overflow_repair.hpp"
 
+#include <map>
+
 #include "recipe/gemm/scale_products.hpp"
 #include "tile/fragment.hpp"
 
@@ -58,6 +60,13 @@ class Repair {
 
   [[nodiscard]] Value first_row(int block) const { return share_.first_row + block * share_.row_step; }
 
+  [[nodiscard]] int count_of(const Registers& sums) const {
+    return share_.window.count > 0 ? share_.window.count : sums.size();
+  }
+
+  // How many of the tile's rows or columns are defined.
+  Value defined_of(const Side& side) { return share_.rows.exists() ? left_of(side) : outer_of(side); }
+
   Value outer_of(const Side& side) {
     return side.gathered.exists() ? side.gathered
                                   : b_.parameter(side.operand.tensor.name + "_outer", side.operand.outer());
@@ -86,13 +95,13 @@ class Repair {
     };
     Value zero = b_.real(0);
     for (int block = 0; block < std::ssize(sums); ++block) {
-      for (int index = 0; index < sums[block].size(); ++index) {
+      for (int index = 0; index < count_of(sums[block]); ++index) {
         const auto [down, across] = position_of(index);
         if (!tells(down, across)) continue;
         const Value row = first_row(block) + lane_.row + down;
-        const Value real = within(row, share_.rows.exists() ? left_of(rows_) : outer_of(rows_)) &
-                           within(row, b_.integer(rows_.extent)) & within(lane_.column + across, outer_of(columns_));
-        zero = multiply_add(select(real, sums[block].get(index), 0.0F), 0.0F, zero);
+        const Value real = within(row, defined_of(rows_)) & within(row, b_.integer(rows_.extent)) &
+                           within(lane_.column + across, defined_of(columns_));
+        zero = multiply_add(select(real, sums[block].get(share_.window.first + index), 0.0F), 0.0F, zero);
       }
     }
     return b_.any_lane(not_equal(zero, 0.0F));
@@ -134,16 +143,22 @@ class Repair {
     const tile::Position<Value> lane = tile::lane_position(b_, map);
     const Value leading = b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
     const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
-    const Value row = source_of(side, side.origin + first + lane.row);
-    const Value start = (side.operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0))) +
-                        widen(row) * leading + widen(depth + lane.column);
+    const auto start_of = [&](Value row) {
+      return (side.operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0))) + widen(row) * leading +
+             widen(depth + lane.column);
+    };
+    const Value start = start_of(side.origin + first + lane.row);
     const Value rows = left_of(side) - first - lane.row;
     const Value left = b_.parameter("repair_depth", task_.depth) - depth - lane.column;
+    std::map<int, Value> starts;  // Of gathered rows.
     Values words;
     for (int index = 0; index < map.elements(); ++index) {
       const auto [down, along] = tile::element_position(map, index);
+      if (side.gathered.exists() && !starts.contains(down))
+        starts[down] = start_of(source_of(side, side.origin + first + lane.row + down));
       const Value byte =
-          b_.load(b_.global(tensor), start + leading * down + along, 1, Type::i32, (down < rows) & (along < left))[0];
+          b_.load(b_.global(tensor), (side.gathered.exists() ? starts[down] : start + leading * down) + along, 1,
+                  Type::i32, (down < rows) & (along < left))[0];
       if (index % 4 == 0) words.push_back(byte);
       if (index % 4 != 0) words.back() = words.back() | byte << 8 * (index % 4);
     }
@@ -173,7 +188,7 @@ class Repair {
   // Sums that are not spoilt keep their bits, which must not depend on their neighbours.
   void redo(Value row, const Registers& sums) {
     const int chunks = share_.depth / kDepth;
-    b_.loop(sums.size() / 4, [&](Value fragment) {
+    b_.loop(count_of(sums) / 4, [&](Value fragment) {
       b_.note_loop_slack({.if_raised = "no register takes a fragment past the last"});
       const Registers totals = b_.registers("redone", Type::f32, 4);
       totals.fill(0.0F);
@@ -187,9 +202,10 @@ class Repair {
         add_chunk(row, fragment * kColumns, step * task_.config.tile.k + share_.first_depth + chunk % chunks * kDepth,
                   totals);
       });
-      for (int index = 0; index < sums.size(); ++index) {
-        const Value sum = sums.get(index);
-        sums.set(index, select(equal(fragment, index / 4) & is_spoilt(sum), totals.get(index % 4), sum));
+      for (int index = 0; index < count_of(sums); ++index) {
+        const Value sum = sums.get(share_.window.first + index);
+        sums.set(share_.window.first + index,
+                 select(equal(fragment, index / 4) & is_spoilt(sum), totals.get(index % 4), sum));
       }
     });
   }

@@ -17,6 +17,12 @@ struct WarpShare {
 
   int granule = 16;  // Rows of W that share a scale, if the task would say more.
 
+  /// If it is not empty, only so many of each block's sums count, and the work's column is that of the first.
+  struct Window {
+    int first = 0;
+    int count = 0;
+  } window;
+
   /// If A's rows are gathered: how many the tile has, and which row of A each is.
   ir::Value rows;
   std::function<ir::Value(ir::Value row, ir::Value wanted)> source_of;

@@ -1,0 +1,72 @@
+#include "recipe/moe/search_space.hpp"
+
+#include <algorithm>
+
+#include "recipe/gemm/arithmetic.hpp"
+#include "recipe/moe/rules.hpp"
+
+namespace kw::recipe {
+namespace {
+
+constexpr int kMostStages = 8;
+constexpr int kPrefetchedBytes = 65536;  // By each block: about what memory brings it between two launches.
+
+// Each width is a main loop to compile, and those that decode or promote are long.
+std::vector<Config> skinny_tiles(const GemmProblem& gemm) {
+  const Arithmetic arithmetic(gemm, Family::skinny);
+  const bool short_loop = !arithmetic.decodes_w && arithmetic.period == 0;
+  const int panel = 128 / bytes_of(arithmetic.a);
+  std::vector<Config> configs;
+  for (const int rows : {8, 16, 32, 64, 96, 128, 160}) {
+    if (rows > 128 && arithmetic.period > 0) continue;  // The partial sums leave no room for more.
+    for (const auto& [columns, waves] : {std::pair(64, 4), {128, 4}, {128, 8}, {256, 8}}) {
+      for (const int panels : {1, 2, 3, 4, 5}) {
+        if (panels % 2 == 1 && panels > 1 && !gemm.packed_mxfp4()) continue;
+        if (arithmetic.decodes_w && rows > 128 && panels > 1) continue;  // Those spill.
+        configs.push_back({.family = Family::skinny,
+                           .tile = {rows, columns, panels * panel},
+                           .waves = {1, waves},
+                           .stages = kMostStages,
+                           .schedule = short_loop && rows > 64 ? Schedule::plain : Schedule::drain,
+                           .widths = std::max(rows / (short_loop || rows <= 64 ? 16 : 32), 1),
+                           .group_m = 16});
+      }
+    }
+  }
+  return configs;
+}
+
+}  // namespace
+
+int64_t rough_shared_bytes(const GemmProblem& gemm, const Config& config) {
+  constexpr int kBarriersOfAStage = 56;
+  const Arithmetic arithmetic(gemm, Family::skinny);
+  const int scales = arithmetic.scaling == BlockScaling::none ? 0 : (4 * config.tile.m + 16) * config.tile.k / 128;
+  const int slab_rows = config.tile.n > 16 * config.waves.n ? 16 : 32;
+  const int slabs =
+      config.family == Family::specialised ? 32768 : 4 * std::min(config.tile.m, slab_rows) * config.tile.n;
+  return round_up(int64_t{config.stages} * (scales + kBarriersOfAStage), 1024) + slabs +
+         static_cast<int64_t>(config.stages * arithmetic.stage_bytes(config.tile));
+}
+
+// Each tile comes with as many stages as let one, two or three blocks share a compute unit.
+std::vector<Config> grouped_search_space(const GemmProblem& gemm, const SearchSpace& space) {
+  const Pins& pins = space.pins;
+  std::vector<Config> bases = skinny_tiles(gemm);
+  if (gemm.w_scaling == Scaling::block128) bases.push_back(upright_config());
+  std::vector<Config> configs;
+  for (Config base : bases) {
+    base.prefetch = std::max(8 * kPrefetchedBytes / (base.tile.n * base.tile.k * traits_of(gemm.w.type).bits), 1);
+    for (const int resident : {1, 2, 3}) {
+      Config config = pins.applied_to(base);
+      if (config.tile.m % (16 * config.widths) != 0 && !pins.has("widths")) config.widths = 1;
+      const int64_t room = (space.target.shared_bytes + 1024) / resident - 1024;
+      while (!pins.has("stages") && config.stages > 2 && rough_shared_bytes(gemm, config) > room) --config.stages;
+      const bool fits = resident == 1 || rough_shared_bytes(gemm, config) <= room;
+      if (fits && std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
+    }
+  }
+  return configs;
+}
+
+}  // namespace kw::recipe
