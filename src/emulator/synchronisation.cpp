@@ -27,6 +27,9 @@ void count(const Step& step, int number, int64_t arrived, int64_t bytes) {
   Barrier& barrier = step.machine.barriers[number];
   barrier.pending_bytes += bytes;
   barrier.pending_arrivals -= arrived;
+  if (barrier.pending_arrivals < 0 && barrier.latest.op == nullptr)
+    fault_at(step.machine.barrier_spot(number), "barrier", "{} lanes arrive, but a phase has {} arrivals", arrived,
+             barrier.arrivals);
   if (barrier.pending_arrivals < 0) {
     throw Fault(barrier.pending_bytes != 0 ? "byte_count" : "barrier",
                 fmt::format("arrives when the phase has had its {} arrivals, the last from", barrier.arrivals),

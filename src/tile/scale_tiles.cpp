@@ -40,9 +40,9 @@ void ScaleTiles::copy(Value stage, const Source& source, Value step) const {
     Value from = source.start + widen(column) * operand_.column_step(b_);
     for (int first = 0; first < entries_; first += lanes) {
       const Value to = stage * (shape_.blocks * pitch_) + b_.lane() * 4 + (block * pitch_ + 4 * first);
-      const Value row_exists = source.rows_left > first;
+      const Value of_row = shape_.overhangs ? select(source.rows_left > first, bytes, 0) : bytes;
       const ir::Slack spare{.if_raised = 4 * entries_ < pitch_ ? "one more entry fits before the next block" : nullptr};
-      b_.copy_async(buffer_, to, b_.global(operand_.tensor), from, 4, select(row_exists, bytes, 0),
+      b_.copy_async(buffer_, to, b_.global(operand_.tensor), from, 4, of_row,
                     first + lanes > entries_ ? with_slack(b_.lane() < entries_ - first, spare) : Value());
       from = from + operand_.row_step(b_) * lanes;
     }

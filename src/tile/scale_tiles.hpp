@@ -12,7 +12,8 @@ class ScaleTiles {
     int granule;  // Rows that share an entry. A tile starts on a multiple of it, and it divides the scales' blocks.
     int blocks;   // Along the depth of one stage.
     int stages;
-    int outer_read = 0;  // Rows whose entries are read, if more than `outer`. The extra ones are undefined.
+    int outer_read = 0;     // Rows whose entries are read, if more than `outer`. The extra ones are undefined.
+    bool overhangs = true;  // A tile may reach past the last row.
   };
 
   ScaleTiles(ir::Builder& b, const ScaleOperand& operand, Shape shape);

@@ -49,6 +49,13 @@ void add_scales(ir::Plan& plan, GroupedTask& task, const GroupedProblem& problem
     task.plain_scales = scales_of_weights(plan, problem, operands).tensor;
 }
 
+// The second half must start with a scale, a packed tile, or a box that TMA can load.
+int multiple_of_a_half(const GroupedTask& task, const GemmProblem& gemm) {
+  if (!task.halves()) return 1;
+  if (task.gemm.scales) return task.scale_granule;
+  return gemm.packed_mxfp4() ? mxfp4_tile::kSide : (gemm.w.transposed ? 8 : 1);
+}
+
 }  // namespace
 
 ir::Tensor callers_tensor(ir::Plan& plan, const std::string& name, const Matrix& matrix, const Expr& outer,
@@ -90,7 +97,6 @@ GroupedTask grouped_task(ir::Plan& plan, const GroupedProblem& problem, const Pr
          .factor = task.gemm.arithmetic.factor,
          .activation = gated ? Activation::none : gemm.activation,
          .packed_depth = operands.k};
-  assume_multiple(plan, operands.d.columns, operands.whole_bytes / bytes_of(gemm.d.type));
   if (gemm.bias) out.bias = packed_tensor(operands.bias, *gemm.bias, operands.n, Expr::symbol("groups"));
   if (gemm.w.shuffle == Shuffle::packed)
     out.headers = packed_headers(gemm.w.type, operands.weights, Expr::symbol("groups"));
@@ -98,9 +104,9 @@ GroupedTask grouped_task(ir::Plan& plan, const GroupedProblem& problem, const Pr
   add_scales(plan, task, problem, operands);
   if (task.upright()) task.scale_granule = task.row_step();
   if (problem.columns() % task.scale_granule != 0 && task.halves()) task.scale_granule = 8;
-  if (task.halves() && task.gemm.scales) assume_multiple(plan, operands.d.columns, task.scale_granule);
-  if (task.halves() && gemm.w.transposed) assume_multiple(plan, operands.d.columns, 8);
-  if (task.halves() && gemm.packed_mxfp4()) assume_multiple(plan, operands.d.columns, mxfp4_tile::kSide);
+  task.column_multiple = std::max(operands.whole_bytes / bytes_of(gemm.d.type), multiple_of_a_half(task, gemm));
+  assume_multiple(plan, operands.d.columns, task.column_multiple);
+  out.has_column_edge = task.has_column_edge();
   if (is_mx(gemm.w.type)) assume_multiple(plan, operands.k, gemm.mx_block);
   return task;
 }

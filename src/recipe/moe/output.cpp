@@ -26,7 +26,7 @@ GroupedOutput::GroupedOutput(ir::Builder& b, const GroupedTask& task)
       has_slabs_(is_16_bit(type_) && task.gemm.out.whole_bytes == kPieceBytes),
       team_(task.d_scales ? task.consumers() : 4),
       slab_rows_(std::min(task.config().tile.m, gated_blocks() * strips_of_a_block() > 2 ? 16 : 32)) {
-  if (has_slabs_) slabs_ = b.shared("slabs", int64_t{2} * slab_rows_ * tile_columns() * 2, 128);
+  if (has_slabs_) slabs_ = b.shared("slabs", int64_t{2} * slab_rows_ * task_.tile_columns() * 2, 128);
 }
 
 int GroupedOutput::held_registers(const GroupedTask& task) {
@@ -37,7 +37,6 @@ int GroupedOutput::held_registers(const GroupedTask& task) {
 
 int GroupedOutput::strips_of_a_block() const { return task_.gate == Activation::swiglu_oai ? 1 : 2; }
 int GroupedOutput::gated_blocks() const { return task_.halves() ? 1 : task_.blocks(); }
-int GroupedOutput::tile_columns() const { return task_.config().tile.n / (is_gated(task_.gate) ? 2 : 1); }
 
 void GroupedOutput::begin() {
   if (has_slabs_) slab_ = b_.counter("slab", 0);
@@ -48,7 +47,7 @@ void GroupedOutput::fetch_terms(const GroupedTile& tile) {
   columns_.clear();
   for (int i = 0; i < 2 * task_.blocks(); ++i) {
     const Value row = task_.first_weight(b_, tile.number, i / 2) + b_.warp() * 16 + b_.lane() / 4 + i % 2 * 8;
-    columns_.push_back(epilogue_.load_column(tile.matrix, row));
+    columns_.push_back(epilogue_.load_column(tile.matrix, row, /*within_tile=*/true));
   }
   row_scales_.clear();
   const std::optional<tile::ScaleOperand>& scales = task_.gemm.out.row_scales;
@@ -113,7 +112,7 @@ void GroupedOutput::empty_slab(const GroupedTile& tile, int first, int rows) con
   const Value thread = b_.warp() % team_ * 32 + lane_;
   const Value piece = thread % pieces;
   const Value in_tile = piece / run * (run * task_.consumers() / team_) + b_.warp() / team_ * run + piece % run;
-  const Value column = tile.number * tile_columns() + in_tile * kPiece;
+  const Value column = tile.number * task_.tile_columns() + in_tile * kPiece;
   const int together = 32 * team_ / pieces;
   std::vector<Values> loaded;
   for (int down = 0; down < rows; down += together)
@@ -130,7 +129,7 @@ void GroupedOutput::store_elements(const GroupedTile& tile, const Sums& sums, in
   for (int unit = 0; unit < gated_blocks() * strips; ++unit) {
     const int block = unit / strips;
     const Value strip = b_.warp() * strips + (block * task_.consumers() * strips + unit % strips);
-    const Value column = tile.number * tile_columns() + strip * 8 + lane_ / 4;
+    const Value column = tile.number * task_.tile_columns() + strip * 8 + lane_ / 4;
     for (int pair = first / 4; pair < (first + rows) / 4; ++pair) {
       const Value value = result(sums, block, unit % strips, pair / 2, pair % 2);
       const Value down = lane_ % 4 * 2 + (pair / 2 * 8 + pair % 2);

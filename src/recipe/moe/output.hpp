@@ -28,7 +28,6 @@ class GroupedOutput {
   [[nodiscard]] int strips_of_a_block() const;  // In a warp.
   [[nodiscard]] int gated_blocks() const;
   [[nodiscard]] int slab_row_pieces() const { return gated_blocks() * strips_of_a_block() * team_; }
-  [[nodiscard]] int tile_columns() const;
   [[nodiscard]] ir::Value result(const Sums& sums, int block, int strip, int eight_rows, int which) const;
   [[nodiscard]] ir::Value byte_of(ir::Value row, ir::Value piece) const;
 

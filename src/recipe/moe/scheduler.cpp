@@ -72,6 +72,10 @@ GroupedTile GroupedScheduler::locate(Value tile, const tile::Divisor& across, Va
   const Value units = (band.rows + (unit - 1)) / unit;
   const Value number = within / tiles;
   const Value place = within - number * tiles;
+  if (config.widths == 1)
+    return {band.matrix, band.first_row + place * unit,
+            with_slack(min(band.rows - place * unit, unit), {.if_raised = "no lane has a row past the tile's"}),
+            number};
   const Value each = units / tiles;
   const Value wider = units - each * tiles;
   const Value first = (place * each + min(place, wider)) * unit;
@@ -123,10 +127,13 @@ void GroupedScheduler::follow(const std::function<void(Value, const tile::Ring::
   const tile::Ring::Cursor cursor(news_);
   const auto take = [&](Value round) {
     if (lead) lead(round, cursor);
+    const char* alone = lead ? "a lone copier has written the stage itself" : nullptr;
     const Value stage = cursor.await();
+    b_.could_be_left_out(alone);
     ir::Values words = b_.load(tiles_, stage * kTileBytes, kTileBytes, ir::Type::i32);
     for (Value& word : words) word = b_.first_lane(word);
     b_.sync_warp();  // One lane frees the stage for all.
+    b_.could_be_left_out(alone);
     news_.release(stage);
     cursor.advance();
     const GroupedTile tile{words[0], words[1], words[2], words[3]};

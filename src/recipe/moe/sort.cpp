@@ -139,7 +139,9 @@ ir::Launch listing_launch(const Target& target, const Config& config, const ir::
   join_kernel_chain(b, target);
   const auto rows_of = [&](Value group) {
     const Value given = b.load(b.steering(offsets), widen(group), 4, Type::i32, group < groups_of(b))[0];
-    const Value end = min(max(given, reached.get()), b.parameter("rows", rows));
+    const Value end =
+        min(with_slack(max(given, reached.get()), {.if_lowered = "a group that ends before it begins is empty"}),
+            b.parameter("rows", rows));
     const Scanned ends = scan_block(b, "ends", {end}, ir::max)[0];
     const Value begin = max(ends.before, reached.get());
     reached.set(ends.all);

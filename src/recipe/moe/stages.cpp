@@ -9,6 +9,7 @@ using ir::Value;
 using tile::ScaleTiles;
 using tile::SwizzledTiles;
 
+constexpr const char* kOneRowMore = "the sums of a row past the last are not stored";
 constexpr int kChunkBytes = 16;
 constexpr int kChunksOfARow = SwizzledTiles::kRowBytes / kChunkBytes;
 
@@ -17,7 +18,12 @@ std::optional<ScaleTiles> scale_tiles(ir::Builder& b, const GroupedTask& task, b
   const Config& config = task.config();
   const int blocks = config.tile.k / task.gemm.arithmetic.period;
   if (!of_weights) return ScaleTiles(b, task.gemm.scales->a, {config.tile.m, 1, blocks, config.stages});
-  return ScaleTiles(b, task.gemm.scales->w, {config.tile.n, task.scale_granule, blocks, config.stages});
+  return ScaleTiles(b, task.gemm.scales->w,
+                    {.outer = config.tile.n,
+                     .granule = task.scale_granule,
+                     .blocks = blocks,
+                     .stages = config.stages,
+                     .overhangs = task.has_column_edge()});
 }
 
 GroupedStages::WeightTiles weight_tiles(ir::Builder& b, const GroupedTask& task, int stages) {
@@ -105,7 +111,8 @@ void GroupedStages::copy_rows(const Rows& rows, Value stage, Value step, bool wh
       const int down = i * threads_ / kChunksOfARow;
       const Value place = (down % 8 == 0 ? first : first ^ 4 * kChunkBytes) + down * SwizzledTiles::kRowBytes;
       b_.copy_async(a_.buffer(), stage * a_.tile_bytes() + place + panel * a_.panel_bytes(config_.tile.m), b_.global(a),
-                    widen(rows.sources.get(i)) * pitch + start, kChunkBytes, bytes, rows.in_tile[i] < rows.count);
+                    widen(rows.sources.get(i)) * pitch + start, kChunkBytes, bytes,
+                    with_slack(rows.in_tile[i] < rows.count, {.if_raised = kOneRowMore}));
     }
   }
 }
@@ -127,7 +134,8 @@ void GroupedStages::copy(const GroupedScheduler& scheduler) const {
         b_.when(whole, [&] { copy_rows(rows, stage, step, true); }, [&] { copy_rows(rows, stage, step, false); });
         if (a_scales_) b_.settle(scaled.sources);
         for (int i = 0; i < scaled.sources.size(); ++i)
-          a_scales()->gather(stage, scaled.in_tile[i], scaled.sources.get(i), step, scaled.in_tile[i] < tile.rows);
+          a_scales()->gather(stage, scaled.in_tile[i], scaled.sources.get(i), step,
+                             with_slack(scaled.in_tile[i] < tile.rows, {.if_raised = kOneRowMore}));
       });
       cursor.advance();
     });

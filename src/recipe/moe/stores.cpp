@@ -24,7 +24,7 @@ void store_piece(ir::Builder& b, const GroupedTask& task, Value row, Value colum
   const Value offset = offset_in(b, task.d, row, column);
   if (!task.d_scales) {
     const Value inside = with_slack(column < b.parameter("columns", task.d.columns), {.unit = kPiece});
-    return b.store(d, offset, 2 * kPiece, piece, wanted & inside);
+    return b.store(d, offset, 2 * kPiece, piece, task.has_column_edge() ? wanted & inside : wanted);
   }
   const Quantised made = quantise_block(b, rounded_type(task), task.d.type, piece);
   b.store(d, offset, kPiece, made.codes, wanted);
@@ -41,7 +41,9 @@ void zero_the_rest(ir::Builder& b, const GroupedTask& task, Value blocks) {
   const Value columns = b.parameter("columns", task.d.columns);
   b.loop(used + b.block() * warps + b.warp(), b.parameter("rows", task.grouping.rows), blocks * warps, [&](Value row) {
     b.loop(0, columns, 32 * each, [&](Value first) {
-      b.note_loop_slack({.unit = each, .if_raised = "columns past the last are masked"});
+      b.note_loop_slack({.unit = each,
+                         .if_raised = "columns past the last are masked",
+                         .if_lowered = task.column_multiple > each ? "no row ends one vector into a round" : nullptr});
       const Value column = first + b.lane() * each;
       b.store(b.global(task.d), offset_in(b, task.d, row, column), bytes, Values(ceil_div(bytes, 4), b.integer(0)),
               with_slack(column < columns, {.unit = each}));

@@ -33,6 +33,7 @@ struct GroupedTask {
   int scale_granule = 64;                  // Rows of a tile that share a block scale.
   Activation gate = Activation::none;
   ir::Tensor d;
+  int column_multiple = 1;             // That the plan assumes of its columns.
   std::optional<ir::Tensor> d_scales;  // D then holds 8-bit codes, with a scale for each 128 of them.
   bool zeroes_the_rest = false;        // Of D's rows, which no tile has.
   const GroupedTask* next = nullptr;   // The product that follows, on the same groups.
@@ -40,6 +41,8 @@ struct GroupedTask {
   [[nodiscard]] const Config& config() const { return gemm.config; }
   [[nodiscard]] const ir::Expr& n() const { return gemm.out.d.columns; }
   [[nodiscard]] bool halves() const { return gates_by_halves(gate); }
+  [[nodiscard]] int tile_columns() const { return config().tile.n / (is_gated(gate) ? 2 : 1); }  // Of D.
+  [[nodiscard]] bool has_column_edge() const { return column_multiple % tile_columns() != 0; }
   [[nodiscard]] int consumers() const { return config().waves.count(); }  // Warps.
 
   /// Whether A's rows take wgmma's 64-row side, as in the specialised GEMM, and not its flexible one.

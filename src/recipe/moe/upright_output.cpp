@@ -32,7 +32,7 @@ void UprightOutput::store(const GroupedTile& tile, const ir::Registers& sums) co
   const auto byte_of = [&](Value row, Value piece) {
     return ((b_.warp() * kRows + row) * kPieces + (piece ^ row % 8)) * kPieceBytes;
   };
-  const int columns = task_.config().tile.n / (task_.halves() ? 2 : 1);
+  const int columns = task_.tile_columns();
   for (int first = 0; first < columns; first += kScaleBlock) {
     for (int piece = 0; piece < kPieces; piece += 2) {
       Values cells;

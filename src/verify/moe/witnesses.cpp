@@ -45,7 +45,7 @@ std::vector<Shape> shapes_for(const Tiling& tiling, int across, int most_groups)
   many[most_groups - 3] = 2 * tiling.m + 1;
   return {{{1}, 0, 1, 1, 1},
           {{0, 0}, 3, 1, 1, 1},
-          {every_width(tiling), 2, 1, tiling.k + 1, 1},
+          {every_width(tiling), 2, 1, tiling.k + 17, 1},
           {{0, 2 * tiling.m + tiling.m / 2 + 3, 0, 3, 0}, 19, across + 1, 1, 2},  // Two bands.
           {{2, 0, 3, 4}, 3, across + across / 2 + 1, 3 * tiling.k - 1, 1, 3},
           {many, 2 * kSortingThreads - 2 * tiling.m, 1, 1, 3}};
@@ -62,7 +62,7 @@ std::vector<int32_t> offsets_of(const Shape& shape) {
   return ends;
 }
 
-// Scattered, so that a token's routes differ, though some repeat. Routes without an expert fill up the last token.
+// Scattered, so that a token's routes differ, though some repeat. Any spare ones fill up the last token.
 std::vector<int32_t> ids_of(const Shape& shape, const MoeProblem& problem) {
   const auto experts = static_cast<int32_t>(problem.experts);
   const bool mapped = problem.global_experts > 0;
@@ -72,6 +72,7 @@ std::vector<int32_t> ids_of(const Shape& shape, const MoeProblem& problem) {
     ids.insert(ids.end(), shape.sizes[expert], id);
   }
   if (mapped && !ids.empty()) ids.push_back(experts - 1);
+  if (shape.spare_rows == 0) ids.resize(round_up(std::ssize(ids), problem.top_k), ids.front());
   const std::array bad = {experts + (mapped ? 3 : 0), -1, experts + 1, kLeast, experts, kMost};
   const int64_t routes = round_up(std::ssize(ids) + shape.spare_rows, problem.top_k);
   const int32_t last = ids.empty() ? -1 : ids.back();
@@ -97,7 +98,7 @@ void imitate_weights(Storage& w, Storage& scales, int64_t n, int64_t k) {
 
 Witness witness_with(const auto& problem, const Shape& shape, std::vector<int32_t> routes, int64_t chunk) {
   ir::Sizes sizes = on_small_machine(problem.sizes(), shape.compute_units, 1);
-  sizes.insert({{kPackedTag, 0}, {ir::kChunk, chunk}, {ir::kSortShare, kSortingThreads - 100}, {ir::kRound, 0}});
+  sizes.insert({{kPackedTag, 0}, {ir::kChunk, chunk}, {ir::kSortShare, std::ssize(routes) / 3 + 1}, {ir::kRound, 0}});
   return {.problem = problem, .sizes = sizes, .routes = std::move(routes)};
 }
 
@@ -149,7 +150,7 @@ std::vector<Witness> witnesses_for(const Operation& real, const GemmProblem& fir
   found.reserve(shapes.size() + 1);
   for (const Shape& shape : shapes) found.push_back(witness_of(real, shape, unit));
   if (first.w_scaling == Scaling::block128) {
-    found.push_back(witness_of(real, {{0, 9}, 1, 17, tiling.k + 1, 1}, unit));
+    found.push_back(witness_of(real, {{0, 9}, 0, 17, 2 * tiling.k - 1, 1}, unit));
     found.back().huge_scales = true;
   }
   return found;

@@ -36,7 +36,7 @@ void SkinnyLoop::multiply(const SwizzledTiles& w, const std::function<void(const
   const bool drains = task_.config.schedule == Schedule::drain;
   const Ring::Cursor cursor = stages_.cursor();
   const Registers previous = b_.counter("previous", 0);
-  pin_sums();
+  if (!stages_.overwrites) pin_sums();
   b_.loop(stages_.steps, [&](Value step) {
     const Value stage = cursor.await();
     b_.wgmma_fence();
@@ -80,7 +80,7 @@ void SkinnyLoop::decode(const Decoder& decoder, int fragment_sets) const {
   const Ring::Cursor cursor = stages_.cursor();
   std::vector<Registers> sets(fragment_sets);
   for (Registers& set : sets) set = b_.registers("fragments", ir::Type::i32, kFragmentWords);
-  pin_sums();
+  if (!stages_.overwrites) pin_sums();
   b_.loop(stages_.steps, [&](Value step) {
     const Value stage = cursor.await();
     decode_stage(decoder, stage, step, sets);
@@ -98,6 +98,7 @@ void SkinnyLoop::decode_packed(const mxfp4::Tiles& w, int fragment_sets, bool na
   for (const Registers& block : sums_) {
     for (int i = 0; narrow_scales && i < share_.width / 2; ++i) block.set(i, block.get(i) * mxfp4::kNarrowShortfall);
   }
+  if (narrow_scales && stages_.overwrites) pin_sums();
 }
 
 // Each tile's codes are read one tile ahead of their decoding. Nothing is in flight at the end.
