@@ -7,6 +7,7 @@ LARGE = "gemm m=4096 n=4096 k=4096"
 PREFILL = "attention batch=2 heads_q=8 heads_kv=2 seq_q=4096 seq_kv=4096"
 DECODE = "attention batch=2 heads_q=8 heads_kv=2 seq_q=1 seq_kv=4096"
 STEP = "attention batch=8 tokens=64 heads_q=4 heads_kv=2 seq_kv=512"
+LAYER = "moe tokens=16 experts=8 top_k=3 hidden=2048 inner=768"
 MUTATED = [
     (LARGE, "tile=128x256x64 cluster=2x1 schedule=defer"),
     (f"{LARGE} bias=1", "tile=128x160x64 cluster=1x2 schedule=pingpong"),
@@ -53,6 +54,9 @@ MUTATED = [
     ),
     (f"{STEP} head_dim=64 page_size=16 causal=1 window=100 lse=1", "tile=128x64x64 stages=2 ahead=0"),
     (f"{STEP} head_dim=48 kv_type=e4m3 k_scale=head alibi=1", "tile=64x32x48 stages=2 ahead=0"),
+    (f"{LARGE} groups=8 activation=swiglu bias=1", "tile=64x128x64 waves=1x4 stages=2 widths=2 schedule=plain"),
+    (f"{LARGE} a=bf16 w=mxfp4 activation=swiglu_oai out=f32", "tile=16x64x64 waves=1x4 stages=2"),
+    (f"{LAYER} w=e4m3 scale=row global_experts=16", "tile=16x128x128 waves=1x4 stages=2"),
 ]
 
 
