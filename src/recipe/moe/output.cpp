@@ -14,7 +14,8 @@ using ir::Value;
 using ir::Values;
 
 constexpr int kPieceBytes = 2 * kPiece;
-constexpr int kFirstTeamBarrier = 1;
+constexpr int kBarrierOfGates = 1;
+constexpr int kFirstTeamBarrier = 2;
 
 }  // namespace
 
@@ -27,6 +28,7 @@ GroupedOutput::GroupedOutput(ir::Builder& b, const GroupedTask& task)
       team_(task.d_scales ? task.consumers() : 4),
       slab_rows_(std::min(task.config().tile.m, gated_blocks() * strips_of_a_block() > 2 ? 16 : 32)) {
   if (has_slabs_) slabs_ = b.shared("slabs", int64_t{2} * slab_rows_ * task_.tile_columns() * 2, 128);
+  if (task.gates_apart()) ups_ = b.shared("ups", int64_t{2} * task.config().tile.m * task.tile_columns() * 4, 4);
 }
 
 int GroupedOutput::held_registers(const GroupedTask& task) {
@@ -40,6 +42,7 @@ int GroupedOutput::gated_blocks() const { return task_.halves() ? 1 : task_.bloc
 
 void GroupedOutput::begin() {
   if (has_slabs_) slab_ = b_.counter("slab", 0);
+  if (task_.gates_apart()) turn_ = b_.counter("turn", 0);
 }
 
 void GroupedOutput::fetch_terms(const GroupedTile& tile) {
@@ -59,22 +62,34 @@ void GroupedOutput::fetch_terms(const GroupedTile& tile) {
   }
 }
 
+// A sum's index counts as wgmma's do.
+Value GroupedOutput::finished(const Sums& sums, int block, int index) const {
+  const int row = index / 4 * 8 + index % 2;
+  const Value row_scale =
+      row_scales_.empty() ? Value() : b_.exchange(row_scales_[row / 32], lane_ ^ (lane_ % 4 * 2 + row % 32));
+  return epilogue_.finish({}, 0, 0, sums[block].get(index), columns_[2 * block + index / 2 % 2], row_scale);
+}
+
+// The warpgroups take two buffers by turns.
+Value GroupedOutput::byte_of_up(int index) const {
+  return ((turn_.get() * (task_.config().tile.m / 2) + index) * 128 + b_.warp() % 4 * 32 + lane_) * 4;
+}
+
 // Of the strip's column lane / 4, in the tile's row 8 x `eight_rows` + 2 (lane % 4) + `which`.
 Value GroupedOutput::result(const Sums& sums, int block, int strip, int eight_rows, int which) const {
   const Value lane = lane_;
-  const Value row_scale = row_scales_.empty() ? Value()
-                                              : b_.exchange(row_scales_[eight_rows / 4],
-                                                            lane ^ (lane % 4 * 2 + (eight_rows % 4 * 8 + which)));
-  const auto finished = [&](int of_block, int half) {
-    const Value sum = sums[of_block].get(4 * eight_rows + 2 * half + which);
-    return epilogue_.finish({}, 0, 0, sum, columns_[2 * of_block + half], row_scale);
-  };
-  if (!is_gated(task_.gate)) return finished(block, strip);
-  if (task_.halves()) return apply_gate(task_.gate, finished(0, strip), finished(1, strip));
+  const int first = 4 * eight_rows + which;
+  if (task_.gate != Activation::swiglu_oai) {
+    const int index = first + 2 * strip;
+    if (task_.gates_apart())
+      return apply_gate(task_.gate, own_[index], b_.load(ups_, byte_of_up(index), 4, Type::f32)[0]);
+    const Value own = finished(sums, block, index);
+    return task_.halves() ? apply_gate(task_.gate, own, finished(sums, 1, index)) : own;
+  }
 
   // Column c needs rows 2c and 2c + 1 of the warp's 16. Each lane has row g and row g + 8, and gives one at a time.
-  const Value low = finished(block, 0);
-  const Value high = finished(block, 1);
+  const Value low = finished(sums, block, first);
+  const Value high = finished(sums, block, first + 2);
   const Value odd = not_equal(lane & 4, 0);
   const Value late = not_equal(lane & 16, 0);
   const Value partner = lane ^ ((lane / 4 * 2 % 8 + lane / 16) * 4 + lane % 4);
@@ -142,6 +157,18 @@ void GroupedOutput::store_elements(const GroupedTile& tile, const Sums& sums, in
 
 void GroupedOutput::store(const GroupedTile& tile, const Sums& sums) {
   lane_ = fresh_lane(b_);
+  if (!task_.gates_apart()) return store_results(tile, sums);
+  own_.clear();
+  for (int index = 0; index < sums[0].size(); ++index) own_.push_back(finished(sums, 0, index));
+  b_.when(not_equal(b_.warp() / 4, 0), [&] {
+    for (int index = 0; index < sums[0].size(); ++index) b_.store(ups_, byte_of_up(index), 4, {own_[index]});
+  });
+  b_.sync_warps(kBarrierOfGates, task_.consumers());
+  b_.when(equal(b_.warp() / 4, 0), [&] { store_results(tile, sums); });
+  turn_.set(turn_.get() ^ 1);
+}
+
+void GroupedOutput::store_results(const GroupedTile& tile, const Sums& sums) const {
   const int all = task_.config().tile.m;
   for (int first = 0; first < all; first += slab_rows_) {
     const int rows = std::min(slab_rows_, all - first);

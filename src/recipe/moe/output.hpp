@@ -28,9 +28,12 @@ class GroupedOutput {
   [[nodiscard]] int strips_of_a_block() const;  // In a warp.
   [[nodiscard]] int gated_blocks() const;
   [[nodiscard]] int slab_row_pieces() const { return gated_blocks() * strips_of_a_block() * team_; }
+  [[nodiscard]] ir::Value finished(const Sums& sums, int block, int index) const;
+  [[nodiscard]] ir::Value byte_of_up(int index) const;
   [[nodiscard]] ir::Value result(const Sums& sums, int block, int strip, int eight_rows, int which) const;
   [[nodiscard]] ir::Value byte_of(ir::Value row, ir::Value piece) const;
 
+  void store_results(const GroupedTile& tile, const Sums& sums) const;
   void fill_slab(const Sums& sums, int first, int rows) const;
   void empty_slab(const GroupedTile& tile, int first, int rows) const;
   void store_elements(const GroupedTile& tile, const Sums& sums, int first, int rows) const;
@@ -44,9 +47,12 @@ class GroupedOutput {
   int slab_rows_;
   ir::Shared slabs_;
   ir::Registers slab_;  // Each team takes its two slabs by turns.
+  ir::Shared ups_;      // These two are for gates that lie apart.
+  ir::Registers turn_;
 
   // Of the tile at hand.
   ir::Value lane_;
+  ir::Values own_;  // With gates apart, the finished sums.
   std::vector<Epilogue::Column> columns_;
   ir::Values row_scales_;  // A lane has those of every 32nd row.
 };

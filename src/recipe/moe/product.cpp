@@ -161,16 +161,17 @@ class Product {
 
   void repair(const GroupedTile& tile, const Sums& sums) {
     WarpShare share{.transposed = !task_.upright(),
-                    .first_row = b_.warp() * 16,
+                    .first_row = (task_.gates_apart() ? b_.warp() % 4 : b_.warp()) * 16,
                     .first_depth = b_.integer(0),
                     .depth = config_.tile.k,
                     .granule = task_.scale_granule,
                     .rows = tile.rows,
                     .source_of = [&](Value row, Value wanted) { return task_.sources.of(b_, row, wanted); }};
     for (int block = 0; gemm_.scales && block < task_.blocks(); ++block) {
+      const Value first = task_.first_weight(b_, tile.number, block);
       const Work work{.matrix = tile.matrix,
                       .row = tile.first_row,
-                      .column = task_.first_weight(b_, tile.number, block),
+                      .column = task_.gates_apart() ? first + b_.warp() / 4 * 64 : first,
                       .first_step = b_.integer(0),
                       .steps = stages_.steps()};
       if (task_.upright()) share.window = {block * task_.row_step() / 2, task_.row_step() / 2};

@@ -27,9 +27,13 @@ void check_skinny(const GemmProblem& gemm, const Config& config, ShapeRules& rul
   const int waves = config.waves.n;
   rules.require(config.waves.m == 1 && (waves == 4 || waves == 8),
                 "here the skinny family takes waves=1x4 or waves=1x8.");
-  rules.require(config.tile.n == 32 * waves || (config.tile.n == 16 * waves && !gates_by_halves(gemm.activation)),
-                fmt::format("the tile's N is {}. Give {}, or unless the gates are half of W, {}.", config.tile.n,
-                            32 * waves, 16 * waves));
+  rules.require(config.tile.n == 32 * waves || config.tile.n == 16 * waves,
+                fmt::format("the tile's N is {}. Give {} or {}.", config.tile.n, 16 * waves, 32 * waves));
+  if (gates_by_halves(gemm.activation)) {
+    rules.at_least("with gates in one half of W, the tile's N", config.tile.n, 128);
+    if (config.tile.n == 16 * waves)
+      rules.at_most("with a warpgroup for the gates alone, the tile's M", config.tile.m, 32);
+  }
   if (config.tile.m > 8 || config.widths > 1) rules.multiple("the tile's M", config.tile.m, 16 * config.widths);
   rules.at_least("the tile's M", config.tile.m, 8);
   rules.at_most("the tile's M", config.tile.m, 256);

@@ -39,9 +39,11 @@ Config sample_config(Rng& rng, const GemmProblem& gemm) {
   const Arithmetic arithmetic(gemm, Family::skinny);
   Config config{.family = Family::skinny, .waves = {1, rng.among({4, 8})}, .stages = rng.between(2, 4)};
   config.widths = rng.among({1, 1, 2, 3, 4});
-  config.tile = {config.widths == 1 && rng.one_in(3) ? 8 : 16 * config.widths * rng.between(1, 2),
-                 16 * config.waves.n * (gates_by_halves(gemm.activation) ? 2 : rng.between(1, 2)),
-                 128 / bytes_of(arithmetic.a) * rng.among({1, 1, 2})};
+  config.tile = {
+      config.widths == 1 && rng.one_in(3) ? 8 : 16 * config.widths * rng.between(1, 2),
+      16 * config.waves.n *
+          (gates_by_halves(gemm.activation) && (config.waves.n == 4 || config.widths > 1) ? 2 : rng.between(1, 2)),
+      128 / bytes_of(arithmetic.a) * rng.among({1, 1, 2})};
   if (arithmetic.decodes_w || arithmetic.period > 0 || rng.one_in(2)) config.schedule = Schedule::drain;
   config.group_m = rng.among({1, 3, 16, kAllRows});
   config.prefetch = rng.between(0, 3);

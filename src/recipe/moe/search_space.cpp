@@ -45,7 +45,9 @@ int64_t rough_shared_bytes(const GemmProblem& gemm, const Config& config) {
   const int slab_rows = config.tile.n > 16 * config.waves.n ? 16 : 32;
   const int slabs =
       config.family == Family::specialised ? 32768 : 4 * std::min(config.tile.m, slab_rows) * config.tile.n;
-  return round_up(int64_t{config.stages} * (scales + kBarriersOfAStage), 1024) + slabs +
+  const bool gates_apart = gates_by_halves(gemm.activation) && config.tile.n == 16 * config.waves.n;
+  return (gates_apart ? 512 * config.tile.m : 0) +
+         round_up(int64_t{config.stages} * (scales + kBarriersOfAStage), 1024) + slabs +
          static_cast<int64_t>(config.stages * arithmetic.stage_bytes(config.tile));
 }
 

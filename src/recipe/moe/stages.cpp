@@ -58,9 +58,9 @@ Value GroupedStages::thread() const { return (b_.warp() - task_.consumers()) * 3
 
 tile::TileCorner GroupedStages::corner_of(const GroupedTile& tile, Value step) const {
   return {.plane = tile.matrix,
-          .outer = task_.first_weight(b_, tile.number, 0),
+          .outer = task_.first_weight(tile.number),
           .depth = step * config_.tile.k,
-          .second_outer = task_.halves() ? task_.first_weight(b_, tile.number, 1) : Value()};
+          .second_outer = task_.halves() ? task_.second_half(b_, tile.number) : Value()};
 }
 
 void GroupedStages::initialise() const {
@@ -153,7 +153,7 @@ void GroupedStages::prefetch_next(const GroupedScheduler& scheduler) const {
   scheduler.with_first_of_next([&](const GroupedTile& tile) {
     b_.one_lane([&] {
       b_.loop(steps, [&](Value step) {
-        const tile::TileCorner corner{tile.matrix, next.first_weight(b_, tile.number, 0), step * config_.tile.k};
+        const tile::TileCorner corner{tile.matrix, next.first_weight(tile.number), step * config_.tile.k};
         std::visit([&](const auto& w) { w.prefetch(corner, {}); }, *next_w_);
       });
     });

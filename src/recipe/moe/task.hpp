@@ -53,10 +53,23 @@ struct GroupedTask {
   [[nodiscard]] int blocks() const { return config().tile.n / row_step(); }
   [[nodiscard]] int row_step() const { return upright() ? 128 : 16 * consumers(); }
 
-  /// The row of W that a tile's block starts with. Tiles along N have the numbers 0, 1, 2 and so on.
+  /// Whether the first warpgroup has only the gates, and the second what those multiply. With few rows, that puts twice
+  /// the warps to work on decoding.
+  [[nodiscard]] bool gates_apart() const { return halves() && blocks() == 1; }
+
+  /// The row of W that a tile, or its second half, starts with. Tiles along N have the numbers 0, 1, 2 and so on.
+  [[nodiscard]] ir::Value first_weight(ir::Value number) const {
+    return number * (halves() ? tile_columns() : config().tile.n);
+  }
+  [[nodiscard]] ir::Value second_half(ir::Builder& b, ir::Value number) const {
+    return first_weight(number) + b.parameter("columns", d.columns);
+  }
+
+  /// Of a consumer's block: the row of W from which those of the warps count, 16 each.
   [[nodiscard]] ir::Value first_weight(ir::Builder& b, ir::Value number, int block) const {
-    if (!halves()) return number * config().tile.n + block * row_step();
-    return block == 0 ? number * row_step() : number * row_step() + b.parameter("columns", d.columns);
+    if (gates_apart()) return select(equal(b.warp() / 4, 0), first_weight(number), second_half(b, number) - 64);
+    if (!halves()) return first_weight(number) + block * row_step();
+    return block == 0 ? first_weight(number) : second_half(b, number);
   }
 };
 
