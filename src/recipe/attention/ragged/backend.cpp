@@ -90,10 +90,9 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
   const double lacking = std::max(1 - in_flight, 0.0);
 
   const int64_t most_rows = even.group() * (problem.seq_q - (problem.ragged ? even.batch - 1 : 0));
-  const double busy_groups = (most_rows > 64 ? config.waves.m : 4) * config.waves.n / 4.0;
-  const double multiplying = (std::max(config.tile.n, 48) * real(round_up(problem.head_dim, 16)) +
-                              real(config.tile.n) * config.tile.k / config.waves.n) /
-                             32;
+  const double busy_groups = (most_rows > 64 ? config.waves.m : 4) / 4.0;
+  const double multiplying =
+      (std::max(config.tile.n, 48) * real(round_up(problem.head_dim, 16)) + real(config.tile.n) * config.tile.k) / 32;
   const double weighing = config.tile.n * 5.7 * (problem.softcap ? 2 : 1);
   const double chain = multiplying + weighing + 400 - 8 * std::min(config.ahead, config.tile.n / 4);
   const double step = std::max({busy_groups * multiplying * 1.04, busy_groups * weighing, chain}) * (1 + lacking / 64);

@@ -6,6 +6,7 @@ namespace kw::recipe {
 namespace {
 
 constexpr int kMostStagesOfCodes = 4;
+constexpr int kFewestSlabColumns = 16;  // A row still leaves in whole sectors.
 constexpr int kPieceBytes = 48;
 
 struct Shape {
@@ -26,7 +27,7 @@ std::vector<Shape> shapes_of(const AttentionProblem& problem, const Config& conf
   const int keys = config.tile.n;
   std::vector<Shape> shapes = {
       {"q", config.waves.m / 4, 1, 4 * config.waves.n, kRowsOfAWarpgroup, 2 * problem.head_dim},
-      {"k", config.stages, writers, consumers, keys, 2 * problem.head_dim}};
+      {"k", config.stages, writers, shares_tiles(problem) ? consumers : config.waves.m, keys, 2 * problem.head_dim}};
   if (shares_tiles(problem)) return shapes;
   shapes.push_back({"v", config.stages, writers, consumers, keys, int64_t{2} * config.tile.k});
   if (!problem.quantised()) return shapes;
@@ -42,8 +43,12 @@ RaggedBuffers::RaggedBuffers(ir::Builder& b, const AttentionTask& task) {
   const auto slab_bytes = [&] { return int64_t{task.config.waves.count()} * kRowsOfAWarp * 2 * slab_columns_; };
   int64_t room = task.target.shared_bytes - tile::kSwizzleAlignment - slab_bytes();  // That holds the small things.
   for (const Shape& shape : shapes) room -= shape.stages * shape.stage_bytes();
+  if (task.config.waves.n > 1) room -= Handover::bytes_for(task.config.tile.n);
   const auto takes = [&](int64_t bytes) { return room >= bytes && (room -= bytes, true); };
-  if (room < 0) slab_columns_ /= 2;
+  while (room < 0 && slab_columns_ > kFewestSlabColumns) {
+    slab_columns_ /= 2;
+    room += slab_bytes();
+  }
   if (takes(shapes[0].stages * shapes[0].stage_bytes())) shapes[0].stages *= 2;
   while (task.problem.quantised() && shapes[3].stages < kMostStagesOfCodes &&
          takes(shapes[3].stage_bytes() + shapes[4].stage_bytes()))
@@ -52,6 +57,7 @@ RaggedBuffers::RaggedBuffers(ir::Builder& b, const AttentionTask& task) {
   for (const Shape& shape : shapes)
     rings_.push_back(tile::Ring::written_by(shape.writers, b, shape.stages, shape.readers, shape.name + "_"));
   pieces_ = b.shared("pieces", int64_t{shapes[0].stages} * kPieceBytes, 16);
+  if (task.config.waves.n > 1) handover_.emplace(b, task.config.tile.n);
   for (const Shape& shape : shapes)
     tiles_.emplace_back(b, shape.name + "_tiles", shape.rows, shape.row_bytes, shape.stages);
   slabs_ = b.shared("slabs", slab_bytes(), RowTiles::kRowBytes);
@@ -80,6 +86,7 @@ Piece RaggedBuffers::get_piece(ir::Builder& b, ir::Value stage) const {
 
 void RaggedBuffers::initialise() const {
   for (const tile::Ring& ring : rings_) ring.initialise();
+  if (handover_) handover_->initialise();
 }
 
 }  // namespace kw::recipe

@@ -1,6 +1,7 @@
 // The shared memory of ragged attention.
 #pragma once
 
+#include "recipe/attention/ragged/handover.hpp"
 #include "recipe/attention/ragged/row_tiles.hpp"
 #include "recipe/attention/ragged/schedule.hpp"
 #include "tile/ring.hpp"
@@ -42,6 +43,8 @@ class RaggedBuffers {
   [[nodiscard]] ir::Shared slabs() const { return slabs_; }
   [[nodiscard]] int slab_columns() const { return slab_columns_; }
 
+  [[nodiscard]] const std::optional<Handover>& handover() const { return handover_; }
+
   /// For one lane.
   void initialise() const;
 
@@ -53,6 +56,7 @@ class RaggedBuffers {
   std::vector<RowTiles> tiles_;
   ir::Shared pieces_;
   ir::Shared slabs_;
+  std::optional<Handover> handover_;
 };
 
 }  // namespace kw::recipe

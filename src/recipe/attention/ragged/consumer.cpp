@@ -1,6 +1,6 @@
 #include "recipe/attention/ragged/consumer.hpp"
 
-#include "recipe/attention/ragged/tile_rows.hpp"
+#include "recipe/attention/ragged/result_store.hpp"
 #include "recipe/attention/specialised/main_loop.hpp"
 #include "recipe/attention/specialised/soft_cap.hpp"
 #include "recipe/attention/visible_keys.hpp"
@@ -12,9 +12,6 @@ using ir::Registers;
 using ir::Type;
 using ir::Value;
 using ir::Values;
-using SoftmaxRows = std::array<OptimisticSoftmax::Row, 2>;
-
-constexpr int kChunk = 8;  // The columns in 16 bytes.
 
 class Consumer : MainLoop {
  public:
@@ -25,9 +22,7 @@ class Consumer : MainLoop {
         problem_(task.problem),
         buffers_(buffers),
         keys_(task.config.tile.n),
-        columns_(task.config.tile.k / task.config.waves.n),
-        first_row_(warp() % task.config.waves.m * kRowsOfAWarp),
-        column_part_(warp() / task.config.waves.m),
+        first_row_(warp() * kRowsOfAWarp),
         last_start_(b.counter("last_start", 0)),
         clear_first_(b.counter("clear_first", 0)),
         clear_end_(b.counter("clear_end", 0)),
@@ -36,7 +31,9 @@ class Consumer : MainLoop {
         ends_(b.registers("ends", Type::i32, 2)),
         positions_(b.registers("positions", Type::i32, 2)),
         slopes_(b.registers("slopes", Type::f32, 2)),
-        k_scale_(b.registers("k_scale", Type::f32, 1)) {}
+        k_scale_(b.registers("k_scale", Type::f32, 1)) {
+    if (buffers.handover()) to_follower_.emplace(*buffers.handover(), warp());
+  }
 
   void consume(Value rounds) {
     run([&] { return rounds; });
@@ -123,81 +120,15 @@ class Consumer : MainLoop {
     const TileRows rows = rows_at_hand();
     const Value slot = task_.partials ? place_.get(5) : Value();
     return [this, rows, slot](const SoftmaxRows& weights) {
-      b_.when(b_.any_lane(rows.at(first_row_).exists), [&] {
-        if (!task_.partials) return store_result(rows, weights);
-        b_.when(
-            b_.any_lane(equal(slot, -1)), [&] { store_result(rows, weights); },
-            [&] { store_piece(*task_.partials, rows, weights, slot); });
-      });
+      ResultStore(b_, task_, buffers_, warp(), 0, sums()).store(rows, weights, slot);
     };
   }
 
-  [[nodiscard]] Value reports() const { return equal(b_.lane() % 4, 0) & equal(column_part_, 0); }
-
-  [[nodiscard]] Value within_head(Value wanted, Value column) const {
-    if (task_.config.tile.k == problem_.head_dim_v) return wanted;
-    return wanted & with_slack(column < static_cast<int>(problem_.head_dim_v), {.unit = kChunk});
+  void offer_weights() override {
+    if (to_follower_) to_follower_->put(softmax().weights(), {softmax().row(0), softmax().row(1)});
   }
-
-  void store_piece(const Partials& partials, const TileRows& rows, const SoftmaxRows& weights, Value slot) const {
-    for (const int half : {0, 1}) {
-      const Value exists = rows.at(row_of(half)).exists;
-      const Value row = widen(slot * task_.config.tile.m + row_of(half));
-      const Value total = over_row(b_, weights.at(half).total, ir::operator+);
-      b_.store(b_.global(partials.weights), row * 2, 8, {weights.at(half).top, total}, exists & reports());
-      const Value first = column_part_ * columns_ + b_.lane() % 4 * 2;
-      for (int column = 0; column < columns_; column += kChunk) {
-        const int index = column / 2 + 2 * half;
-        b_.store(b_.global(partials.sums), row * problem_.head_dim_v + widen(first) + column, 8,
-                 {sums().get(index), sums().get(index + 1)}, within_head(exists, first + column));
-      }
-    }
-  }
-
-  // A tile may end anywhere in Q, so TMA cannot store it. Its rows go through a slab, and leave it 16 bytes a lane.
-  void store_result(const TileRows& rows, const SoftmaxRows& weights) const {
-    Values factors;
-    for (const int half : {0, 1})
-      factors.push_back(rows.final_factor(rows.at(row_of(half)), softmax().conclude(weights.at(half)), reports()));
-    const int chunks = buffers_.slab_columns() / kChunk;
-    const auto byte_of = [&](Value row, Value chunk) {
-      return ((warp() * kRowsOfAWarp + row) * chunks + (chunk ^ row * chunks / 8 % chunks)) * 16;
-    };
-    struct Destination {
-      Value row;
-      Value exists;
-      Value start;
-    };
-    std::vector<Destination> destinations;
-    const Value chunk = b_.lane() % chunks;
-    for (int first = 0; first < kRowsOfAWarp; first += 32 / chunks) {
-      const Value number = b_.lane() / chunks + first;
-      const TileRows::Row row = rows.at(first_row_ + number);
-      destinations.push_back({number, row.exists, rows.start_in(task_.o, row)});
-    }
-
-    for (int first = 0; first < columns_; first += chunks * kChunk) {
-      const int filled = std::min(chunks, (columns_ - first) / kChunk);
-      for (int pair = 0; pair < filled; pair += 2) {
-        Values cells;
-        for (int cell = 2 * pair; cell < 2 * std::min(pair + 2, filled); ++cell) {
-          const int index = first / 2 + 2 * cell;
-          cells.push_back(
-              pack(problem_.type(), sums().get(index) * factors[cell % 2], sums().get(index + 1) * factors[cell % 2]));
-        }
-        b_.store_matrix(buffers_.slabs(), byte_of(b_.lane() % kRowsOfAWarp, b_.lane() / kRowsOfAWarp + pair), cells,
-                        false);
-      }
-      b_.sync_warp();
-      const Value column = column_part_ * columns_ + chunk * kChunk + first;
-      for (const auto& [row, exists, start] : destinations) {
-        const Value wanted = within_head(filled < chunks ? exists & (chunk < filled) : exists, column);
-        const Values words = b_.load(buffers_.slabs(), byte_of(row, chunk), 16, Type::i32, wanted);
-        b_.store(b_.global(task_.o.tensor), start + widen(column), 16, words, wanted);
-      }
-      b_.sync_warp();
-      b_.could_be_left_out("the lanes meet again before the next stmatrix");
-    }
+  void pass_weights() override {
+    if (to_follower_) to_follower_->send();
   }
 
   [[nodiscard]] Value query_descriptor(Value stage, int depth) const override {
@@ -207,7 +138,7 @@ class Consumer : MainLoop {
     return buffers_.keys().tiles.along_rows(stage, depth);
   }
   [[nodiscard]] Value value_descriptor(Value stage, int key) const override {
-    return buffers_.values().tiles.over_rows(stage, key, column_part_ * (2 * columns_ / RowTiles::kRowBytes));
+    return buffers_.values().tiles.over_rows(stage, key, b_.integer(0));
   }
 
   ir::Builder& b_;
@@ -215,9 +146,8 @@ class Consumer : MainLoop {
   const AttentionProblem& problem_;
   const RaggedBuffers& buffers_;
   int keys_;
-  int columns_;  // Of V, for one warpgroup.
   Value first_row_;
-  Value column_part_;
+  std::optional<Handover::End> to_follower_;
 
   // Of the piece at hand. All of this warp's rows see the keys from `clear_first_` up to `clear_end_`.
   Registers last_start_;

@@ -58,13 +58,7 @@ class Product {
     in_warp(2, [&] { prefetch_tables(); });
     b_.sync_block();
     // setmaxnreg only takes effect if the roles are the two arms of one branch.
-    b_.when(
-        b_.warp() < producers_, [&] { produce(); },
-        [&] {
-          if (grown_ != 0) b_.grow_registers(grown_);
-          b_.await_previous_kernel();
-          consume_pieces(b_, task_, buffers_);
-        });
+    b_.when(b_.warp() < producers_, [&] { produce(); }, [&] { consume(); });
     return ragged_launch(b_, "product", scheduled_blocks() * min(Expr::symbol("seq_kv"), 1));
   }
 
@@ -83,6 +77,16 @@ class Product {
     b_.prefetch(b_.global(table),
                 widen(sequence) * b_.parameter("page_table_leading", table.leading, Type::i64) + widen(line * kLine),
                 line * kLine < b_.parameter("pages_of_a_sequence", table.columns));
+  }
+
+  void consume() {
+    if (grown_ != 0) b_.grow_registers(grown_);
+    b_.await_previous_kernel();
+    const std::optional<Handover>& handover = buffers_.handover();
+    if (!handover) return consume_pieces(b_, task_, buffers_);
+    b_.when(
+        equal(b_.warp() / 4, producers_ / 4), [&] { consume_pieces(b_, task_, buffers_); },
+        [&] { follow_pieces(b_, task_, buffers_, *handover); });
   }
 
   void produce() {

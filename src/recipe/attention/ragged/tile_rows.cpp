@@ -35,7 +35,7 @@ Value TileRows::start_in(const HeadTensor& tensor, const Row& row) const {
 
 Value TileRows::final_factor(const Row& row, RowResult result, Value reports) const {
   if (task_.sinks) result = with_sink(result, load_real(b_, *task_.sinks, widen(row.head)));
-  if (task_.lse) {
+  if (task_.lse && reports.exists()) {
     const Value place = place_in_lse(b_, task_, tile_.sequence, row.head, tile_.first_query + row.query);
     b_.store(b_.global(*task_.lse), place, 4, {result.lse}, reports & row.exists);
   }

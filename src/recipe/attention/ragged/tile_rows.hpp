@@ -27,7 +27,7 @@ class TileRows {
 
   [[nodiscard]] ir::Value start_in(const HeadTensor& tensor, const Row& row) const;
 
-  /// Gives the row's result its sink and its LSE. `reports` picks one lane of those that share the row.
+  /// Gives the row's result its sink. `reports`, if there is one, picks the lane that stores its LSE.
   [[nodiscard]] ir::Value final_factor(const Row& row, RowResult result, ir::Value reports) const;
 
  private:

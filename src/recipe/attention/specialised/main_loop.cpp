@@ -14,6 +14,14 @@ const MatrixInstruction* wgmma_of(const Target& target, DataType type, int colum
   return target.instruction(MatrixScope::warpgroup, type, type, fmt::format("m64n{}k{}", columns, kDepth));
 }
 
+void multiply_by_values(ir::Builder& b, const AttentionTask& task, const Registers& weights, const Registers& sums,
+                        Value adds, const std::function<Value(int key)>& descriptor) {
+  const MatrixInstruction& instruction = *wgmma_of(task.target, weights_type(task.problem), 2 * sums.size());
+  for (int key = 0; key < task.config.tile.n; key += kDepth)
+    b.wgmma(instruction, sums, weights, key / 4, descriptor(key), key == 0 ? adds : b.truth(true), true);
+  b.wgmma_commit();
+}
+
 MainLoop::MainLoop(ir::Builder& b, const AttentionTask& task, Rings rings)
     : b_(b),
       task_(task),
@@ -98,12 +106,7 @@ void MainLoop::multiply_keys(Value stage) {
 }
 
 void MainLoop::multiply_values(Value stage, Value adds) {
-  const MatrixInstruction& instruction = *wgmma_of(task_.target, weights_type(task_.problem), 2 * sums_.size());
-  for (int key = 0; key < task_.config.tile.n; key += kDepth) {
-    b_.wgmma(instruction, sums_, softmax_.weights(), key / 4, value_descriptor(stage, key),
-             key == 0 ? adds : b_.truth(true), true);
-  }
-  b_.wgmma_commit();
+  multiply_by_values(b_, task_, softmax_.weights(), sums_, adds, [&](int key) { return value_descriptor(stage, key); });
 }
 
 Value MainLoop::await_values() const { return &rings_.v == &rings_.k ? v_.stage() : v_.await(); }
@@ -126,6 +129,7 @@ void MainLoop::await_sums(Value stage) {
 
 // Returns with the products ready, and gives the stage of V that is still being read.
 Value MainLoop::multiply_both(Value step, Value adds, const ir::Builder::Body& meanwhile) {
+  offer_weights();
   const Value of_keys = k_.await();
   const Value of_values = await_values();
   for (const Registers& written : {softmax_.products(), softmax_.weights(), sums_}) b_.pin(written);
@@ -135,6 +139,7 @@ Value MainLoop::multiply_both(Value step, Value adds, const ir::Builder::Body& m
   pass_turn();
   if (meanwhile) meanwhile();
   await_products(1, of_keys, step);
+  pass_weights();
   return of_values;
 }
 
@@ -169,7 +174,9 @@ void MainLoop::turn_to(Value round, Value adds) {
 }
 
 void MainLoop::finish(Value adds) {
+  offer_weights();
   const Value stage = await_values();
+  pass_weights();
   for (const Registers& written : {softmax_.weights(), sums_}) b_.pin(written);
   take_turn();
   b_.wgmma_fence();

@@ -11,6 +11,10 @@ namespace kw::recipe {
 /// The wgmma with so many columns, or null.
 const MatrixInstruction* wgmma_of(const Target& target, DataType type, int columns);
 
+/// Starts and commits the product of a step's weights with its values. Unless it `adds`, it replaces the sums.
+void multiply_by_values(ir::Builder& b, const AttentionTask& task, const ir::Registers& weights,
+                        const ir::Registers& sums, ir::Value adds, const std::function<ir::Value(int key)>& descriptor);
+
 class MainLoop {
  public:
   MainLoop(const MainLoop&) = delete;
@@ -42,7 +46,7 @@ class MainLoop {
     ir::Builder::Body apply;
   };
 
-  using Store = std::function<void(const std::array<OptimisticSoftmax::Row, 2>&)>;
+  using Store = std::function<void(const SoftmaxRows&)>;
 
   /// Makes this round's tile the one at hand.
   virtual Tile take_tile(ir::Value round) = 0;
@@ -55,6 +59,11 @@ class MainLoop {
 
   virtual Mask first_mask(ir::Value start) = 0;
   virtual Mask later_mask(ir::Value step) = 0;
+
+  /// For a kernel in which another warpgroup multiplies by the same weights. The first comes just before this one does
+  /// so, and the second once the tensor cores have no product of Q and K left to do.
+  virtual void offer_weights() {}
+  virtual void pass_weights() {}
 
   /// What stores the tile at hand, even after the next has been taken.
   virtual Store prepare_store() = 0;

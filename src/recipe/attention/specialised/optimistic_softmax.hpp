@@ -58,4 +58,7 @@ class OptimisticSoftmax {
   ir::Registers wary_;  // Whether scores are huge, in the lowest bit, and above it the steps that were redone.
 };
 
+/// A lane's two rows.
+using SoftmaxRows = std::array<OptimisticSoftmax::Row, 2>;
+
 }  // namespace kw::recipe
