@@ -25,7 +25,7 @@ def test_a_cap_comes_before_the_mask(device, config, dtype, softcap):
     check_attention(8 * q, k, v, softcap=softcap, causal=True, kv_lens=int32([140], device), config=config)
 
 
-@pytest.mark.parametrize("size", [1, 3, 5])
+@pytest.mark.parametrize("size", [2, 3, 6, 10])
 def test_every_form_of_the_cap_is_exact(device, size):
     q, k, v = qkv(device, seq=(70, 150))
     check_attention(size * q, k, v, softcap=30, config="family=specialised")

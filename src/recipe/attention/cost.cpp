@@ -17,9 +17,11 @@ double keys_of_a_tile(const AttentionProblem& problem, const Config& config) {
   return std::min(real(keys_read(problem)), seen + config.tile.m / real(problem.group()) / 2);
 }
 
-double bytes_of_a_head(const AttentionProblem& problem) {
-  return 2 * real(keys_read(problem)) * real(problem.head_dim + problem.head_dim_v);
+double bytes_of_a_key(const AttentionProblem& problem) {
+  return real(problem.head_dim + (problem.v_in_k ? 0 : problem.head_dim_v)) * bytes_of(problem.k.type);
 }
+
+double bytes_of_a_head(const AttentionProblem& problem) { return real(keys_read(problem)) * bytes_of_a_key(problem); }
 
 double bytes_of_keys(const AttentionProblem& problem) {
   return real(problem.batch) * real(problem.heads_kv) * bytes_of_a_head(problem);
@@ -32,10 +34,8 @@ double blocks_of_a_part(const AttentionProblem& problem, const Config& config) {
 
 double floor_microseconds(const AttentionProblem& problem) {
   if (problem.ragged && problem.batch > 0) return floor_microseconds(problem.evened());
-  const double share = (problem.v_in_k ? real(problem.head_dim) / real(problem.head_dim + problem.head_dim_v) : 1) /
-                       (problem.quantised() ? 2 : 1);
   const double rows = real(problem.batch) * real(problem.heads_q * problem.seq_q);
-  const double bytes = share * bytes_of_keys(problem) + 2 * rows * real(problem.head_dim + problem.head_dim_v);
+  const double bytes = bytes_of_keys(problem) + 2 * rows * real(problem.head_dim + problem.head_dim_v);
   return std::max(bytes / kPeakBytesPerMicrosecond, problem.flops() / kPeakFlopsPerMicrosecond);
 }
 

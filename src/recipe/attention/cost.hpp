@@ -26,7 +26,9 @@ int64_t keys_read(const AttentionProblem& problem);
 /// That a tile of rows reads, on average.
 double keys_of_a_tile(const AttentionProblem& problem, const Config& config);
 
-/// Of the keys that are read and their values: in one head of one sequence, and in all.
+/// Of keys and their values, as they are stored: one, those that are read in one head of one sequence, and all of
+/// those.
+double bytes_of_a_key(const AttentionProblem& problem);
 double bytes_of_a_head(const AttentionProblem& problem);
 double bytes_of_keys(const AttentionProblem& problem);
 

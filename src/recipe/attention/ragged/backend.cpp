@@ -84,8 +84,7 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
   constexpr double kOfTheOtherLaunches = 8;
   constexpr double kBest = 65536;
   const AttentionProblem even = problem.evened();
-  const double width = real(problem.head_dim + (problem.v_in_k ? 0 : problem.head_dim_v));
-  const double key_bytes = width * bytes_of(problem.k.type);
+  const double key_bytes = bytes_of_a_key(problem);
   const double in_flight = (config.stages - (problem.v_in_k ? 2 : 1)) * config.tile.n * key_bytes / kBest;
   const double lacking = std::max(1 - in_flight, 0.0);
 
@@ -102,9 +101,8 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
 
   // The larger the widened tiles of an e4m3 cache, the less room they leave for its codes.
   const double loss =
-      problem.quantised() ? config.tile.n * width / 1e5 : lacking / 4 + std::max(in_flight - 1, 0.0) / 32;
-  const double bytes = real(even.batch * even.heads_kv) * real(keys_read(even)) * key_bytes;
-  const double memory = bytes / kBytesInAMicrosecond * (1.06 + loss);
+      problem.quantised() ? config.tile.n * key_bytes / 1e5 : lacking / 4 + std::max(in_flight - 1, 0.0) / 32;
+  const double memory = bytes_of_keys(even) / kBytesInAMicrosecond * (1.06 + loss);
   return kOfTheOtherLaunches + std::pow(std::pow(compute, 4) + std::pow(memory, 4), 0.25);
 }
 

@@ -76,6 +76,7 @@ Piece RaggedBuffers::get_piece(ir::Builder& b, ir::Value stage) const {
   const ir::Values second = b.load(pieces_, stage * kPieceBytes + 16, 16, ir::Type::i32);
   const ir::Value slot = b.load(pieces_, stage * kPieceBytes + 32, 4, ir::Type::i32)[0];
   b.sync_warp();  // One lane frees the stage for all.
+  if (handover_) b.could_be_left_out("the follower frees it too, after it has had weights from every lane");
   return {
       {.sequence = first[0], .first_query = first[1], .queries = first[2], .length = first[3], .first_row = second[0]},
       second[1],

@@ -32,6 +32,7 @@ class Consumer : MainLoop {
         positions_(b.registers("positions", Type::i32, 2)),
         slopes_(b.registers("slopes", Type::f32, 2)),
         k_scale_(b.registers("k_scale", Type::f32, 1)) {
+    if (problem_.softcap) cap_.emplace(b, problem_);
     if (buffers.handover()) to_follower_.emplace(*buffers.handover(), warp());
   }
 
@@ -74,7 +75,7 @@ class Consumer : MainLoop {
     const Registers& products = softmax().products();
     for (int index = 0; task_.k_scale && index < products.size(); ++index)
       products.set(index, products.get(index) * k_scale_.get());
-    if (problem_.softcap) cap_products(b_, problem_, products);
+    if (cap_) cap_->apply(products);
     if (!task_.alibi_slopes) return;
     const Value lane_key = start_of(step) + b_.lane() % 4 * 2;
     const Values ahead = {to_float(lane_key - positions_.get(0)), to_float(lane_key - positions_.get(1))};
@@ -147,6 +148,7 @@ class Consumer : MainLoop {
   const RaggedBuffers& buffers_;
   int keys_;
   Value first_row_;
+  std::optional<SoftCap> cap_;
   std::optional<Handover::End> to_follower_;
 
   // Of the piece at hand. All of this warp's rows see the keys from `clear_first_` up to `clear_end_`.

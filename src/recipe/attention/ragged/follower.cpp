@@ -64,7 +64,7 @@ class Follower {
     const Value stage = v_.stage();
     const Value panel = b_.integer(task_.config.tile.k / RowTiles::kRowBytes);
     b_.pin(weights_);
-    b_.pin(sums_);
+    if (adds) b_.pin(sums_);
     b_.wgmma_fence();
     multiply_by_values(b_, task_, weights_, sums_, b_.truth(adds),
                        [&](int key) { return tiles.over_rows(stage, key, panel); });

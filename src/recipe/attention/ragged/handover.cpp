@@ -10,7 +10,8 @@ using ir::Values;
 namespace {
 
 constexpr int kPairs = 4;
-constexpr int kLanes = kPairs * 32;
+constexpr int kWarp = 32;
+constexpr int kLanes = kPairs * kWarp;
 constexpr int kVector = 4;  // In words. A lane's rows take one more after its weights.
 
 }  // namespace
@@ -25,19 +26,18 @@ Handover::Handover(ir::Builder& b, int keys)
 
 void Handover::initialise() const {
   for (int pair = 0; pair < kPairs; ++pair) {
-    b_.barrier_init(full_, pair, 1);
-    b_.barrier_init(empty_, pair, 1);
+    b_.barrier_init(full_, pair, kWarp);
+    b_.barrier_init(empty_, pair, kWarp);
   }
 }
 
 Handover::End::End(const Handover& handover, Value pair)
     : b_(handover.b_), handover_(handover), pair_(pair), parity_(b_.counter("handover_parity", 0)) {}
 
-Value Handover::End::byte_of(int word) const { return (pair_ * 32 + b_.lane()) * 16 + word * kLanes * 4; }
+Value Handover::End::byte_of(int word) const { return (pair_ * kWarp + b_.lane()) * 16 + word * kLanes * 4; }
 
 void Handover::End::signal(ir::Barriers barriers) const {
-  b_.sync_warp();
-  b_.barrier_arrive(barriers, pair_, equal(b_.lane(), 0));
+  b_.barrier_arrive(barriers, pair_);
   parity_.set(parity_.get() ^ 1);
 }
 

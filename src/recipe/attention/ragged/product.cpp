@@ -101,18 +101,18 @@ class Product {
   }
 
   // The heads of a group lie side by side in a tile, and it ends with its sequence, so this is no box for TMA.
-  void load_queries(Value which) {
+  void load_queries(Value loader) {
     const Stream q = buffers_.queries();
     const Pieces pieces(b_, task_);
     const Ring::Cursor cursor(q.ring);
     const auto dimension = static_cast<int>(task_.problem.head_dim);
     const Value chunk = b_.lane() % 8;
     const int together = dimension > 256 ? 8 : 32;  // Rows whose addresses are worked out side by side.
-    cursor.skip(which);
+    const int groups = task_.config.waves.m / 4;
     b_.loop(pieces.rounds(), [&](Value round) {
       const Piece piece = pieces.at(round);
       const TileRows rows(b_, task_, piece.tile, piece.head);
-      cursor.write([&](Value stage) {
+      const auto load = [&](Value which, Value stage) {
         b_.loop(kRowsOfAWarpgroup / together, [&](Value part) {
           for (int first = 0; first < together; first += 4) {
             const Value number = part * together + b_.lane() / 8 + first;
@@ -133,8 +133,11 @@ class Product {
         b_.copy_commit();
         buffers_.put_piece(b_, stage, piece);
         b_.copy_wait(0);
+      };
+      b_.loop(groups, [&](Value which) {
+        b_.when(equal(which & 1, loader), [&] { cursor.write([&](Value stage) { load(which, stage); }); });
+        cursor.advance();
       });
-      cursor.skip(b_.integer(task_.config.waves.m / 4));
     });
   }
 
@@ -204,11 +207,11 @@ void check(const AttentionTask& task, ShapeRules& rules) {
   rules.require(config.split_k == 1,
                 "this kernel splits its keys on the device, as the lengths need. Leave split_k out.");
   rules.require(config.schedule == Schedule::plain || (config.schedule == Schedule::pingpong && config.waves.m > 4),
-                "specialised attention takes schedule=plain, or with two warpgroups along the rows pingpong.");
+                "specialised attention takes schedule=plain, or with several warpgroups along the rows pingpong.");
   const bool wide = problem.head_dim_v > 256;
   rules.require(
-      wide ? config.waves == Arrangement{4, 2} : config.waves.n == 1 && config.waves.m % 4 == 0 && config.waves.m <= 8,
-      wide ? "heads above 256 take waves=4x2." : "this kernel takes waves=4x1 or waves=8x1.");
+      wide ? config.waves == Arrangement{4, 2} : config.waves.n == 1 && config.waves.m % 4 == 0 && config.waves.m <= 12,
+      wide ? "heads above 256 take waves=4x2." : "this kernel takes waves=4x1, 8x1 or 12x1.");
   const int64_t columns = columns_of_a_tile(problem);
   rules.require(
       config.tile.m == kRowsOfAWarp * config.waves.m && config.tile.k == columns,

@@ -21,8 +21,8 @@ ResultStore::ResultStore(ir::Builder& b, const AttentionTask& task, const Ragged
       sums_(sums),
       warp_(warp + part * task.config.waves.m),
       first_row_(warp * kRowsOfAWarp),
-      columns_(2 * sums.size()),
-      first_column_(part * columns_) {}
+      first_column_(part * 2 * sums.size()),
+      columns_(std::min(2 * sums.size(), static_cast<int>(problem_.head_dim_v) - first_column_)) {}
 
 void ResultStore::store(const TileRows& rows, const SoftmaxRows& weights, Value slot) const {
   b_.when(b_.any_lane(rows.at(first_row_).exists), [&] {
@@ -34,11 +34,6 @@ void ResultStore::store(const TileRows& rows, const SoftmaxRows& weights, Value 
 }
 
 Value ResultStore::reporter() const { return first_column_ == 0 ? equal(b_.lane() % 4, 0) : Value(); }
-
-Value ResultStore::within_head(Value wanted, Value column) const {
-  if (first_column_ + columns_ <= problem_.head_dim_v) return wanted;
-  return wanted & with_slack(column < static_cast<int>(problem_.head_dim_v), {.unit = kChunk});
-}
 
 void ResultStore::store_piece(const Partials& partials, const TileRows& rows, const SoftmaxRows& weights,
                               Value slot) const {
@@ -53,7 +48,7 @@ void ResultStore::store_piece(const Partials& partials, const TileRows& rows, co
     for (int column = 0; column < columns_; column += kChunk) {
       const int index = column / 2 + 2 * half;
       b_.store(b_.global(partials.sums), row * problem_.head_dim_v + widen(first) + column, 8,
-               {sums_.get(index), sums_.get(index + 1)}, within_head(exists, first + column));
+               {sums_.get(index), sums_.get(index + 1)}, exists);
     }
   }
 }
@@ -98,7 +93,7 @@ void ResultStore::store_result(const TileRows& rows, const SoftmaxRows& weights)
     b_.sync_warp();
     const Value column = first_column_ + chunk * kChunk + first;
     for (const auto& [row, exists, start] : destinations) {
-      const Value wanted = within_head(filled < chunks ? exists & (chunk < filled) : exists, column);
+      const Value wanted = filled < chunks ? exists & (chunk < filled) : exists;
       const Values words = b_.load(buffers_.slabs(), byte_of(row, chunk), 16, Type::i32, wanted);
       b_.store(b_.global(task_.o.tensor), start + widen(column), 16, words, wanted);
     }

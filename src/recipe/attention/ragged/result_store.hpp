@@ -21,7 +21,6 @@ class ResultStore {
   /// Picks the lane that stores what a row has only one of. No value if it is in another warp.
   [[nodiscard]] ir::Value reporter() const;
 
-  [[nodiscard]] ir::Value within_head(ir::Value wanted, ir::Value column) const;
   void store_piece(const Partials& partials, const TileRows& rows, const SoftmaxRows& weights, ir::Value slot) const;
   void store_result(const TileRows& rows, const SoftmaxRows& weights) const;
 
@@ -32,8 +31,8 @@ class ResultStore {
   const ir::Registers& sums_;
   ir::Value warp_;  // Among all consumers.
   ir::Value first_row_;
-  int columns_;
   int first_column_;
+  int columns_;  // The last part's sums may run past the head.
 };
 
 }  // namespace kw::recipe

@@ -2,6 +2,8 @@
 // their cap, where a polynomial is as exact. So a warp takes the shortest form that serves all its scores.
 #include "recipe/attention/specialised/soft_cap.hpp"
 
+#include <limits>
+
 #include "recipe/attention/softmax.hpp"
 
 namespace kw::recipe {
@@ -11,17 +13,18 @@ using ir::Registers;
 using ir::Value;
 
 // Polynomials in r^2 without their constant term, 1, from the highest power down. Up to the given r^2, each is within
-// 2^-22 of tanh(r) / r.
-constexpr float kReachOfTheShort = 0.045F;
-constexpr std::array kShort = {0.130018392F, -0.333287457F};
-constexpr float kReachOfTheLong = 0.4F;
-constexpr std::array kLong = {0.0150705647F, -0.0518647302F, 0.133065348F, -0.333322517F};
+// 2^-20.5 of tanh(r) / r.
+constexpr float kReachOfTheShort = 0.25F;
+constexpr std::array kShort = {-0.0447506371F, 0.132053594F, -0.333281593F};
+constexpr float kReachOfTheLong = 1;
+constexpr std::array kLong = {-0.00312657796F, 0.0169064093F, -0.0517682859F, 0.132884903F, -0.333302797F};
 
 // At least the highest square, and at most four times that. Sums take fewer instructions than maxima.
 Value bound_of_squares(const Registers& products) {
   Value most;
   for (int first = 0; first < products.size(); first += 4) {
-    Value sum = products.get(first) * products.get(first);
+    // A plain square would be shared with the polynomial, and kept in one of the few registers that it has to work in.
+    Value sum = multiply_add(products.get(first), products.get(first), 0.0F);
     for (int index = first + 1; index < first + 4; ++index)
       sum = multiply_add(products.get(index), products.get(index), sum);
     most = most.exists() ? max(most, sum) : sum;
@@ -31,19 +34,32 @@ Value bound_of_squares(const Registers& products) {
 
 }  // namespace
 
-void cap_products(ir::Builder& b, const AttentionProblem& problem, const Registers& products) {
+// The short polynomial's coefficients take in the powers of the rate. If those would leave the range of f32, the rate
+// is infinite, which no bound passes.
+SoftCap::SoftCap(ir::Builder& b, const AttentionProblem& problem)
+    : b_(b),
+      always_general_(problem.batch_invariant),
+      rate_(b.registers("cap_rate", ir::Type::f32, 1)),
+      coefficients_(b.registers("cap_coefficients", ir::Type::f32, kShort.size())) {
+  const Value rate = reciprocal(limit()) * reciprocal(limit());
+  rate_.set(select((rate > 0x1p-39F) & (rate < 0x1p39F), rate, std::numeric_limits<float>::infinity()));
+  Value power = rate;
+  for (int i = coefficients_.size() - 1; i >= 0; --i, power = power * rate) coefficients_.set(i, power * kShort.at(i));
+}
+
+Value SoftCap::limit() const { return b_.scalar("softcap") * reciprocal(b_.scalar("scale")); }
+
+void SoftCap::apply(const Registers& products) const {
   const auto replace_each = [&](const std::function<Value(Value)>& capped_one) {
     for (int index = 0; index < products.size(); ++index) products.set(index, capped_one(products.get(index)));
   };
-  const Value limit = b.scalar("softcap") * reciprocal(b.scalar("scale"));
-  const auto in_general = [&] { replace_each([&](Value product) { return capped(product, limit); }); };
-  if (problem.batch_invariant) return in_general();  // Or a row's bits would depend on its warp's other rows.
+  const auto in_general = [&] { replace_each([cap = limit()](Value product) { return capped(product, cap); }); };
+  if (always_general_) return in_general();
 
-  const Value rate = reciprocal(limit) * reciprocal(limit);
   const auto by_the_long = [&] {
     replace_each([&](Value product) {
-      const Value square = product * rate * product;
-      Value series = b.real(kLong[0]);
+      const Value square = product * rate_.get() * product;
+      Value series = b_.real(kLong[0]);
       for (size_t i = 1; i < kLong.size(); ++i) series = multiply_add(square, series, kLong.at(i));
       return product * multiply_add(square, series, 1.0F);
     });
@@ -51,16 +67,15 @@ void cap_products(ir::Builder& b, const AttentionProblem& problem, const Registe
   const auto by_the_short = [&] {
     replace_each([&](Value product) {
       const Value square = product * product;
-      return product * multiply_add(square, multiply_add(square, rate * rate * kShort[0], rate * kShort[1]), 1.0F);
+      Value series = coefficients_.get(0);
+      for (int i = 1; i < coefficients_.size(); ++i) series = multiply_add(square, series, coefficients_.get(i));
+      return product * multiply_add(square, series, 1.0F);
     });
   };
-  // A NaN takes the general form too, and so does a rate whose square would leave the range of f32.
-  const Value most = bound_of_squares(products) * rate;
-  const auto passes = [&](float reach) {
-    const Value within = (most <= reach) & (rate > 0x1p-61F) & (rate < 0x1p61F);
-    return b.any_lane(select(within, b.truth(false), b.truth(true)));
-  };
-  b.when(passes(kReachOfTheShort), [&] { b.when(passes(kReachOfTheLong), in_general, by_the_long); }, by_the_short);
+  // A NaN takes the general form too.
+  const Value most = bound_of_squares(products) * rate_.get();
+  const auto passes = [&](float reach) { return b_.any_lane(select(most <= reach, b_.truth(false), b_.truth(true))); };
+  b_.when(passes(kReachOfTheShort), [&] { b_.when(passes(kReachOfTheLong), in_general, by_the_long); }, by_the_short);
 }
 
 }  // namespace kw::recipe

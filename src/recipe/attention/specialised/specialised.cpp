@@ -75,7 +75,9 @@ class Consumer : MainLoop {
         head_(b.counter("head", 0)),
         query_(b.counter("query", 0)),
         position_(b.counter("position", 0)),
-        first_new_(b.counter("first_new", 0)) {}
+        first_new_(b.counter("first_new", 0)) {
+    if (task.problem.softcap) cap_.emplace(b, task.problem);
+  }
 
   void consume() {
     if (task_.kv_lens) b_.await_previous_kernel();  // All else comes after a stage, which a producer waited for.
@@ -100,7 +102,7 @@ class Consumer : MainLoop {
   }
 
   void adjust_products(Value /*step*/) override {
-    if (task_.problem.softcap) cap_products(b_, task_.problem, softmax().products());
+    if (cap_) cap_->apply(softmax().products());
   }
 
   Mask first_mask(Value start) override { return mask_of(start, first_new_.get()); }
@@ -170,6 +172,7 @@ class Consumer : MainLoop {
   Units units_;
   Buffers& buffers_;
   int keys_;
+  std::optional<SoftCap> cap_;
 
   // Of the tile at hand. The query and its position are those of this warp's first row.
   Registers sequence_;
