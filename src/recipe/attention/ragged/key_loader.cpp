@@ -12,6 +12,11 @@ constexpr int kByRows = -1;      // In the place of a run's row.
 
 // The corner pass leaves out the middle of longer loops, whose bytes a stage would then wait for.
 constexpr int kRounds = 4;
+constexpr int kTogether = kRun / kRounds;
+
+Value holds(const KeyRange& range, Value key) {
+  return range.first.exists() ? (key < range.end) & (key >= range.first) : key < range.end;
+}
 
 }  // namespace
 
@@ -35,7 +40,8 @@ void KeyLoader::prefetch_maps() const {
 KeyLoader::Source KeyLoader::source_of(const Piece& piece) const {
   const ScheduleWords::Tile& tile = piece.tile;
   const VisibleKeys visible(b_, task_.problem, tile.length, tile.queries);
-  const KeyRange wanted{visible.of_query(b_.integer(0)).first, visible.of_query(tile.queries - 1).end};
+  KeyRange wanted{.end = b_.first_lane(visible.of_query(tile.queries - 1).end)};
+  if (task_.problem.window && exact_) wanted.first = b_.first_lane(visible.of_query(b_.integer(0)).first);
   return {tile.sequence, tile.first_key, b_.first_lane(head_of_cache(b_, task_, piece.head)), wanted};
 }
 
@@ -68,17 +74,26 @@ void KeyLoader::load_box(ir::Map map, const Source& source, const Place& place, 
   }
 }
 
-void KeyLoader::load_rows(const Source& source, Value start, Value stage, Value first_row) const {
+void KeyLoader::load_scattered(const Source& source, Value start, Value stage, Value first_row) const {
   const Value key = start + first_row + b_.lane() % kRun;
-  Value wanted = key < source.wanted.end;
-  if (task_.problem.window && exact_) wanted = wanted & (key >= source.wanted.first);
-  const Place own = place_of(source, key, wanted);
-  constexpr int kTogether = kRun / kRounds;
+  const Place own = place_of(source, key, holds(source.wanted, key));
   b_.loop(kRounds, [&](Value round) {
     const Value first = round * kTogether;
     const std::vector<Place> places = of_lanes(own, first, kTogether);
     b_.one_lane([&] {
       for (int i = 0; i < kTogether; ++i) load_box(of_rows_, source, places[i], stage, first_row + first + i);
+    });
+  });
+}
+
+void KeyLoader::load_part(const Source& source, Value start, const Place& run, Value stage, Value first_row) const {
+  b_.one_lane([&] {
+    b_.loop(kRounds, [&](Value round) {
+      for (int i = 0; i < kTogether; ++i) {
+        const Value row = round * kTogether + i;
+        const Place place{run.entry, select(holds(source.wanted, start + first_row + row), run.row + row, kOutside)};
+        load_box(of_rows_, source, place, stage, first_row + row);
+      }
     });
   });
 }
@@ -89,19 +104,19 @@ void KeyLoader::load_step(const Source& source, Value start, const tile::Ring::C
   const Value key = start + b_.lane() % runs * kRun;
   const Value wanted = with_slack(key < source.wanted.end, {.if_raised = task_.page_table ? nullptr : kSameRows});
   Place own = place_of(source, key, wanted);
-  Value broken = b_.truth(false);
+  Value scattered = b_.truth(false);
   if (task_.page_table) {
     const Value page_size = b_.parameter("page_size", max(Expr::symbol("page_size"), 1));
-    broken = with_slack(page_size < own.row + kRun, {.if_raised = kSameRows});
+    scattered = with_slack(page_size < own.row + kRun, {.if_raised = kSameRows});
   }
+  Value broken = scattered;
   if (exact_) broken = broken | with_slack(source.wanted.end < key + kRun, {.if_raised = kSameRows});
-  if (exact_ && task_.problem.window) {
+  if (source.wanted.first.exists()) {
     broken = broken | with_slack(key < source.wanted.first, {.if_raised = kSameRows});
     own.row = select(with_slack(key + (kRun - 1) < source.wanted.first, {.if_lowered = kSameRows}), kOutside, own.row);
   }
   broken = broken & not_equal(own.row, kOutside);
-  own.row = select(broken, kByRows, own.row);
-  const std::vector<Place> places = of_lanes(own, b_.integer(0), runs);
+  const std::vector<Place> places = of_lanes({own.entry, select(broken, kByRows, own.row)}, b_.integer(0), runs);
 
   const Value stage = cursor.stage();
   b_.one_lane([&] {
@@ -116,7 +131,14 @@ void KeyLoader::load_step(const Source& source, Value start, const tile::Ring::C
       b_.loop(ceil_div(runs, kRounds), [&](Value round) {
         b_.loop(std::min(runs, kRounds), [&](Value within) {
           const Value run = round * kRounds + within;
-          b_.when(b_.any_lane(broken & equal(b_.lane(), run)), [&] { load_rows(source, start, stage, run * kRun); });
+          const auto is = [&](Value so) { return b_.any_lane(so & equal(b_.lane(), run)); };
+          const auto in_part = [&] { load_part(source, start, of_lanes(own, run, 1)[0], stage, run * kRun); };
+          const auto in_pages = [&] { load_scattered(source, start, stage, run * kRun); };
+          b_.when(is(broken), [&] {
+            if (!task_.page_table) return in_part();
+            if (!exact_) return in_pages();
+            b_.when(is(scattered), in_pages, in_part);
+          });
         });
       });
     });
@@ -130,8 +152,8 @@ void KeyLoader::run() const {
   b_.loop(pieces.rounds(), [&](Value round) {
     const Piece piece = pieces.at(round);
     const Source source = source_of(piece);
-    for_each_step(b_, piece,
-                  [&](Value step) { load_step(source, piece.last_start - step * task_.config.tile.n, cursor); });
+    const Value last_start = b_.first_lane(piece.last_start);
+    for_each_step(b_, piece, [&](Value step) { load_step(source, last_start - step * task_.config.tile.n, cursor); });
   });
 }
 

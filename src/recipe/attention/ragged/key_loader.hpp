@@ -42,7 +42,11 @@ class KeyLoader {
   [[nodiscard]] Place place_of(const Source& source, ir::Value key, ir::Value wanted) const;
   [[nodiscard]] std::vector<Place> of_lanes(const Place& own, ir::Value first, int count) const;
   void load_step(const Source& source, ir::Value start, const tile::Ring::Cursor& cursor) const;
-  void load_rows(const Source& source, ir::Value start, ir::Value stage, ir::Value first_row) const;
+
+  /// A run, row by row: one that lies in several pages, and one that lies in one place but is not all wanted.
+  void load_scattered(const Source& source, ir::Value start, ir::Value stage, ir::Value first_row) const;
+  void load_part(const Source& source, ir::Value start, const Place& run, ir::Value stage, ir::Value first_row) const;
+
   void load_box(ir::Map map, const Source& source, const Place& place, ir::Value stage, ir::Value row) const;
 
   ir::Builder& b_;
