@@ -53,11 +53,20 @@ Ring::Cursor::Cursor(const Ring& ring)
     : ring_(ring), stage_(ring.b_.counter("stage", 0)), parity_(ring.b_.counter("parity", 0)) {}
 
 Value Ring::Cursor::acquire(const Operand& bytes) const {
-  const Operand stage(stage_.get(), bytes.place);
-  // A fresh barrier lets a wait for parity 1 pass, so the first round needs no special case.
-  ring_.b_.barrier_wait(ring_.empty_, stage, parity_.get() ^ 1);
+  const Operand stage(await_free(bytes.place), bytes.place);
   ring_.b_.barrier_expect(ring_.full_, stage, bytes);
   return stage.value;
+}
+
+Value Ring::Cursor::await_free(ir::Here at) const {
+  const Value stage = stage_.get();
+  // A fresh barrier lets a wait for parity 1 pass, so the first round needs no special case.
+  ring_.b_.barrier_wait(ring_.empty_, Operand(stage, at), parity_.get() ^ 1);
+  return stage;
+}
+
+void Ring::Cursor::expect(const Operand& bytes) const {
+  ring_.b_.barrier_expect(ring_.full_, Operand(stage_.get(), bytes.place), bytes);
 }
 
 void Ring::Cursor::write(const std::function<void(Value)>& store, ir::Here at) const {

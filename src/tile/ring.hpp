@@ -29,6 +29,11 @@ class Ring {
     /// Producer, in one lane: waits until the stage is free, and announces the bytes on their way to it.
     [[nodiscard]] ir::Value acquire(const ir::Operand& bytes) const;
 
+    /// The same in two parts, of which the whole warp does the first. After a wait in one lane, the compiler no longer
+    /// takes the warp to run together, and gives up its uniform registers.
+    [[nodiscard]] ir::Value await_free(ir::Here at = ir::Here::current()) const;
+    void expect(const ir::Operand& bytes) const;
+
     /// Writer: waits until the stage is free, has `store` fill this warp's share of it, and hands that to wgmma.
     void write(const std::function<void(ir::Value stage)>& store, ir::Here at = ir::Here::current()) const;
 

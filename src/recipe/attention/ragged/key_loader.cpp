@@ -118,9 +118,9 @@ void KeyLoader::load_step(const Source& source, Value start, const tile::Ring::C
   broken = broken & not_equal(own.row, kOutside);
   const std::vector<Place> places = of_lanes({own.entry, select(broken, kByRows, own.row)}, b_.integer(0), runs);
 
-  const Value stage = cursor.stage();
+  const Value stage = cursor.await_free();
   b_.one_lane([&] {
-    static_cast<void>(cursor.acquire(tiles_.stage_bytes()));
+    cursor.expect(tiles_.stage_bytes());
     for (int run = 0; run < runs; ++run) {
       b_.when(not_equal(places[run].row, kByRows),
               [&] { load_box(of_runs_, source, places[run], stage, b_.integer(run * kRun)); });
