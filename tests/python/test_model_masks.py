@@ -103,12 +103,13 @@ def test_gradients_are_those_of_the_mask(device):
 
 @torch.no_grad()
 def test_a_compiled_model_serves_any_padding(device):
-    stock = tiny(device)
+    stock = tiny("cpu")  # As in assert_same_logits.
     torch.compiler.reset()
-    compiled = torch.compile(ours(stock), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(ours(stock).to(device), fullgraph=True, backend="aot_eager")
     for padding in (LEFT, RIGHT):
-        inputs = {"attention_mask": torch.tensor(padding, device=device), "use_cache": False}
-        assert error(compiled(tokens(device), **inputs).logits, stock(tokens(device), **inputs).logits) < 0.02
+        mask = torch.tensor(padding)
+        logits = compiled(tokens(device), attention_mask=mask.to(device), use_cache=False).logits
+        assert error(logits.cpu(), stock(tokens(CPU), attention_mask=mask, use_cache=False).logits) < 0.02
 
 
 @torch.no_grad()
