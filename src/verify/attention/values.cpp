@@ -161,7 +161,7 @@ std::optional<Finding> judge(const Witness& witness, const AttentionProblem& pro
 // Huge scores all reach their cap, and level ones stay far from theirs, so only steep ones leave the powers of two.
 float cap_for(Scores scores) {
   if (scores == Scores::steep) return 40;
-  return scores == Scores::huge ? 2 * std::numbers::ln2_v<float> : 0x1p29F;
+  return scores == Scores::huge ? 2 * std::numbers::ln2_v<float> : 0x1p14F;
 }
 
 }  // namespace

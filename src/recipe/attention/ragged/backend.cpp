@@ -26,19 +26,21 @@ Config config_of(const AttentionProblem& problem, int groups, int keys, int stag
   return {.family = Family::specialised,
           .tile = {16 * waves.m, keys, columns_of_a_tile(problem)},
           .waves = waves,
-          .stages = stages};
+          .stages = stages,
+          .schedule = groups == 3 && problem.head_dim_v <= 64 ? Schedule::pingpong : Schedule::plain};
 }
 
 std::vector<Config> search_space(const AttentionProblem& problem, const SearchSpace& space) {
   const Pins& pins = space.pins;
   std::vector<Config> bases;
-  for (const int groups : {2, 1}) {
+  for (const int groups : {2, 3, 1}) {
     for (const int keys : {128, 64, 32}) {
       for (const int stages : {2, 3, 4}) {
         const Config base = config_of(problem, groups, keys, stages);
+        if (groups == 3 && keys == 128) continue;  // That has too few registers.
         if (pins.has("waves") && pins.values().waves != base.waves) continue;
         if (pins.has("tile") && pins.values().tile.m != base.tile.m) continue;
-        if (!problem.batch_invariant) bases.emplace_back(base).ahead = keys / 4;
+        if (!problem.batch_invariant && groups < 3) bases.emplace_back(base).ahead = keys / 4;
         bases.push_back(base);
       }
     }
@@ -55,9 +57,9 @@ struct Work {
 Work work_of(const AttentionProblem& even, const Config& config) {
   const double tiles =
       real(even.batch) * real(even.heads_kv) * real(ceil_div(even.group() * even.seq_q, config.tile.m));
-  // Under a window, a prompt's tile has keys for all its queries, and starts within a step as well as ends in one.
-  const double unaligned =
-      even.window && even.seq_q > 1 ? 1 + config.tile.m / real(even.group()) / 2 / config.tile.n : 0.5;
+  // Under a window, a tile has keys for all its queries, and starts within a step as well as ends in one.
+  const double queries = std::min(config.tile.m / real(even.group()), real(even.seq_q - 1));
+  const double unaligned = even.window ? 1 + queries / 2 / config.tile.n : 0.5;
   return {tiles, tiles * (keys_of_a_tile(even, config) / config.tile.n + unaligned)};
 }
 
@@ -78,7 +80,8 @@ Work expected_work(const AttentionProblem& problem, const Config& config) {
   return {(evenly.tiles + few.tiles + many.tiles) / 2, (evenly.steps + few.steps + many.steps) / 2};
 }
 
-// A step is bound as in the dense kernel, or by memory. That is quickest with about `kBest` bytes in flight.
+// A step is bound by the work of all warpgroups, whose arithmetic holds up the tensor cores, or by one's own chain. A
+// tile adds its store and its masked steps. Memory is quickest with about `kBest` bytes in flight.
 double microseconds(const AttentionProblem& problem, const Config& config, int64_t /*shared_bytes*/,
                     const Target& target) {
   constexpr double kOfTheOtherLaunches = 8;
@@ -92,12 +95,14 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
   const double busy_groups = (most_rows > 64 ? config.waves.m : 4) / 4.0;
   const double multiplying =
       (std::max(config.tile.n, 48) * real(round_up(problem.head_dim, 16)) + real(config.tile.n) * config.tile.k) / 32;
-  const double weighing = config.tile.n * 5.7 * (problem.softcap ? 2 : 1);
-  const double chain = multiplying + weighing + 400 - 8 * std::min(config.ahead, config.tile.n / 4);
-  const double step = std::max({busy_groups * multiplying * 1.04, busy_groups * weighing, chain}) * (1 + lacking / 64);
+  const double keys = config.tile.n;
+  const double together = busy_groups * (multiplying + keys * (problem.softcap ? 4.7 : 1) + 70);
+  const double chain =
+      multiplying / 2 + keys * (problem.softcap ? 23.5 : 11.5) + 300 - 2 * std::min(config.ahead, config.tile.n / 4);
+  const double step = (std::max(together, chain) + std::min(together, chain) / 6) * (1 + lacking / 64);
+  const double of_a_tile = 250 * config.waves.count() + (problem.window ? 2 : 1) * 4 * keys * busy_groups;
   const Work work = expected_work(problem, config);
-  const double compute =
-      (work.steps * step + work.tiles * 200 * config.waves.count()) / target.compute_units / kClocksInAMicrosecond;
+  const double compute = (work.steps * step + work.tiles * of_a_tile) / target.compute_units / kClocksInAMicrosecond;
 
   // The larger the widened tiles of an e4m3 cache, the less room they leave for its codes.
   const double loss =
@@ -109,8 +114,9 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
 AttentionSample sample(Rng& rng, const Target& /*target*/) {
   const AttentionProblem problem = sample_served_problem(rng);
   const bool large = problem.head_dim + problem.head_dim_v > (problem.quantised() ? 128 : 256);
-  const int keys = problem.head_dim > 256 ? 32 : rng.among({32, 64, large ? 64 : 128});
-  Config config = config_of(problem, rng.between(1, 2), keys, rng.among({2, 2, 3}));
+  const int groups = rng.among({1, 2, large ? 2 : 3});
+  const int keys = problem.head_dim > 256 ? 32 : rng.among({32, 64, large || groups == 3 ? 64 : 128});
+  Config config = config_of(problem, groups, keys, rng.among({2, 2, 3}));
   if (config.waves.m > 4 && rng.one_in(3)) config.schedule = Schedule::pingpong;
   config.ahead = rng.among({0, 2 * rng.between(1, 8)});
   return {problem, config};

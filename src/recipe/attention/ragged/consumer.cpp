@@ -2,7 +2,6 @@
 
 #include "recipe/attention/ragged/result_store.hpp"
 #include "recipe/attention/specialised/main_loop.hpp"
-#include "recipe/attention/specialised/soft_cap.hpp"
 #include "recipe/attention/visible_keys.hpp"
 
 namespace kw::recipe {
@@ -32,7 +31,6 @@ class Consumer : MainLoop {
         positions_(b.registers("positions", Type::i32, 2)),
         slopes_(b.registers("slopes", Type::f32, 2)),
         k_scale_(b.registers("k_scale", Type::f32, 1)) {
-    if (problem_.softcap) cap_.emplace(b, problem_);
     if (buffers.handover()) to_follower_.emplace(*buffers.handover(), warp());
   }
 
@@ -75,7 +73,7 @@ class Consumer : MainLoop {
     const Registers& products = softmax().products();
     for (int index = 0; task_.k_scale && index < products.size(); ++index)
       products.set(index, products.get(index) * k_scale_.get());
-    if (cap_) cap_->apply(products);
+    softmax().cap_before_terms();
     if (!task_.alibi_slopes) return;
     const Value lane_key = start_of(step) + b_.lane() % 4 * 2;
     const Values ahead = {to_float(lane_key - positions_.get(0)), to_float(lane_key - positions_.get(1))};
@@ -148,7 +146,6 @@ class Consumer : MainLoop {
   const RaggedBuffers& buffers_;
   int keys_;
   Value first_row_;
-  std::optional<SoftCap> cap_;
   std::optional<Handover::End> to_follower_;
 
   // Of the piece at hand. All of this warp's rows see the keys from `clear_first_` up to `clear_end_`.

@@ -145,8 +145,7 @@ Value MainLoop::multiply_both(Value step, Value adds, const ir::Builder::Body& m
 
 void MainLoop::begin_tile(Value start) {
   rings_.q.release_if(query_stage(), equal(steps_.get(), 1));
-  first_mask(start).apply();
-  softmax_.begin_tile();
+  softmax_.begin_tile(first_mask(start).apply);
 }
 
 void MainLoop::attend(Value step, Value steps) {

@@ -45,7 +45,14 @@ OptimisticSoftmax::OptimisticSoftmax(ir::Builder& b, const AttentionTask& task)
       weights_(b.registers("weights", Type::i32, count_ / 2)),
       tops_(b.registers("tops", Type::f32, 2)),
       totals_(b.registers("totals", Type::f32, 2)),
-      wary_(b.counter("wary", 0)) {}
+      wary_(b.counter("wary", 0)) {
+  const AttentionProblem& problem = task.problem;
+  if (problem.softcap) (problem.alibi || problem.batch_invariant ? early_cap_ : late_cap_).emplace(b, problem);
+}
+
+void OptimisticSoftmax::cap_before_terms() const {
+  if (early_cap_) early_cap_->apply(products_);
+}
 
 void OptimisticSoftmax::mask(int half, Value first, Value end) const {
   // Given one word and no negation of it, the compiler turns several of its bits into predicates at once.
@@ -65,8 +72,11 @@ Values OptimisticSoftmax::plain_shifts() const {
   return {references_.plain_shift(tops_.get(0)), references_.plain_shift(tops_.get(1))};
 }
 
-Value OptimisticSoftmax::weight(int index, const Values& shifts) const {
-  return references_.weight(products_.get(index), shifts[half_of(index)]);
+Value OptimisticSoftmax::optimistic_weight(int index, const Values& shifts) const {
+  const Value product = products_.get(index);
+  const Value shift = shifts[half_of(index)];
+  if (!late_cap_) return references_.weight(product, shift);
+  return exp2(multiply_add(product, late_cap_->rate_of_small(product), shift));
 }
 
 // Raises the references to the highest products so far, and turns the products into weights in place. `shrink` gets
@@ -96,7 +106,7 @@ void OptimisticSoftmax::weigh_carefully(const Registers* shrink) const {
       products_.set(index, products_.get(index) - references[half_of(index)].subtracted);
   });
   for (int index = 0; index < count_; ++index) {
-    const Value made = weight(index, {references[0].shift, references[1].shift});
+    const Value made = references_.weight(products_.get(index), references[half_of(index)].shift);
     Value& total = totals[half_of(index)];
     total = total.exists() ? total + made : made;
     products_.set(index, made);
@@ -104,7 +114,11 @@ void OptimisticSoftmax::weigh_carefully(const Registers* shrink) const {
   for (const int half : {0, 1}) totals_.set(half, totals[half]);
 }
 
-void OptimisticSoftmax::begin_tile() const { weigh_carefully(nullptr); }
+void OptimisticSoftmax::begin_tile(const ir::Builder::Body& mask) const {
+  if (late_cap_) late_cap_->apply(products_);
+  mask();
+  weigh_carefully(nullptr);
+}
 
 void OptimisticSoftmax::pack_weights() const {
   for (int word = 0; word < weights_.size(); ++word)
@@ -116,8 +130,8 @@ Value OptimisticSoftmax::try_without_maximum(const Registers& ahead, const Regis
   const Values shifts = plain_shifts();
   Values sums(2);
   for (int index = 0; index < count_; index += 2) {
-    const Value low = index < ahead_ ? ahead.get(index) : weight(index, shifts);
-    const Value high = index < ahead_ ? ahead.get(index + 1) : weight(index + 1, shifts);
+    const Value low = index < ahead_ ? ahead.get(index) : optimistic_weight(index, shifts);
+    const Value high = index < ahead_ ? ahead.get(index + 1) : optimistic_weight(index + 1, shifts);
     Value& sum = sums[half_of(index)];
     sum = sum.exists() ? sum + (low + high) : low + high;
     weights_.set(index / 2, pack(type_, low, high));
@@ -134,8 +148,13 @@ void OptimisticSoftmax::step(const Registers& sums, Value masked, const ir::Buil
                              const ir::Builder::Body& free) const {
   const Registers shrink = b_.registers("shrink", Type::f32, 2);
   const Registers ahead = ahead_ > 0 ? b_.registers("ahead", Type::f32, ahead_) : Registers();
-  const Value careful = masked | not_equal(wary_.get() & (kHasHugeScores | kTwoOverflows), 0);
+  Value careful = masked | not_equal(wary_.get() & (kHasHugeScores | kTwoOverflows), 0);
+  if (late_cap_) careful = careful | late_cap_->any_is_large(products_);
   const auto weigh = [&] {
+    if (late_cap_) {
+      b_.settle(products_);  // Or the compiler would keep the bound's arithmetic alive, to share it.
+      late_cap_->apply(products_);
+    }
     mask();
     weigh_carefully(&shrink);
   };
@@ -148,6 +167,7 @@ void OptimisticSoftmax::step(const Registers& sums, Value masked, const ir::Buil
     const auto redo = [&] {
       b_.settle(products_);  // Or the compiler would keep the first attempt's arithmetic alive, to share it.
       wary_.set(wary_.get() + kOneOverflow);
+      if (late_cap_) late_cap_->apply_to_small(products_);
       weigh_carefully(&shrink);
       adopt();
     };
@@ -159,7 +179,7 @@ void OptimisticSoftmax::step(const Registers& sums, Value masked, const ir::Buil
   // compiler from moving that above the arithmetic.
   b_.when(careful, weigh, [&] {
     const Values shifts = plain_shifts();
-    for (int index = 0; index < ahead_; ++index) ahead.set(index, weight(index, shifts));
+    for (int index = 0; index < ahead_; ++index) ahead.set(index, optimistic_weight(index, shifts));
     if (ahead_ > 0) b_.settle(ahead);
   });
   free();

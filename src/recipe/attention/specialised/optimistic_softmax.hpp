@@ -5,6 +5,7 @@
 #pragma once
 
 #include "recipe/attention/specialised/references.hpp"
+#include "recipe/attention/specialised/soft_cap.hpp"
 
 namespace kw::recipe {
 
@@ -23,8 +24,12 @@ class OptimisticSoftmax {
   /// be missing, or lie outside the tile.
   void mask(int half, ir::Value first, ir::Value end) const;
 
+  /// For a kernel to call before it adds ALiBi to the products, which comes after any soft cap. Where nothing needs the
+  /// capped products, this leaves the cap to the steps, which fold it into their exponents.
+  void cap_before_terms() const;
+
   /// A tile's first step, in two parts. Only the second touches `weights`.
-  void begin_tile() const;
+  void begin_tile(const ir::Builder::Body& mask) const;
   void pack_weights() const;
 
   /// Any other step. `free` must make `weights` and `sums` safe to touch; it is called as late as it can be. A
@@ -42,7 +47,7 @@ class OptimisticSoftmax {
 
  private:
   [[nodiscard]] ir::Values plain_shifts() const;
-  [[nodiscard]] ir::Value weight(int index, const ir::Values& shifts) const;
+  [[nodiscard]] ir::Value optimistic_weight(int index, const ir::Values& shifts) const;
   void weigh_carefully(const ir::Registers* shrink) const;
   [[nodiscard]] ir::Value try_without_maximum(const ir::Registers& ahead, const ir::Registers& totals) const;
 
@@ -51,6 +56,8 @@ class OptimisticSoftmax {
   int count_;  // Of products in a lane.
   int ahead_;
   References references_;
+  std::optional<SoftCap> early_cap_;  // At most one of these two.
+  std::optional<SoftCap> late_cap_;
   ir::Registers products_;
   ir::Registers weights_;
   ir::Registers tops_;

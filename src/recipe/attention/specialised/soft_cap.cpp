@@ -1,8 +1,7 @@
-// tanh in general takes 13 instructions for each score, and they set a step's pace. But most scores lie well within
-// their cap, where a polynomial is as exact. So a warp takes the shortest form that serves all its scores.
 #include "recipe/attention/specialised/soft_cap.hpp"
 
 #include <limits>
+#include <numbers>
 
 #include "recipe/attention/softmax.hpp"
 
@@ -10,14 +9,20 @@ namespace kw::recipe {
 namespace {
 
 using ir::Registers;
+using ir::Type;
 using ir::Value;
 
-// Polynomials in r^2 without their constant term, 1, from the highest power down. Up to the given r^2, each is within
-// 2^-20.5 of tanh(r) / r.
-constexpr float kReachOfTheShort = 0.25F;
-constexpr std::array kShort = {-0.0447506371F, 0.132053594F, -0.333281593F};
-constexpr float kReachOfTheLong = 1;
-constexpr std::array kLong = {-0.00312657796F, 0.0169064093F, -0.0517682859F, 0.132884903F, -0.333302797F};
+// Up to its reach in r^2, each form is within 2^-20.5 of tanh(r) / r. Polynomials in r^2 start with their highest
+// power.
+constexpr float kShortReach = 0.25F;
+constexpr std::array kShort = {-0.0447506371F, 0.132053594F, -0.333281593F, 1.0F};
+constexpr float kLongReach = 1;
+constexpr std::array kLong = {-0.00312657796F, 0.0169064093F, -0.0517682859F, 0.132884903F, -0.333302797F, 1.0F};
+
+// far + (1 - far) x pole / (r^2 + pole) has the short reach too. It takes one instruction less than the polynomial, but
+// beside the exponentials its reciprocal is slower.
+constexpr float kFar = 0.165312157F;
+constexpr float kPole = 2.50418687F;
 
 // At least the highest square, and at most four times that. Sums take fewer instructions than maxima.
 Value bound_of_squares(const Registers& products) {
@@ -32,50 +37,71 @@ Value bound_of_squares(const Registers& products) {
   return most;
 }
 
+void replace_each(const Registers& products, const std::function<Value(Value)>& capped_one) {
+  for (int index = 0; index < products.size(); ++index) products.set(index, capped_one(products.get(index)));
+}
+
 }  // namespace
 
-// The short polynomial's coefficients take in the powers of the rate. If those would leave the range of f32, the rate
-// is infinite, which no bound passes.
+// If a coefficient might leave the range of f32, the rate is infinite, and no bound is within any reach.
 SoftCap::SoftCap(ir::Builder& b, const AttentionProblem& problem)
     : b_(b),
       always_general_(problem.batch_invariant),
-      rate_(b.registers("cap_rate", ir::Type::f32, 1)),
-      coefficients_(b.registers("cap_coefficients", ir::Type::f32, kShort.size())) {
-  const Value rate = reciprocal(limit()) * reciprocal(limit());
-  rate_.set(select((rate > 0x1p-39F) & (rate < 0x1p39F), rate, std::numeric_limits<float>::infinity()));
-  Value power = rate;
-  for (int i = coefficients_.size() - 1; i >= 0; --i, power = power * rate) coefficients_.set(i, power * kShort.at(i));
+      rate_(b.registers("cap_rate", Type::f32, 1)),
+      pole_(b.registers("cap_pole", Type::f32, 1)),
+      in_bits_(b.registers("cap_in_bits", Type::f32, kShort.size())) {
+  const Value square = limit() * limit();
+  const Value rate = reciprocal(square);
+  Value factor = b.scalar("scale") * std::numbers::log2e_v<float>;
+  for (int i = in_bits_.size() - 1; i >= 0; --i, factor = factor * rate) in_bits_.set(i, factor * kShort.at(i));
+  const Value highest = max(in_bits_.get(0), 0.0F - in_bits_.get(0));
+  rate_.set(select((highest > 0x1p-100F) & (highest < 0x1p100F), rate, std::numeric_limits<float>::infinity()));
+  pole_.set(square * kPole);
 }
 
 Value SoftCap::limit() const { return b_.scalar("softcap") * reciprocal(b_.scalar("scale")); }
 
+// A NaN passes every reach.
+Value SoftCap::passes(Value bound, float reach) const {
+  return b_.any_lane(select(bound * rate_.get() <= reach, b_.truth(false), b_.truth(true)));
+}
+
+Value SoftCap::any_is_large(const Registers& products) const { return passes(bound_of_squares(products), kShortReach); }
+
+Value SoftCap::rate_of_small(Value product) const {
+  const Value square = product * product;
+  Value series = in_bits_.get(0);
+  for (int i = 1; i < in_bits_.size(); ++i) series = multiply_add(square, series, in_bits_.get(i));
+  return series;
+}
+
+// This is the long form, so it serves up to the long reach.
+void SoftCap::apply_to_small(const Registers& products) const {
+  replace_each(products, [&](Value product) {
+    const Value square = product * rate_.get() * product;
+    Value series = b_.real(kLong[0]);
+    for (size_t i = 1; i < kLong.size(); ++i) series = multiply_add(square, series, kLong.at(i));
+    return product * series;
+  });
+}
+
 void SoftCap::apply(const Registers& products) const {
-  const auto replace_each = [&](const std::function<Value(Value)>& capped_one) {
-    for (int index = 0; index < products.size(); ++index) products.set(index, capped_one(products.get(index)));
+  const auto in_general = [&] {
+    replace_each(products, [cap = limit()](Value product) { return capped(product, cap); });
   };
-  const auto in_general = [&] { replace_each([cap = limit()](Value product) { return capped(product, cap); }); };
   if (always_general_) return in_general();
 
-  const auto by_the_long = [&] {
-    replace_each([&](Value product) {
-      const Value square = product * rate_.get() * product;
-      Value series = b_.real(kLong[0]);
-      for (size_t i = 1; i < kLong.size(); ++i) series = multiply_add(square, series, kLong.at(i));
-      return product * multiply_add(square, series, 1.0F);
+  const auto by_the_long = [&] { apply_to_small(products); };
+  const auto by_the_fraction = [&] {
+    const Value residue = pole_.get() * (1 - kFar);
+    replace_each(products, [&](Value product) {
+      return product * multiply_add(reciprocal(multiply_add(product, product, pole_.get())), residue, kFar);
     });
   };
-  const auto by_the_short = [&] {
-    replace_each([&](Value product) {
-      const Value square = product * product;
-      Value series = coefficients_.get(0);
-      for (int i = 1; i < coefficients_.size(); ++i) series = multiply_add(square, series, coefficients_.get(i));
-      return product * multiply_add(square, series, 1.0F);
-    });
-  };
-  // A NaN takes the general form too.
-  const Value most = bound_of_squares(products) * rate_.get();
-  const auto passes = [&](float reach) { return b_.any_lane(select(most <= reach, b_.truth(false), b_.truth(true))); };
-  b_.when(passes(kReachOfTheShort), [&] { b_.when(passes(kReachOfTheLong), in_general, by_the_long); }, by_the_short);
+  const Value bound = bound_of_squares(products);
+  b_.when(
+      passes(bound, kShortReach), [&] { b_.when(passes(bound, kLongReach), in_general, by_the_long); },
+      by_the_fraction);
 }
 
 }  // namespace kw::recipe

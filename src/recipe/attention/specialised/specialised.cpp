@@ -3,7 +3,6 @@
 #include "recipe/attention/row_store.hpp"
 #include "recipe/attention/specialised/backend.hpp"
 #include "recipe/attention/specialised/main_loop.hpp"
-#include "recipe/attention/specialised/soft_cap.hpp"
 #include "recipe/attention/specialised/units.hpp"
 #include "recipe/common/register_split.hpp"
 #include "tile/box_tiles.hpp"
@@ -75,9 +74,7 @@ class Consumer : MainLoop {
         head_(b.counter("head", 0)),
         query_(b.counter("query", 0)),
         position_(b.counter("position", 0)),
-        first_new_(b.counter("first_new", 0)) {
-    if (task.problem.softcap) cap_.emplace(b, task.problem);
-  }
+        first_new_(b.counter("first_new", 0)) {}
 
   void consume() {
     if (task_.kv_lens) b_.await_previous_kernel();  // All else comes after a stage, which a producer waited for.
@@ -101,9 +98,7 @@ class Consumer : MainLoop {
     return {keys.steps, keys.last_start};
   }
 
-  void adjust_products(Value /*step*/) override {
-    if (cap_) cap_->apply(softmax().products());
-  }
+  void adjust_products(Value /*step*/) override { softmax().cap_before_terms(); }
 
   Mask first_mask(Value start) override { return mask_of(start, first_new_.get()); }
   Mask later_mask(Value step) override { return mask_of(first_new_.get() - step * keys_, {}); }
@@ -172,7 +167,6 @@ class Consumer : MainLoop {
   Units units_;
   Buffers& buffers_;
   int keys_;
-  std::optional<SoftCap> cap_;
 
   // Of the tile at hand. The query and its position are those of this warp's first row.
   Registers sequence_;
