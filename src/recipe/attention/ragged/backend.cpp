@@ -49,25 +49,32 @@ std::vector<Config> search_space(const AttentionProblem& problem, const SearchSp
   return bases;
 }
 
-struct Work {
-  double tiles;
-  double steps;
-};
+// Summed over all blocks, for sequences of equal lengths. A step is bound by the work of all warpgroups, whose
+// arithmetic holds up the tensor cores, or by one's own chain. A tile adds its store and its masked steps.
+double clocks_of(const AttentionProblem& even, const Config& config) {
+  const int64_t rows = even.group() * even.seq_q;
+  const int64_t busy_rows =
+      config.schedule == Schedule::pingpong ? config.tile.m : std::min<int64_t>(rows, config.tile.m);
+  const double busy_groups = real(ceil_div(busy_rows, 64));
+  const double keys = config.tile.n;
+  const double multiplying = (std::max(keys, 48.0) * real(round_up(even.head_dim, 16)) + keys * config.tile.k) / 32;
+  const double together = busy_groups * (multiplying + keys * (even.softcap ? 4.7 : 1) + 70);
+  const double chain =
+      multiplying / 2 + keys * (even.softcap ? 23.5 : 11.5) + 300 - 2 * std::min(config.ahead, config.tile.n / 4);
+  const double step = std::max(together, chain) + std::min(together, chain) / 6;
 
-Work work_of(const AttentionProblem& even, const Config& config) {
-  const double tiles =
-      real(even.batch) * real(even.heads_kv) * real(ceil_div(even.group() * even.seq_q, config.tile.m));
   // Under a window, a tile has keys for all its queries, and starts within a step as well as ends in one.
   const double queries = std::min(config.tile.m / real(even.group()), real(even.seq_q - 1));
-  const double unaligned = even.window ? 1 + queries / 2 / config.tile.n : 0.5;
-  return {tiles, tiles * (keys_of_a_tile(even, config) / config.tile.n + unaligned)};
+  const double steps = keys_of_a_tile(even, config) / keys + (even.window ? 1 + queries / 2 / keys : 0.5);
+  const double tile = steps * step + 250 * config.waves.count() + (even.window ? 2 : 1) * 4 * keys * busy_groups;
+  return real(even.batch) * real(even.heads_kv) * real(ceil_div(rows, config.tile.m)) * tile;
 }
 
 // The host does not know the lengths. A step's tokens are mostly those of one prompt, beside many decodes, but they may
 // also be shared out evenly.
-Work expected_work(const AttentionProblem& problem, const Config& config) {
+double expected_clocks(const AttentionProblem& problem, const Config& config) {
   const AttentionProblem even = problem.evened();
-  const Work evenly = work_of(even, config);
+  const double evenly = clocks_of(even, config);
   if (!problem.ragged || !problem.paged() || even.seq_q == 1) return evenly;
   AttentionProblem decodes = even;
   AttentionProblem prompt = even;
@@ -75,13 +82,10 @@ Work expected_work(const AttentionProblem& problem, const Config& config) {
   prompt.batch = 1;
   prompt.seq_q = problem.seq_q - even.batch + 1;
   prompt.seq_kv = std::max(prompt.seq_kv, prompt.seq_q);
-  const Work few = work_of(decodes, config);
-  const Work many = work_of(prompt, config);
-  return {(evenly.tiles + few.tiles + many.tiles) / 2, (evenly.steps + few.steps + many.steps) / 2};
+  return (evenly + clocks_of(decodes, config) + clocks_of(prompt, config)) / 2;
 }
 
-// A step is bound by the work of all warpgroups, whose arithmetic holds up the tensor cores, or by one's own chain. A
-// tile adds its store and its masked steps. Memory is quickest with about `kBest` bytes in flight.
+// Memory is quickest with about `kBest` bytes in flight.
 double microseconds(const AttentionProblem& problem, const Config& config, int64_t /*shared_bytes*/,
                     const Target& target) {
   constexpr double kOfTheOtherLaunches = 8;
@@ -90,19 +94,8 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
   const double key_bytes = bytes_of_a_key(problem);
   const double in_flight = (config.stages - (problem.v_in_k ? 2 : 1)) * config.tile.n * key_bytes / kBest;
   const double lacking = std::max(1 - in_flight, 0.0);
-
-  const int64_t most_rows = even.group() * (problem.seq_q - (problem.ragged ? even.batch - 1 : 0));
-  const double busy_groups = (most_rows > 64 ? config.waves.m : 4) / 4.0;
-  const double multiplying =
-      (std::max(config.tile.n, 48) * real(round_up(problem.head_dim, 16)) + real(config.tile.n) * config.tile.k) / 32;
-  const double keys = config.tile.n;
-  const double together = busy_groups * (multiplying + keys * (problem.softcap ? 4.7 : 1) + 70);
-  const double chain =
-      multiplying / 2 + keys * (problem.softcap ? 23.5 : 11.5) + 300 - 2 * std::min(config.ahead, config.tile.n / 4);
-  const double step = (std::max(together, chain) + std::min(together, chain) / 6) * (1 + lacking / 64);
-  const double of_a_tile = 250 * config.waves.count() + (problem.window ? 2 : 1) * 4 * keys * busy_groups;
-  const Work work = expected_work(problem, config);
-  const double compute = (work.steps * step + work.tiles * of_a_tile) / target.compute_units / kClocksInAMicrosecond;
+  const double compute =
+      expected_clocks(problem, config) * (1 + lacking / 64) / target.compute_units / kClocksInAMicrosecond;
 
   // The larger the widened tiles of an e4m3 cache, the less room they leave for its codes.
   const double loss =
