@@ -43,7 +43,8 @@ check_attention(q, k.nan_to_num(), v.nan_to_num(), kv_lens=lengths, page_table=t
 """
 
 RAGGED = """
-from steps import check_step, int32, kw, step
+from steps import check_step, int32, kw, latent_step, step
+check_step(latent_step("cuda", [(1, 900), (2, 17)], 128))
 for page_size in None, 16:
     call = step("cuda", [(1, 900), (70, 70), (2, 17)], page_size=page_size, pad=1)
     call |= {name: call[name].clone() for name in "kv"}

@@ -43,6 +43,12 @@ def test_keys_before_a_window_may_hold_nan(device, window):
     check_step(call, window=window)
 
 
+@pytest.mark.parametrize("schedule", ["plain", "pingpong"])
+def test_three_warpgroups_serve_tiles_that_they_fill_and_tiles_that_they_do_not(device, schedule):
+    call = step(device, [(1, 300), (170, 400), (40, 40)])
+    check_step(call, q=4 * call["q"], softcap=30.0, config=f"tile=192x64x64 schedule={schedule}")
+
+
 def test_a_cap_sinks_alibi_and_a_window_go_together(device):
     call = step(device)
     sinks = torch.tensor([3, -2, -math.inf, 40], device=device)

@@ -137,6 +137,14 @@ def test_a_tokens_bits_do_not_depend_on_chunks_on_decoding_or_on_the_others(devi
     assert all(map(torch.equal, in_steps(call, [[7, 131, 268, 269, 270], [32, 33]], **options), together))
 
 
+def test_nor_do_they_where_two_warpgroups_share_the_weights(device):
+    call = latent_step(device, [(70, 70), (5, 5)], 2)
+    whole, _ = check_step(call, batch_invariant=True)
+    together = in_steps(call, [[70], [5]])
+    assert torch.equal(torch.cat(together)[..., :-1], whole.float())
+    assert all(map(torch.equal, in_steps(call, [[3, 41, 69, 70], [4, 5]]), together))
+
+
 @pytest.mark.parametrize("kv_type", ["bf16", "e4m3"])
 def test_nor_do_they_in_long_sequences_and_large_batches(gpu, kv_type):
     call = step(gpu, [(9000, 9000), *[(40, 40)] * 70], heads=(16, 4), dim=128)

@@ -52,7 +52,7 @@ MUTATED = [
         f"{DECODE} head_dim=64 softcap=30 alibi=1 sinks=1 sinks_type=bf16",
         "family=skinny tile=8x32x64 waves=1x2 split_k=3",
     ),
-    (f"{STEP} head_dim=64 page_size=16 causal=1 window=100 lse=1", "tile=128x64x64 stages=2 ahead=0"),
+    (f"{STEP} head_dim=64 page_size=16 causal=1 window=100 lse=1", "tile=192x64x64 stages=2 ahead=0"),
     (f"{STEP} head_dim=48 kv_type=e4m3 k_scale=head alibi=1", "tile=64x32x48 stages=2 ahead=0"),
     (f"{STEP} head_dim=16 head_dim_v=264 page_size=16 lse=1", "tile=64x32x384 stages=2 ahead=0"),
     (f"{LARGE} groups=8 activation=swiglu bias=1", "tile=64x128x64 waves=1x4 stages=2 widths=2 schedule=plain"),

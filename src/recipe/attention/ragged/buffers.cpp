@@ -38,7 +38,8 @@ std::vector<Shape> shapes_of(const AttentionProblem& problem, const Config& conf
 
 }  // namespace
 
-RaggedBuffers::RaggedBuffers(ir::Builder& b, const AttentionTask& task) {
+RaggedBuffers::RaggedBuffers(ir::Builder& b, const AttentionTask& task)
+    : takes_turns_(task.config.schedule == Schedule::pingpong) {
   std::vector<Shape> shapes = shapes_of(task.problem, task.config);
   const auto slab_bytes = [&] { return int64_t{task.config.waves.count()} * kRowsOfAWarp * 2 * slab_columns_; };
   int64_t room = task.target.shared_bytes - tile::kSwizzleAlignment - slab_bytes();  // That holds the small things.
@@ -77,6 +78,7 @@ Piece RaggedBuffers::get_piece(ir::Builder& b, ir::Value stage) const {
   const ir::Value slot = b.load(pieces_, stage * kPieceBytes + 32, 4, ir::Type::i32)[0];
   b.sync_warp();  // One lane frees the stage for all.
   if (handover_) b.could_be_left_out("the follower frees it too, after it has had weights from every lane");
+  if (takes_turns_) b.could_be_left_out("the lanes of a block's first tile meet again when they take their turn");
   return {
       {.sequence = first[0], .first_query = first[1], .queries = first[2], .length = first[3], .first_row = second[0]},
       second[1],

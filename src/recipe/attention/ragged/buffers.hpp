@@ -51,6 +51,7 @@ class RaggedBuffers {
  private:
   [[nodiscard]] Stream stream(size_t index) const { return {rings_.at(index), tiles_.at(index)}; }
 
+  bool takes_turns_;
   int slab_columns_ = 64;
   std::vector<tile::Ring> rings_;
   std::vector<RowTiles> tiles_;

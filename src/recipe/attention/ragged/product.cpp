@@ -1,6 +1,6 @@
 // The kernel of ragged attention. Its blocks are persistent, and take the pieces that the schedule gives them. In the
-// first warpgroup one warp loads K, one V, and one each 64 rows of Q. With an e4m3 cache a second warpgroup widens K
-// and V. The others multiply: each 64 rows, or for heads above 256 each half of V's columns.
+// first warpgroup one warp loads K, one V, and two take turns at each 64 rows of Q. With an e4m3 cache a second
+// warpgroup widens K and V. The others multiply: each 64 rows, or for heads above 256 each half of V's columns.
 #include "recipe/attention/ragged/consumer.hpp"
 #include "recipe/attention/ragged/key_loader.hpp"
 #include "recipe/attention/ragged/launches.hpp"
@@ -94,13 +94,14 @@ class Product {
     join_kernel_chain(b_, task_.target);
     in_warp(0, [&] { keys_.run(); });
     if (values_) in_warp(1, [&] { values_->run(); });
-    const bool two_tiles = task_.config.waves.m > 4;
-    b_.when(equal(b_.warp() | (two_tiles ? 1 : 0), 3),
-            [&] { load_queries(two_tiles ? b_.warp() - 2 : b_.integer(0)); });
+    const bool two_loaders = task_.config.waves.m > 4;
+    b_.when(equal(b_.warp() | (two_loaders ? 1 : 0), 3),
+            [&] { load_queries(two_loaders ? b_.warp() - 2 : b_.integer(0)); });
     if (task_.problem.quantised()) b_.when(equal(b_.warp() / 4, 1), [&] { widen_cache(); });
   }
 
-  // The heads of a group lie side by side in a tile, and it ends with its sequence, so this is no box for TMA.
+  // The heads of a group lie side by side in a tile, and it ends with its sequence, so this is no box for TMA. The
+  // first loader has the rows of the first and third warpgroups.
   void load_queries(Value loader) {
     const Stream q = buffers_.queries();
     const Pieces pieces(b_, task_);
