@@ -151,10 +151,7 @@ void OptimisticSoftmax::step(const Registers& sums, Value masked, const ir::Buil
   Value careful = masked | not_equal(wary_.get() & (kHasHugeScores | kTwoOverflows), 0);
   if (late_cap_) careful = careful | late_cap_->any_is_large(products_);
   const auto weigh = [&] {
-    if (late_cap_) {
-      b_.settle(products_);  // Or the compiler would keep the bound's arithmetic alive, to share it.
-      late_cap_->apply(products_);
-    }
+    if (late_cap_) late_cap_->apply(products_);
     mask();
     weigh_carefully(&shrink);
   };

@@ -61,12 +61,14 @@ SoftCap::SoftCap(ir::Builder& b, const AttentionProblem& problem)
 
 Value SoftCap::limit() const { return b_.scalar("softcap") * reciprocal(b_.scalar("scale")); }
 
-// A NaN passes every reach.
-Value SoftCap::passes(Value bound, float reach) const {
+// A NaN exceeds every reach.
+Value SoftCap::exceeds(Value bound, float reach) const {
   return b_.any_lane(select(bound * rate_.get() <= reach, b_.truth(false), b_.truth(true)));
 }
 
-Value SoftCap::any_is_large(const Registers& products) const { return passes(bound_of_squares(products), kShortReach); }
+Value SoftCap::any_is_large(const Registers& products) const {
+  return exceeds(bound_of_squares(products), kShortReach);
+}
 
 Value SoftCap::rate_of_small(Value product) const {
   const Value square = product * product;
@@ -100,7 +102,7 @@ void SoftCap::apply(const Registers& products) const {
   };
   const Value bound = bound_of_squares(products);
   b_.when(
-      passes(bound, kShortReach), [&] { b_.when(passes(bound, kLongReach), in_general, by_the_long); },
+      exceeds(bound, kShortReach), [&] { b_.when(exceeds(bound, kLongReach), in_general, by_the_long); },
       by_the_fraction);
 }
 

@@ -29,7 +29,7 @@ class SoftCap {
   /// The cap of a product.
   [[nodiscard]] ir::Value limit() const;
 
-  [[nodiscard]] ir::Value passes(ir::Value bound, float reach) const;
+  [[nodiscard]] ir::Value exceeds(ir::Value bound, float reach) const;
 
   ir::Builder& b_;
   bool always_general_;  // Or a row's bits would depend on its warp's other rows.
