@@ -49,6 +49,9 @@ std::vector<Config> search_space(const AttentionProblem& problem, const SearchSp
   return bases;
 }
 
+// Steps of short sequences are not worth kernels of their own, each of which takes seconds to make.
+constexpr double kFewestKeys = 1024;
+
 // Summed over all blocks, for sequences of equal lengths. A step is bound by the work of all warpgroups, whose
 // arithmetic holds up the tensor cores, or by one's own chain. A tile adds its store and its masked steps.
 double clocks_of(const AttentionProblem& even, const Config& config) {
@@ -65,7 +68,8 @@ double clocks_of(const AttentionProblem& even, const Config& config) {
 
   // Under a window, a tile has keys for all its queries, and starts within a step as well as ends in one.
   const double queries = std::min(config.tile.m / real(even.group()), real(even.seq_q - 1));
-  const double steps = keys_of_a_tile(even, config) / keys + (even.window ? 1 + queries / 2 / keys : 0.5);
+  const double seen = keys_of_a_tile(even, config);
+  const double steps = even.window ? (seen + queries / 2) / keys + 1 : std::max(seen, kFewestKeys) / keys + 0.5;
   const double tile = steps * step + 250 * config.waves.count() + (even.window ? 2 : 1) * 4 * keys * busy_groups;
   return real(even.batch) * real(even.heads_kv) * real(ceil_div(rows, config.tile.m)) * tile;
 }
