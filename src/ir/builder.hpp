@@ -83,7 +83,6 @@ class Builder {
   Registers vectors(const std::string& name, int count, Here at = Here::current());  // Of four i32 each.
   Registers counter(const std::string& name, const Operand& initial);                // One warp-uniform i32.
   void note_registers(int live, int grown = 0);
-  void note_resident_blocks(int count) { kernel_.resident = count; }
   void note_overlapping_tiles() { kernel_.tiles_overlap = true; }
 
   // ---- Values.

@@ -135,7 +135,6 @@ struct Kernel {
   int cluster = 1;
   int live_registers = 0;      // The recipe's count of the data that one thread holds at once.
   int grown_registers = 0;     // What `grow_registers` gives that thread; 0 if it keeps what it starts with.
-  int resident = 1;            // The compiler must leave registers for so many blocks on a compute unit.
   bool tiles_overlap = false;  // Some outputs are written twice, with the same bits.
   std::vector<ValueInfo> values;
   std::vector<Op> ops;

@@ -77,8 +77,7 @@ class Printer : Writer {
     const std::string cluster =
         kernel().cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel().cluster) : "";
     // Without the second bound, ptxas ignores setmaxnreg.
-    line(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, {}){}", kernel().threads(), kernel().resident,
-                     cluster));
+    line(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1){}", kernel().threads(), cluster));
     open(fmt::format("{}(const __grid_constant__ Arguments arguments) {{", kEntryName));
     line("extern __shared__ __align__(1024) unsigned char shared_memory[];");
     line("const int shared = (int)__cvta_generic_to_shared(shared_memory);");

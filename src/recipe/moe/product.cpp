@@ -39,7 +39,6 @@ class Product {
     const int live = kept_ + scratch(config_.tile.m).registers() + kFragmentWords * fragment_sets();
     if (splits_registers()) registers_ = {gemm_.target, consumers_ / 4, live, kRegistersOfAProducer};
     b_.note_registers(live, registers_.consumer);
-    b_.note_resident_blocks(resident_blocks(config_, gemm_.arithmetic, b_.declared().shared_bytes(), gemm_.target));
   }
 
   [[nodiscard]] const ir::Kernel& declared() const { return b_.declared(); }

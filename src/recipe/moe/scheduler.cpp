@@ -15,13 +15,12 @@ Value ceil_divide(Value dividend, Value divisor) { return (dividend + divisor - 
 
 }  // namespace
 
-int resident_blocks(const Config& config, const Arithmetic& arithmetic, int64_t shared_bytes, const Target& target) {
+int resident_blocks(const Config& config, int64_t shared_bytes, const Target& target) {
   constexpr int kReservedBytes = 1024;  // For each block. A lone block's limit leaves them out.
-  if (config.tile.m > 32) return 1;
   const auto by_memory = static_cast<int>((target.shared_bytes + kReservedBytes) / (shared_bytes + kReservedBytes));
-  const int of_a_thread = config.tile.m > 16 || arithmetic.period > 0 ? 160 : 96;
-  const int by_registers = target.registers_per_unit / (of_a_thread * target.warp_size * (config.waves.count() + 2));
-  return std::max(std::min(by_memory, by_registers), 1);
+  // The compiler is not told to spare registers, and takes about 100 for the lowest tiles.
+  const int by_registers = config.tile.m > 32 ? 1 : (config.waves.count() == 4 && config.tile.m <= 16 ? 3 : 2);
+  return std::clamp(by_memory, 1, config.waves.count() == 8 && config.tile.m > 16 ? 1 : by_registers);
 }
 
 GroupedScheduler::GroupedScheduler(ir::Builder& b, const GroupedTask& task)
@@ -38,7 +37,8 @@ Expr GroupedScheduler::most_entries() const {
 }
 
 Expr GroupedScheduler::grid() const {
-  return min(most_entries() * across_, Expr::symbol(ir::kComputeUnits) * b_.declared().resident);
+  const int resident = resident_blocks(task_.config(), b_.declared().shared_bytes(), task_.gemm.target);
+  return min(most_entries() * across_, Expr::symbol(ir::kComputeUnits) * resident);
 }
 
 // As `TileList` gives it. A route's band is only its expert.

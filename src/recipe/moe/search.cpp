@@ -17,8 +17,7 @@ GroupedProblem first_product(const MoeProblem& problem) { return problem.product
 
 template <typename Operation>
 double estimate(const Operation& problem, const Config& config, int64_t shared_bytes, const Target& target) {
-  const Arithmetic arithmetic(first_product(problem).gemm, Family::skinny);
-  return estimated_microseconds(problem, config, resident_blocks(config, arithmetic, shared_bytes, target), target);
+  return estimated_microseconds(problem, config, resident_blocks(config, shared_bytes, target), target);
 }
 
 template <typename Operation>
