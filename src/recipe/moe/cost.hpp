@@ -1,4 +1,5 @@
-// Estimates for grouped products. The host does not know the groups' sizes, so it takes the routes to be random.
+// Estimates for grouped products. The host does not know the groups' sizes, so it takes the routes to be random,
+// and as likely uniform as skewed.
 #pragma once
 
 #include "problem/moe/problem.hpp"
@@ -7,9 +8,8 @@
 
 namespace kw::recipe {
 
-/// `resident` blocks fit a compute unit.
-double estimated_microseconds(const GroupedProblem& problem, const Config& config, int resident, const Target& target);
-double estimated_microseconds(const MoeProblem& problem, const Config& config, int resident, const Target& target);
+double estimated_microseconds(const GroupedProblem& problem, const Config& config, const Target& target);
+double estimated_microseconds(const MoeProblem& problem, const Config& config, const Target& target);
 
 /// The weights that such routes touch at the memory's peak, or the arithmetic at the tensor cores'.
 double floor_microseconds(const GroupedProblem& problem);

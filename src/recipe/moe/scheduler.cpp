@@ -1,7 +1,5 @@
 #include "recipe/moe/scheduler.hpp"
 
-#include <algorithm>
-
 namespace kw::recipe {
 namespace {
 
@@ -14,14 +12,6 @@ constexpr int kTileBytes = 16;
 Value ceil_divide(Value dividend, Value divisor) { return (dividend + divisor - 1) / divisor; }
 
 }  // namespace
-
-int resident_blocks(const Config& config, int64_t shared_bytes, const Target& target) {
-  constexpr int kReservedBytes = 1024;  // For each block. A lone block's limit leaves them out.
-  const auto by_memory = static_cast<int>((target.shared_bytes + kReservedBytes) / (shared_bytes + kReservedBytes));
-  // The compiler is not told to spare registers, and takes about 100 for the lowest tiles.
-  const int by_registers = config.tile.m > 32 ? 1 : (config.waves.count() == 4 && config.tile.m <= 16 ? 3 : 2);
-  return std::clamp(by_memory, 1, config.waves.count() == 8 && config.tile.m > 16 ? 1 : by_registers);
-}
 
 GroupedScheduler::GroupedScheduler(ir::Builder& b, const GroupedTask& task)
     : b_(b),
@@ -36,10 +26,7 @@ Expr GroupedScheduler::most_entries() const {
   return grouping.routes ? grouping.rows : ceil_divide(grouping.rows, task_.config().tile.m);
 }
 
-Expr GroupedScheduler::grid() const {
-  const int resident = resident_blocks(task_.config(), b_.declared().shared_bytes(), task_.gemm.target);
-  return min(most_entries() * across_, Expr::symbol(ir::kComputeUnits) * resident);
-}
+Expr GroupedScheduler::grid() const { return min(most_entries() * across_, Expr::symbol(ir::kComputeUnits)); }
 
 // As `TileList` gives it. A route's band is only its expert.
 Value GroupedScheduler::band_of(Value entry, Value wanted) const {

@@ -58,9 +58,6 @@ class GroupedScheduler {
   ir::Shared tiles_;
 };
 
-/// How many blocks a compute unit runs at once.
-int resident_blocks(const Config& config, int64_t shared_bytes, const Target& target);
-
 /// Tall tiles differ in their work, so a block draws its next from a counter. Low ones all take the time of loading
 /// their weights, and are dealt out in turns.
 inline bool draws_tickets(const Config& config) { return config.tile.m > 32; }

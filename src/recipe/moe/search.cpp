@@ -5,27 +5,21 @@
 
 #include "recipe/common/search.hpp"
 #include "recipe/moe/rules.hpp"
-#include "recipe/moe/scheduler.hpp"
 #include "recipe/moe/search_space.hpp"
 
 namespace kw::recipe {
 namespace {
 
 // The product that decides what a config may be.
-const GroupedProblem& first_product(const GroupedProblem& problem) { return problem; }
+GroupedProblem first_product(const GroupedProblem& problem) { return problem; }
 GroupedProblem first_product(const MoeProblem& problem) { return problem.product("gate_up"); }
-
-template <typename Operation>
-double estimate(const Operation& problem, const Config& config, int64_t shared_bytes, const Target& target) {
-  return estimated_microseconds(problem, config, resident_blocks(config, shared_bytes, target), target);
-}
 
 template <typename Operation>
 Candidate assessed(const Operation& problem, const Config& config, const SearchSpace& space) {
   if (const auto rejection = broken_rule(problem, config, space.target)) return {config, {rejection}};
   const Screening screening = screen_outline(make_plan(problem, config, space.target, Detail::outline),
                                              sizes_for(problem, config, space.target), space.target, space.workspace);
-  return {config, screening, estimate(problem, config, screening.shared_bytes, space.target)};
+  return {config, screening, estimated_microseconds(problem, config, space.target)};
 }
 
 Config within_workspace(const GroupedProblem& /*problem*/, const Config& config, const SearchSpace& /*space*/) {
@@ -64,8 +58,7 @@ std::vector<Candidate> searched(const Operation& problem, const SearchSpace& spa
     const bool sound = !broken_rule(problem, config, space.target);
     if (sound && !chunk) chunk = within_workspace(problem, config, space).chunk;
     config.chunk = chunk.value_or(config.chunk);
-    pool.proposals.push_back({config,
-                              sound ? estimate(problem, config, rough_shared_bytes(gemm, config), space.target) : 1e30,
+    pool.proposals.push_back({config, sound ? estimated_microseconds(problem, config, space.target) : 1e30,
                               fmt::format("{}x{}", config.tile.m, config.tile.n)});
   }
   const auto distance = [](const Candidate& candidate) {
@@ -89,9 +82,7 @@ std::vector<Candidate> near(const Operation& problem, const Config& config, cons
 
 template <typename Operation>
 std::function<double(const Candidate&)> estimates(const Operation& problem, const Target& target) {
-  return [&](const Candidate& candidate) {
-    return estimate(problem, candidate.config, candidate.screening.shared_bytes, target);
-  };
+  return [&](const Candidate& candidate) { return estimated_microseconds(problem, candidate.config, target); };
 }
 
 }  // namespace

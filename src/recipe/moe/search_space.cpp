@@ -27,7 +27,7 @@ std::vector<Config> skinny_tiles(const GemmProblem& gemm) {
                            .tile = {rows, columns, panels * panel},
                            .waves = {1, waves},
                            .stages = kMostStages,
-                           .schedule = short_loop && rows > 64 ? Schedule::plain : Schedule::drain,
+                           .schedule = Schedule::drain,
                            .widths = std::max(rows / (short_loop || rows <= 64 ? 16 : 32), 1),
                            .group_m = 16});
       }
@@ -36,8 +36,7 @@ std::vector<Config> skinny_tiles(const GemmProblem& gemm) {
   return configs;
 }
 
-}  // namespace
-
+// Near enough to choose the stages by. The plan has the last word.
 int64_t rough_shared_bytes(const GemmProblem& gemm, const Config& config) {
   constexpr int kBarriersOfAStage = 56;
   const Arithmetic arithmetic(gemm, Family::skinny);
@@ -51,7 +50,10 @@ int64_t rough_shared_bytes(const GemmProblem& gemm, const Config& config) {
          static_cast<int64_t>(config.stages * arithmetic.stage_bytes(config.tile));
 }
 
-// Each tile comes with as many stages as let one, two or three blocks share a compute unit.
+}  // namespace
+
+// The stages fill a compute unit. If two blocks fitted, a dependent launch would put two on some units and none on
+// others.
 std::vector<Config> grouped_search_space(const GemmProblem& gemm, const SearchSpace& space) {
   const Pins& pins = space.pins;
   std::vector<Config> bases = skinny_tiles(gemm);
@@ -59,14 +61,11 @@ std::vector<Config> grouped_search_space(const GemmProblem& gemm, const SearchSp
   std::vector<Config> configs;
   for (Config base : bases) {
     base.prefetch = std::max(8 * kPrefetchedBytes / (base.tile.n * base.tile.k * traits_of(gemm.w.type).bits), 1);
-    for (const int resident : {1, 2, 3}) {
-      Config config = pins.applied_to(base);
-      if (config.tile.m % (16 * config.widths) != 0 && !pins.has("widths")) config.widths = 1;
-      const int64_t room = (space.target.shared_bytes + 1024) / resident - 1024;
-      while (!pins.has("stages") && config.stages > 2 && rough_shared_bytes(gemm, config) > room) --config.stages;
-      const bool fits = resident == 1 || rough_shared_bytes(gemm, config) <= room;
-      if (fits && std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
-    }
+    Config config = pins.applied_to(base);
+    if (config.tile.m % (16 * config.widths) != 0 && !pins.has("widths")) config.widths = 1;
+    while (!pins.has("stages") && config.stages > 2 && rough_shared_bytes(gemm, config) > space.target.shared_bytes)
+      --config.stages;
+    if (std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
   }
   return configs;
 }

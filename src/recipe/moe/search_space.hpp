@@ -8,7 +8,4 @@ namespace kw::recipe {
 /// The configs worth estimating for a grouped product, with the pins applied. Some may break a rule.
 std::vector<Config> grouped_search_space(const GemmProblem& gemm, const SearchSpace& space);
 
-/// Near enough to choose the stages by. The plan has the last word.
-int64_t rough_shared_bytes(const GemmProblem& gemm, const Config& config);
-
 }  // namespace kw::recipe
