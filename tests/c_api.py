@@ -41,3 +41,14 @@ class Plan:
 
     def run_attention(self, q, k, v, kv_lens, o, lse, workspace):
         self._run(library.kw_run_attention, (q, k, v, None, None, kv_lens, None, o, lse, workspace), 1)
+
+
+def packed_on_the_host(problem, function, *tensors, target=None):
+    """The bytes that `kw_pack_weight` or `kw_pack_int4` makes of tight copies of the tensors."""
+    line, name, size = problem.encode(), target and target.encode(), ctypes.c_size_t()
+    _check(library.kw_packed_bytes(line, name, ctypes.byref(size)))
+    tight = [None if each is None else each.contiguous().view(torch.uint8).cpu() for each in tensors]
+    packed = torch.full((size.value,), 0xAA, dtype=torch.uint8)
+    addresses = [ctypes.c_void_p(None if each is None else each.data_ptr()) for each in (*tight, packed)]
+    _check(getattr(library, function)(line, name, *addresses, size))
+    return packed

@@ -13,7 +13,7 @@ from kernwright._layout import (
     AITER_WEIGHT_ROWS,
     round_up,
 )
-from kernwright._tensors import movable, packed_copy, require_dense, require_matrix
+from kernwright._tensors import movable, packed_copy, require_dense, require_matrix, zero_padded
 from kernwright._types import E8M0, elements_in_unit
 
 if TYPE_CHECKING:
@@ -119,14 +119,6 @@ def _require_e8m0(name: str, tensor: Tensor) -> None:
         )
 
 
-def _padded(tensor: Tensor, row_multiple: int, column_multiple: int) -> Tensor:
-    *batch, rows, columns = tensor.shape
-    source = movable(tensor)
-    padded = source.new_zeros((*batch, round_up(rows, row_multiple), round_up(columns, column_multiple)))
-    padded[..., :rows, :columns] = source
-    return padded
-
-
 def aiter_weight(shuffled: Tensor, *, n: int | None = None, k: int | None = None) -> AiterWeight:
     """Wraps the result of aiter's shuffle_weight, with the layout (16, 16), to be passed as `w`. It is not copied.
 
@@ -155,11 +147,16 @@ def aiter_block_scale(stored: Tensor) -> Tensor:
     return stored.reshape(stored.shape[::-1]).T
 
 
+def shuffled_shape(rows: int, columns: int) -> tuple[int, int]:
+    """Of the tensor that `shuffle_weight` makes of one with this shape."""
+    return round_up(rows, AITER_WEIGHT_ROWS), round_up(columns, _PADDED_WEIGHT_COLUMNS)
+
+
 def shuffle_weight(w: Tensor) -> AiterWeight:
     """Plain weights of any N and K in aiter's layout, padded with zeros. The tensor is the result's `data`."""
     _require_weights("w", w)
     refuse_marked("w", w)
-    padded = _padded(w, AITER_WEIGHT_ROWS, _PADDED_WEIGHT_COLUMNS)
+    padded = zero_padded(w, AITER_WEIGHT_ROWS, _PADDED_WEIGHT_COLUMNS)
     *batch, rows, columns = padded.shape
     run = AITER_WEIGHT_BYTES // padded.element_size()
     tiles = padded.view(*batch, rows // AITER_WEIGHT_ROWS, AITER_WEIGHT_ROWS, columns // run, run)
@@ -171,7 +168,7 @@ def shuffle_weight(w: Tensor) -> AiterWeight:
 def shuffle_scale(scales: Tensor, *, mx_block: int = 32) -> AiterScale:
     """Plain e8m0 scales in aiter's layout, padded with zeros. The tensor is the result's `data`."""
     _require_e8m0("scales", scales)
-    padded = _padded(scales, _PADDED_SCALE_ROWS, AITER_SCALE_COLUMNS)
+    padded = zero_padded(scales, _PADDED_SCALE_ROWS, AITER_SCALE_COLUMNS)
     *batch, rows, columns = padded.shape
     tiles = padded.view(*batch, rows // AITER_SCALE_ROWS, 2, 16, columns // AITER_SCALE_COLUMNS, 2, 4)
     data = tiles.movedim((-5, -4, -3, -2, -1), (-1, -3, -5, -2, -4)).reshape(padded.shape)

@@ -9,7 +9,7 @@ from kernwright._layout import Shape, ceil_div
 from kernwright._packed import PackedWeight
 from kernwright._scaling import TENSOR, Scaling, readings
 from kernwright._tensors import device_of, require_matrix
-from kernwright._types import FP4, FP8
+from kernwright._types import EIGHT_BIT, FP4
 from kernwright._unwrap import unwrap_w
 
 if TYPE_CHECKING:
@@ -37,7 +37,9 @@ def spread_over_blocks(values: Tensor, scaling: Scaling, shape: Shape) -> Tensor
     return values
 
 
-def plain_blocks(codes: Tensor | AiterWeight, scales: Tensor | AiterScale | None) -> tuple[Tensor, Tensor, Scaling]:
+def plain_blocks(
+    codes: Tensor | AiterWeight, scales: Tensor | AiterScale | None, format: str | None = None
+) -> tuple[Tensor, Tensor, Scaling]:
     """Checks codes against their scales, and returns both as plain matrices. Absent scales become a single 1."""
     import torch
 
@@ -47,9 +49,10 @@ def plain_blocks(codes: Tensor | AiterWeight, scales: Tensor | AiterScale | None
     device_of(given.tensors("codes", "scales"))
     operand = given.operand("codes")
     require_matrix("codes", operand.data.shape)
-    if operand.dtype not in (*FP8, *FP4, "torch.int8"):
+    if operand.dtype not in (*EIGHT_BIT, *FP4):
         raise ValueError(f"codes is {operand.dtype}. Give float8, int8, or fp4 as uint8 or float4_e2m1fn_x2.")
-    scaling = readings(operand, operand.shape[:-2])[0]
+    operand.require_format(format)
+    scaling = readings(operand, operand.shape[:-2], weight_only=True)[0]
     data = AiterWeight(given.data, *operand.shape[-2:]).unshuffled() if given.shuffled else given.data
     if given.scale is None:
         return data, data.new_ones((1, 1), dtype=torch.float32), TENSOR

@@ -45,6 +45,8 @@ def gemm(
 
     Inputs in fp8, int8 or fp4 stand for their codes times their scales, whose type and shape give their mode. float32:
     one element; [rows, 1]; or [M, ceil(K/128)] with [ceil(N/128), ceil(K/128)]. e8m0: [rows, K/32] or [rows, K/16].
+    A 16-bit `a` is multiplied unrounded by packed int4, NVFP4 or MXFP4, or by 8-bit weights, whose float32 scales may
+    then also be [N, ceil(K/group)] for a group of 32, 64 or 128.
     `fast_accum` leaves fp8 sums in the tensor cores, which is faster and loses accuracy as K grows.
     `batch_invariant` makes a row's bits the same whatever other rows come with it.
     `max_workspace_bytes` replaces the default limit on a split's workspace.

@@ -81,14 +81,24 @@ def encode(values: Tensor, element: Element) -> Tensor:
     return codes.masked_fill_(~finite, element.nan or 0).to(torch.uint8)
 
 
+def paired(nibbles: Tensor) -> Tensor:
+    """Two codes to a byte, with the even one low."""
+    return nibbles[..., 0::2] | nibbles[..., 1::2] << 4
+
+
+def unpaired(pairs: Tensor) -> Tensor:
+    import torch
+
+    return torch.stack((pairs & 0xF, pairs >> 4), -1).flatten(-2)
+
+
 def decode(codes: Tensor) -> Tensor:
     """The float32 values of a tensor of fp8, int8, or fp4 in pairs."""
     import torch
 
     if str(codes.dtype) not in FP4:
         return codes.detach().float()
-    pairs = movable(codes)
-    nibbles = torch.stack((pairs & 0xF, pairs >> 4), -1).flatten(-2).to(torch.int16)
+    nibbles = unpaired(movable(codes)).to(torch.int16)
     # In the same places of a float16, the three bits of a magnitude mean 2^-14 of its value.
     return ((nibbles & 7) << 9 | (nibbles & 8) << 12).view(torch.float16).float() * 2**14
 

@@ -83,7 +83,8 @@ def with_scales_by_expert(w: Operand) -> Operand:
     if len(scale.shape) < 3 and scale.shape not in ((count,), (count, 1), (count, n)):
         raise ValueError(
             f"{w.scale_name} has the shape {list(scale.shape)}, and {w.name} is {w.described()}. Give {[count]} for "
-            f"each matrix, {[count, n]} for each row, or {[count, *W_BLOCKS.shape(n, k)]} for blocks of 128x128."
+            f"each matrix, {[count, n]} for each row, {[count, *W_BLOCKS.shape(n, k)]} for blocks of 128x128, "
+            "or with 16-bit activations three dimensions for groups."
         )
     while len(scale.shape) < 3:
         scale = as_column(scale)

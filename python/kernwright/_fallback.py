@@ -63,27 +63,31 @@ def linear(
     batch_invariant: bool,
     target: str | None,
 ) -> Tensor:
-    """`x` is [..., M, K]. The scales are for rows, and come together."""
+    """`x` is [..., M, K]. With `x_scale`, both scales are for rows. Without it, `x` is not quantised."""
     given = (x, weight, None, bias, x_scale, weight_scale, None)
     choices = (None, out_dtype, False, batch_invariant, None, target, None)
     result = _ours(
-        lambda: _signature(target, x, weight, bias), lambda: _gemm.run(given, (1.0, 0.0), choices), batch_invariant
+        lambda: _signature(target, x, weight, bias, weight_scale),
+        lambda: _gemm.run(given, (1.0, 0.0), choices),
+        batch_invariant,
     )
     if result is not None:
         return result
     with torch.no_grad():
         if x_scale is not None and weight_scale is not None:
             x, weight = (x.float() * x_scale).to(out_dtype), (weight.float() * weight_scale).to(out_dtype)
+        elif weight_scale is not None:
+            x, weight = x.to(out_dtype), dequantise(weight, weight_scale, dtype=out_dtype)
         return torch.nn.functional.linear(x, weight, bias).contiguous()
 
 
 def experts(*arguments: Any) -> Tensor:
     """`arguments` are the tensors of `_moe.run` as far as the routes' weights, then the activation, whether bits must
-    not vary, and the target."""
-    *tensors, activation, batch_invariant, target = arguments
+    not vary, the target, and `weight_only` if it is set."""
+    tensors, (activation, batch_invariant, target), weight_only = arguments[:9], arguments[9:12], any(arguments[12:])
     result = _ours(
-        lambda: (activation, _signature(target, *tensors)),
-        lambda: _moe.run((*tensors, None, None), (activation, None, target, None)),
+        lambda: (activation, weight_only, _signature(target, *tensors)),
+        lambda: _moe.run((*tensors, None, None), (activation, None, target, None), weight_only),
         batch_invariant,
     )
     if result is not None:

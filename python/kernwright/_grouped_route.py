@@ -49,7 +49,7 @@ def _scale_keys(call: Call, copies: set[str]) -> list[str]:
     keys = ["fast_accum=1"] if call.fast_accum else []
     for operand, scaling in zip((call.a, call.w), scalings(call.a, call.w, call.w.shape[:-2]), strict=True):
         if operand.scale:
-            keys += [] if scaling.mode == "mx" else [f"{operand.scale_name}={scaling.mode}"]
+            keys += [] if scaling.mode == "mx" else [scaling.keys(operand.scale_name)]
             keys.append(common.place_scale(operand, copies).keys(operand.scale_name))
     return keys
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 EMULATOR = -1
+HEADER_BYTES = 128  # Before each matrix of packed weights.
 
 
 class Unsupported(ValueError):
@@ -50,7 +51,6 @@ def _library() -> ctypes.CDLL:
     library.kw_prepare_sizes.argtypes = (c_void_p, c_char_p, POINTER(c_size_t))
     library.kw_resize.argtypes = (c_void_p, c_char_p, POINTER(c_void_p))
     library.kw_packed_bytes.argtypes = (c_char_p, c_char_p, POINTER(c_size_t))
-    library.kw_pack_weight.argtypes = (c_char_p, c_char_p, c_void_p, c_void_p, c_void_p, c_size_t)
     library.kw_destroy.argtypes = (c_void_p,)
     library.kw_destroy.restype = None
     library.kw_last_error.restype = c_char_p
@@ -88,9 +88,10 @@ def packed_bytes(problem: str, target: str | None) -> int:
     return size.value
 
 
-def pack(problem: str, target: str | None, w: int, w_scale: int, packed: int, size: int) -> None:
-    """The addresses are the host's."""
-    _check(_library().kw_pack_weight(problem.encode(), _encoded("target", target), w, w_scale, packed, size))
+def packed_header(problem: str, target: str | None) -> bytes:
+    header = ctypes.create_string_buffer(HEADER_BYTES)
+    _check(_library().kw_packed_header(problem.encode(), _encoded("target", target), header))
+    return header.raw
 
 
 class Plan:

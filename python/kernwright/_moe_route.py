@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from kernwright import _expert_call as common
@@ -12,7 +13,7 @@ from kernwright._library import Unsupported
 from kernwright._operand import Operand
 from kernwright._route import check_out
 from kernwright._scaling import readings
-from kernwright._types import F32, SIXTEEN_BIT, type_name
+from kernwright._types import EIGHT_BIT, F32, SIXTEEN_BIT, type_name
 
 
 class Call(NamedTuple):
@@ -26,6 +27,7 @@ class Call(NamedTuple):
     expert_map: View | None
     out: View | None
     activation: str
+    weight_only: bool
 
 
 def _size_keys(call: Call) -> str:
@@ -47,14 +49,25 @@ def _size_keys(call: Call) -> str:
     return f"tokens={tokens} experts={experts} hidden={hidden} inner={inner}"
 
 
+def _weight_type(call: Call) -> str:
+    first, second = call.gate_up.type_name(), call.down.type_name()
+    if first != second:  # Groups of 128 or more, and whole rows, are packed alike.
+        first, second = (re.sub(r"group=(-1|\d{3,})", "group=128", each) for each in (first, second))
+    if first != second:
+        way_out = "Pack both with the same group, type of scales, and a tensor of zeros or none"
+        raise Unsupported(
+            f"gate_up is {call.gate_up.type_name()} and down is {call.down.type_name()}. "
+            f"{way_out if first.startswith('int4') and second.startswith('int4') else 'Give one type'}."
+        )
+    return f"{first} weight_only=1" if call.weight_only and call.down.dtype in EIGHT_BIT else first
+
+
 def _type_keys(call: Call) -> str:
     if call.x.dtype not in SIXTEEN_BIT:
         raise Unsupported(
             f"x is {call.x.dtype}. Give bfloat16 or float16: with 8-bit weights, the layer quantises it by itself."
         )
-    if call.gate_up.type_name() != call.down.type_name():
-        raise Unsupported(f"gate_up is {call.gate_up.type_name()} and down is {call.down.type_name()}. Give one type.")
-    return f"dtype={type_name('x', call.x.dtype)} w={call.gate_up.type_name()} activation={call.activation}"
+    return f"dtype={type_name('x', call.x.dtype)} w={_weight_type(call)} activation={call.activation}"
 
 
 def _route_keys(call: Call, copies: set[str]) -> list[str]:
@@ -79,14 +92,14 @@ def _route_keys(call: Call, copies: set[str]) -> list[str]:
 
 def _scale_keys(call: Call, copies: set[str]) -> list[str]:
     both = [common.with_scales_by_expert(w) for w in (call.gate_up, call.down)]
-    first, second = (readings(w, w.shape[:1]) for w in both)
+    first, second = (readings(w, w.shape[:1], weight_only=call.weight_only) for w in both)
     shared = [scaling for scaling in first if scaling in second]
     if not shared:
         raise Unsupported(
             f"gate_up_scale is {first[0].described()} and down_scale is {second[0].described()}. Give both scales of "
             "one kind; coarser ones can be repeated to match."
         )
-    return [f"scale={shared[0].mode}", *(common.place_scale(w, copies).keys(w.scale_name) for w in both if w.scale)]
+    return [shared[0].keys("scale"), *(common.place_scale(w, copies).keys(w.scale_name) for w in both if w.scale)]
 
 
 def _bias_keys(call: Call, copies: set[str]) -> list[str]:

@@ -15,7 +15,7 @@ from kernwright._layout import (
     place,
     shuffled_matrices_of,
 )
-from kernwright._types import E8M0, FP4, MXFP8, bytes_in_unit, elements_in_unit, type_name
+from kernwright._types import FP4, bytes_in_unit, elements_in_unit, format_name
 
 
 class Shuffled(NamedTuple):
@@ -25,6 +25,7 @@ class Shuffled(NamedTuple):
     n: int
     k: int
     dtype: str
+    encoding: str = ""  # As in `PackedWeight`.
 
 
 class Layouts(NamedTuple):
@@ -63,18 +64,30 @@ class Operand(NamedTuple):
         return (*self.data.shape[:-1], self.data.shape[-1] * elements_in_unit(self.dtype))
 
     @property
-    def holds_its_scales(self) -> bool:
-        return self.dtype in FP4 and self.shuffled is not None and self.shuffled.layout == "packed"
+    def encoding(self) -> str:
+        return self.shuffled.encoding if self.shuffled else ""
+
+    @property
+    def is_packed_mxfp4(self) -> bool:
+        return (
+            self.dtype in FP4 and self.shuffled is not None and self.shuffled.layout == "packed" and not self.encoding
+        )
 
     def type_name(self) -> str:
-        if self.dtype in FP4:
-            return "mxfp4"
-        if self.dtype in MXFP8 and self.scale and self.scale.dtype in E8M0:
-            return MXFP8[self.dtype]
-        return type_name(self.name, self.dtype)
+        """With the keys that int4 adds to a problem line."""
+        return self.encoding or format_name(self.name, self.dtype, self.scale.dtype if self.scale else None)
+
+    def require_format(self, format: str | None) -> None:
+        if format is not None and format != self.type_name():
+            raise ValueError(
+                f"format is {format!r}, but the types of {self.name} and {self.scale_name} make {self.type_name()}. "
+                "Leave format out, or give 'int4' or 'nvfp4' with their codes and scales."
+            )
 
     def described(self) -> str:
-        return f"{list(self.shape)} in mxfp4, two to a byte" if self.dtype in FP4 else str(list(self.shape))
+        if self.dtype not in FP4:
+            return str(list(self.shape))
+        return f"{list(self.shape)} in {self.type_name().partition(' ')[0]}, two to a byte"
 
     def place_data(self, batch: Shape, copies: dict[str, Shape]) -> Matrices:
         describe = partial(matrices_of, may_transpose=self.dtype not in FP4)

@@ -1,31 +1,191 @@
-"""`kernwright.pack_weight`."""
+"""`kernwright.pack_weight`. It writes what the library's `kw_pack_weight` does, but on the weights' own device."""
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, cast
 
-from kernwright._aiter import AiterScale, AiterWeight, shuffle_weight
-from kernwright._layout import Shape
-from kernwright._library import pack, packed_bytes, target_name
+from kernwright import _tiles
+from kernwright._aiter import AiterScale, AiterWeight, shuffle_weight, shuffled_shape
+from kernwright._codes import paired, unpaired
+from kernwright._four_bits import Int4, Nvfp4, four_bit_weights, groups_of, require_zero_point
+from kernwright._layout import Shape, round_up
+from kernwright._library import HEADER_BYTES, Unsupported, packed_bytes, packed_header, target_name
 from kernwright._operand import Operand
 from kernwright._packed import PackedWeight
-from kernwright._scaling import MX16, ROW, W_BLOCKS, as_matrices, readings
+from kernwright._scaling import MX16, MX32, ROW, W_BLOCKS, readings
 from kernwright._tensors import device_of, movable, packed_copy, require_matrix, target_for
-from kernwright._types import F32, FP4, elements_in_unit
+from kernwright._tiles import SIDE
+from kernwright._types import F32, FP4, type_name
 from kernwright._unwrap import Unwrapped, unwrap_w
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_WIDE_SCALES_BYTE = 12  # Of a header.
+    Piece = tuple[int | slice, ...]  # Ends with a range of matrices and a range of rows.
+
+_LINE_BYTES = 128
+# Temporaries are a few times this. Much less would leave a GPU waiting for its launches.
+_PIECE_BYTES = 8 << 20
 
 
-def _problem(operand: Operand) -> str:
-    """A line for the weights, without their batch and their layout."""
+def _pieces(batch: Shape, n: int, row_bytes: int) -> Iterator[Piece]:
+    """Covers the weights with several whole matrices at a time, or with whole panels of one."""
+    if n == 0 or row_bytes == 0:
+        return
+    *outer, count = batch or (1,)
+    rows = max(_PIECE_BYTES // round_up(row_bytes, _LINE_BYTES) // SIDE, 1) * SIDE
+    matrices = max(rows // round_up(n, SIDE), 1)
+    for *index, first, top in itertools.product(*map(range, outer), range(0, count, matrices), range(0, n, rows)):
+        yield (*index, slice(first, first + matrices), slice(top, top + rows))
+
+
+def _at(tensor: Tensor, piece: Piece) -> Tensor:
+    """Of [..., rows, columns], as [matrices, rows, columns]."""
+    return (tensor[None] if tensor.dim() == 2 else tensor)[piece]
+
+
+def _range_of_rows(piece: Piece) -> slice:
+    return cast(slice, piece[-1])
+
+
+def _plain_pieces(source: Unwrapped) -> Iterator[tuple[Piece, Tensor]]:
+    data, shuffled = movable(source.data), source.shuffled
+    n = shuffled.n if shuffled else data.shape[-2]
+    for piece in _pieces(data.shape[:-2], n, data.shape[-1] * data.element_size()):
+        part = _at(data, piece)
+        if shuffled:
+            rows = len(range(n)[_range_of_rows(piece)])
+            part = movable(AiterWeight(part.view(source.data.dtype), rows, shuffled.k).unshuffled())
+        if part.numel() > 0:
+            yield piece, part
+
+
+def _blank(beside: Tensor, problem: str, target: str | None) -> Tensor:
+    """Zero bytes, as [..., 1, size]. Each matrix starts on a line of the cache."""
+    import torch
+
+    size = round_up(packed_bytes(problem, target), _LINE_BYTES)
+    return beside.new_zeros((*beside.shape[:-2], 1, size), dtype=torch.uint8)
+
+
+def _write_headers(packed: Tensor, problem: str, target: str | None) -> None:
+    packed[..., :HEADER_BYTES] = packed.new_tensor(list(packed_header(problem, target)))
+
+
+def _write_cells(packed: Tensor, piece: Piece, parts: Sequence[Tensor]) -> None:
+    import torch
+
+    matrices, cells = _at(packed, piece[:-1])[:, 0], torch.cat(list(parts), 2)
+    start = HEADER_BYTES + _range_of_rows(piece).start // SIDE * cells[0].numel()
+    cells = cells.view(len(matrices), -1)
+    matrices[:, start : start + cells.shape[1]] = cells
+
+
+def _order(w: Int4) -> Tensor | None:
+    """The columns, sorted by group. None if they are so already."""
+    import torch
+
+    if w.group_index is None or not groups_of(w.group).depth:
+        return None
+    in_order = torch.arange(len(w.group_index), device=w.codes.device) // w.group
+    if (w.group_index == in_order).all():
+        return None
+    groups, order = w.group_index.sort(stable=True)
+    if len(wrong := torch.minimum(groups, in_order)[groups != in_order]):
+        raise Unsupported(
+            f"group_index gives group {int(wrong[0])} {int((groups == wrong[0]).sum())} columns, but all groups before "
+            f"the last need {w.group}. Check group. A shard of a reordered K has uneven groups: split N instead."
+        )
+    if w.codes.dim() > 2:
+        raise Unsupported(
+            f"group_index reorders the groups of {list(w.codes.shape[:-2])} matrices, but only one matrix may be "
+            "reordered. Pack each by itself, and use kernwright.gemm."
+        )
+    return order
+
+
+def _pack_int4(w: Int4, target: str | None) -> PackedWeight:
+    import torch
+
+    *batch, n, pairs = w.codes.shape
+    if w.zeros is not None and w.zeros.numel() > 0:
+        require_zero_point(int(w.zeros.max()))
+    order = _order(w)
+    encoding = (
+        f"int4 group={w.group} zeros={int(w.zeros is not None)} "
+        f"group_scale={type_name('w_scale', str(w.scales.dtype))} reordered={int(order is not None)}"
+    )
+    problem = f"gemm m=1 n={n} k={2 * pairs} a=bf16 w={encoding}"
+    packed = _blank(w.codes, problem, target)
+    for piece in _pieces(tuple(batch), n, pairs):
+        codes, zeros = _at(w.codes, piece), None if w.zeros is None else _at(w.zeros, piece)
+        if order is not None:
+            codes = paired(unpaired(codes).index_select(-1, order))
+        _write_cells(packed, piece, _tiles.int4_cells(codes, _at(w.scales, piece), zeros, w.group))
+    if order is not None and n > 0:
+        packed[0, -round_up(4 * len(order), _LINE_BYTES) :].view(torch.int32)[: len(order)] = order
+    _write_headers(packed, problem, target)
+    return PackedWeight(packed, None, (*batch, n, 2 * pairs), torch.uint8, target_name(target), encoding=encoding)
+
+
+def _pack_nvfp4(w: Nvfp4, target: str | None) -> PackedWeight:
+    *batch, n, pairs = w.codes.shape
+    problem = f"gemm m=1 n={n} k={2 * pairs} a=bf16 w=nvfp4"
+    packed = _blank(w.codes, problem, target)
+    for piece in _pieces(tuple(batch), n, pairs):
+        _write_cells(packed, piece, _tiles.nvfp4_cells(_at(w.codes, piece), _at(w.scales, piece)))
+    _write_headers(packed, problem, target)
+    scale = None if w.global_scale is None else packed_copy(w.global_scale)
+    return PackedWeight(packed, scale, (*batch, n, 2 * pairs), w.codes.dtype, target_name(target), encoding="nvfp4")
+
+
+def _plain_scale(source: Unwrapped, operand: Operand) -> Tensor | None:
+    if source.scale is not None and source.aiter_block:
+        return movable(AiterScale(source.scale, source.aiter_block).unshuffled(*operand.shape[-2:]))
+    return None if source.scale is None else movable(source.scale)
+
+
+def _kept_scale(source: Unwrapped, operand: Operand) -> Tensor | None:
+    scale = _plain_scale(source, operand)
+    return None if scale is None else packed_copy(scale)
+
+
+def _pack_mxfp4(source: Unwrapped, operand: Operand, problem: str, target: str | None) -> PackedWeight:
     *batch, n, k = operand.shape
-    block = 16 if readings(operand, tuple(batch))[0] == MX16 else 32
-    return f"gemm m=1 n={n} k={k} w={operand.type_name()} mx_block={block}"
+    packed, scales = _blank(source.data, problem, target), _plain_scale(source, operand)
+    assert scales is not None
+    scales = (scales.reshape(()) if scales.numel() == 1 else scales).expand(*batch, *MX32.shape(n, k))
+    met_wide = packed.new_zeros(()).bool()
+    for piece, codes in _plain_pieces(source):
+        parts, wide = _tiles.mxfp4_cells(codes, _at(scales, piece))
+        _write_cells(packed, piece, parts)
+        met_wide |= wide
+    wide_scales = bool(met_wide)
+    _write_headers(packed, f"{problem} wide_scales={int(wide_scales)}", target)
+    return PackedWeight(packed, None, operand.shape, source.data.dtype, target_name(target), wide_scales)
+
+
+def _pack_rows(source: Unwrapped, operand: Operand, problem: str, target: str | None) -> PackedWeight:
+    k, packed, unit = operand.shape[-1], _blank(source.data, problem, target), movable(source.data).dtype
+    rows = packed[..., 0, HEADER_BYTES:].view(unit).view(*operand.shape[:-1], round_up(k, _LINE_BYTES // unit.itemsize))
+    for piece, values in _plain_pieces(source):
+        _at(rows, piece)[..., :k] = values
+    _write_headers(packed, problem, target)
+    scale = _kept_scale(source, operand)
+    return PackedWeight(packed.view(unit), scale, operand.shape, source.data.dtype, target_name(target))
+
+
+def _for_scaled_instructions(source: Unwrapped, operand: Operand, problem: str, target: str | None) -> PackedWeight:
+    """AMD's matrix cores take MXFP4 as it is, and its kernels read aiter's layout in place."""
+    *batch, n, k = operand.shape
+    packed_bytes(problem, target)  # It refuses a target that lacks the type.
+    data = movable(source.data).new_zeros((*batch, *shuffled_shape(n, k // 2)))
+    for piece, codes in _plain_pieces(source):
+        _at(data, piece).copy_(shuffle_weight(codes).data)
+    scale, dtype = _kept_scale(source, operand), source.data.dtype
+    return PackedWeight(data.view(dtype), scale, operand.shape, dtype, target_name(target), in_aiter_layout=True)
 
 
 def _with_scales_as_matrices(source: Unwrapped) -> Unwrapped:
@@ -40,90 +200,53 @@ def _with_scales_as_matrices(source: Unwrapped) -> Unwrapped:
     return source._replace(scale=scale[:, None, None] if scale.dim() == 1 else scale[..., None])
 
 
-def _on_host(source: Unwrapped) -> tuple[dict[str, Tensor], str]:
-    """The tensors that packing reads, and the keys of their layout."""
-
-    def fetched(tensor: Tensor) -> Tensor:
-        return movable(tensor).contiguous().cpu().view(tensor.dtype)
-
-    scale = source.scale if str(source.data.dtype) in FP4 else None
-    host = source._replace(data=fetched(source.data), scale=None if scale is None else fetched(scale))
-    operand, tensors = host.operand("w"), host.tensors("w", "w_scale")
-    batch = operand.shape[:-2]
-    copies: dict[str, Shape] = {}
-    keys = operand.place_data(batch, copies).keys("w", elements_in_unit(operand.dtype))
-    if operand.scale:
-        keys += " " + operand.place_scale(as_matrices(operand.scale), batch, copies).keys("w_scale")
-    tensors |= {name: packed_copy(tensors[name], shape) for name, shape in copies.items()}
-    return tensors, f"batch={math.prod(batch)} {keys}"
-
-
-def _pack_into(packed: Tensor, source: Unwrapped, problem: str, target: str | None) -> bool:
-    """Returns whether the scales turned out to be wide."""
-    tensors, layout = _on_host(source)
-    w_scale = tensors["w_scale"].data_ptr() if "w_scale" in tensors else 0
-    pack(f"{problem} {layout}", target, tensors["w"].data_ptr(), w_scale, packed.data_ptr(), packed.nbytes)
-    return "w_scale" in tensors and bool(packed.view(-1)[_WIDE_SCALES_BYTE])
-
-
-def _kept_scale(source: Unwrapped, operand: Operand) -> Tensor | None:
-    if source.scale is None:
-        return None
-    if source.aiter_block:
-        return movable(AiterScale(source.scale, source.aiter_block).unshuffled(*operand.shape[-2:]))
-    return packed_copy(movable(source.scale))
-
-
-def _for_scaled_instructions(source: Unwrapped, operand: Operand, target: str) -> PackedWeight:
-    """AMD's matrix cores take MXFP4 as it is, and its kernels read aiter's layout in place."""
-    *_, n, k = operand.shape
-    plain = AiterWeight(source.data, n, k).unshuffled() if source.shuffled else source.data
-    return PackedWeight(
-        data=shuffle_weight(plain).data,
-        scale=_kept_scale(source, operand),
-        shape=operand.shape,
-        dtype=source.data.dtype,
-        target=target,
-        in_aiter_layout=True,
-    )
-
-
 def pack_weight(
-    w: Tensor | AiterWeight, w_scale: Tensor | AiterScale | None = None, *, target: str | None = None
+    w: Tensor | AiterWeight,
+    w_scale: Tensor | AiterScale | None = None,
+    extra: Tensor | float | None = None,
+    *,
+    format: str | None = None,
+    zeros: Tensor | int | None = None,
+    group: int | None = None,
+    group_index: Tensor | None = None,
+    global_scale: Tensor | float | None = None,
+    target: str | None = None,
 ) -> PackedWeight:
     """Copies weights [..., N, K] and their scales into the layout that `target` reads fastest, to be passed as `w`.
 
-    The result is on the device of `w`, but is made on the host: this waits for the GPU, so call it when loading a
-    model. MXFP4 needs its scales here. Those of other types may instead be given to each `gemm`.
-    """
-    import torch
+    It works on the device of `w`, a few MiB at a time, and waits for it, so call it when loading a model. Weights of
+    four bits are uint8 [..., N, K/2], with the even element in the low nibble, and need their scales here. Those of
+    other types may instead be given to each `gemm`. The types tell the `format`; one that is given must agree.
 
+    "int4" stands for (code - zero) * scale. The scales are bfloat16 or float16 [..., N, ceil(K/group)], and `zeros` is
+    uint8 of that shape or an int, by default 8. `group` is 32, 64, a multiple of 128, or -1 for a whole row, and by
+    default follows from the shapes. `group_index` [K] gives each column's group, as GPTQ's g_idx does.
+
+    "nvfp4" stands for code * scale * global_scale. The scales are float8_e4m3fn [..., N, K/16], and `global_scale` is
+    a float, or float32 with one value in all, for each matrix, or for each row.
+
+    `extra` takes the third result of `quantise`, in place of `zeros` or `global_scale`.
+    """
     if not isinstance(target, str | None):
         raise TypeError(f"target is {target!r}. Give a string or None.")
     if isinstance(w, PackedWeight):
         raise ValueError(f"w is packed already, for {w.target}. Give the weights that it was made from.")
+    options = {"zeros": zeros, "group": group, "group_index": group_index, "global_scale": global_scale}
+    if narrow := four_bit_weights(("w", "w_scale"), w, w_scale, extra, format, **options):
+        target = target_for(target, w)
+        return _pack_int4(narrow, target) if isinstance(narrow, Int4) else _pack_nvfp4(narrow, target)
+
     source = unwrap_w(w, w_scale, target)
     target = target_for(target, source.data)
     device_of(source.tensors("w", "w_scale"))
     require_matrix("w", tuple(source.data.shape))
     source = _with_scales_as_matrices(source)
     operand = source.operand("w")
-    problem = _problem(operand)
-
-    used = packed_bytes(problem, target)
-    if operand.dtype in FP4 and target_name(target).startswith("gfx"):
-        return _for_scaled_instructions(source, operand, target_name(target))
-    # A matrix may end before the padding of its last row does, so the distance between two is what each one gets.
-    size = packed_bytes(f"{problem} batch=2", target) - used
-    unit = movable(source.data).dtype
-    packed = torch.empty((*operand.shape[:-2], 1, size // unit.itemsize), dtype=unit, device="cpu")
-    packed[..., used // unit.itemsize :] = 0
-    wide_scales = packed.numel() > 0 and _pack_into(packed, source, problem, target)
-    return PackedWeight(
-        data=packed.to(source.data.device),
-        scale=None if operand.dtype in FP4 else _kept_scale(source, operand),
-        shape=operand.shape,
-        dtype=source.data.dtype,
-        target=target_name(target),
-        wide_scales=wide_scales,
-    )
+    operand.require_format(format)
+    *batch, n, k = operand.shape
+    block = 16 if readings(operand, tuple(batch), weight_only=True)[0] == MX16 else 32
+    problem = f"gemm m=1 n={n} k={k} w={operand.type_name()} mx_block={block}"
+    if operand.dtype not in FP4:
+        return _pack_rows(source, operand, problem, target)
+    pack = _for_scaled_instructions if target_name(target).startswith("gfx") else _pack_mxfp4
+    return pack(source, operand, problem, target)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kernwright._layout import Shape
 from kernwright._operand import Layouts, Shuffled
+from kernwright._types import format_name
 
 if TYPE_CHECKING:
     import torch
@@ -18,12 +19,20 @@ class PackedWeight:
     """What `pack_weight` makes. It holds for one target and one version of Kernwright, so do not store it."""
 
     data: torch.Tensor = dataclasses.field(repr=False)  # [..., 1, size]: a row for each matrix, header first.
-    scale: torch.Tensor | None = dataclasses.field(repr=False)  # None for MXFP4 too, whose scales are in `data`.
+    scale: torch.Tensor | None = dataclasses.field(repr=False)  # Scales of 4-bit blocks and groups are in `data`.
     shape: Shape  # [..., N, K], in elements.
     dtype: torch.dtype  # Of the source.
     target: str
     wide_scales: bool = False  # Whether MXFP4 needs the slower decode that takes every scale code.
     in_aiter_layout: bool = False  # So is MXFP4 for AMD, in place of the above, and its scales are apart.
+    encoding: str = ""  # Of int4 and NVFP4, as it follows `w=` in a problem line.
+
+    @property
+    def format(self) -> str:
+        """As a problem line names it, such as "bf16", "e4m3", "mxfp4", "int4" or "nvfp4"."""
+        if self.encoding:
+            return self.encoding.partition(" ")[0]
+        return format_name("w", str(self.dtype), None if self.scale is None else str(self.scale.dtype))
 
     @property
     def device(self) -> torch.device:
@@ -32,7 +41,7 @@ class PackedWeight:
     @functools.cached_property
     def _layouts(self) -> Layouts:
         layout = "aiter" if self.in_aiter_layout else "packed"
-        return Layouts(Shuffled(layout, self.shape[-2], self.shape[-1], str(self.dtype)), self.target)
+        return Layouts(Shuffled(layout, self.shape[-2], self.shape[-1], str(self.dtype), self.encoding), self.target)
 
     def to(self, device: torch.device | str | int) -> PackedWeight:
         scale = None if self.scale is None else self.scale.to(device=device)

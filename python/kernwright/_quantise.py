@@ -16,10 +16,22 @@ from kernwright._codes import (
     decode,
     encode,
     floor_log2,
+    paired,
     power_of_two,
     scale_values,
+    unpaired,
 )
-from kernwright._scaling import A_BLOCKS, MX16, MX32, ROW, TENSOR, W_BLOCKS, Scaling, require_whole_blocks
+from kernwright._four_bits import (
+    FORMATS,
+    MIDDLE_CODE,
+    NVFP4_BLOCKS,
+    Int4,
+    Nvfp4,
+    four_bit_weights,
+    groups_of,
+    require_whole_words,
+)
+from kernwright._scaling import A_BLOCKS, GROUP_SIZES, MX16, MX32, ROW, TENSOR, W_BLOCKS, Scaling, require_whole_blocks
 from kernwright._tensors import require_dense, require_matrix
 from kernwright._types import FP8
 
@@ -28,15 +40,26 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _MX_ELEMENTS = {"mxfp8": "e4m3", "mxfp8_e5m2": "e5m2", "mxfp4": "e2m1"}
-_FORMATS = (*FP8.values(), "i8", *_MX_ELEMENTS)
+_FORMATS = (*FP8.values(), "i8", *_MX_ELEMENTS, *FORMATS)
 _LARGEST_INT8 = 127
+_LARGEST_NIBBLE = 15
 
 
-def _scaling(format: str, scale: str | None, weight: bool, mx_block: int) -> Scaling:
+def _scaling(format: str, scale: str | None, weight: bool, mx_block: int, group: int | None) -> Scaling:
     if format not in _FORMATS:
         raise ValueError(f"format is {format!r}. Give one of {', '.join(_FORMATS)}.")
     if mx_block != 32 and (mx_block != 16 or not format.startswith("mxfp8")):
         raise ValueError(f"mx_block is {mx_block!r} for {format}. Leave it at 32, or for mxfp8 give 16.")
+    if group is not None and (format in _MX_ELEMENTS or format == "nvfp4"):
+        raise ValueError(f"group is {group!r}, but {format} has blocks of its own. Leave group out.")
+    if scale is not None and (format in FORMATS or group is not None):
+        raise ValueError(f"scale is {scale!r}, but this {format} has a scale for each group. Leave scale out.")
+    if format in FORMATS:
+        return NVFP4_BLOCKS if format == "nvfp4" else groups_of(GROUP_SIZES[-1] if group is None else group)
+    if group is not None:
+        if group not in GROUP_SIZES:
+            raise ValueError(f"group is {group!r} for {format}. Give 32, 64 or 128, or leave it out for whole rows.")
+        return groups_of(group)
     if format in _MX_ELEMENTS:
         if scale is not None:
             raise ValueError(f"scale is {scale!r}, but {format} always has e8m0 scales for blocks. Leave scale out.")
@@ -69,7 +92,7 @@ def _quantise_mx(values: Tensor, element: Element, scaling: Scaling) -> tuple[Te
     codes, scales = encode(values * inverses, element), (exponents + E8M0_BIAS).byte()
     if element.nan is not None:
         return codes.view(element.dtype), scales
-    return codes[..., 0::2] | codes[..., 1::2] << 4, scales.masked_fill_(_not_all_finite(values, scaling), E8M0_NAN)
+    return paired(codes), scales.masked_fill_(_not_all_finite(values, scaling), E8M0_NAN)
 
 
 def _rounded_up(scales: Tensor, dtype: torch.dtype) -> Tensor:
@@ -95,25 +118,43 @@ def _quantise_f32(
     return codes, scales.masked_fill_(_not_all_finite(values, scaling), math.nan)
 
 
-def quantise(
-    x: Tensor, format: str, *, scale: str | None = None, weight: bool = False, mx_block: int = 32
-) -> tuple[Tensor, Tensor]:
-    """Returns the codes and the scales of `x` [..., rows, K], as `gemm` takes them.
+def _quantise_int4(values: Tensor, scaling: Scaling, dtype: torch.dtype, with_zeros: bool) -> tuple[Tensor, ...]:
+    """Scales are rounded up to `dtype`, so that the codes reach every value of their group."""
+    import torch
 
-    `format` is e4m3, e5m2, e4m3fnuz, e5m2fnuz or i8, with float32 scales that bring each block's largest magnitude to
-    the format's: `scale` is "tensor", "row" (the default) or "block128", which is 1x128, or 128x128 for a `weight`.
-    Or it is mxfp8, mxfp8_e5m2 or mxfp4, with e8m0 scales as the OCP specification chooses them.
+    def spread(of_groups: Tensor) -> Tensor:
+        return spread_over_blocks(of_groups, scaling, values.shape)
 
-    Values round to the nearest code, ties to even, and saturate. In fp8, NaN stays NaN, and an infinity becomes
-    NaN unless the format has one. i8 and mxfp4 have no such codes, so the block's scale becomes NaN.
-    """
-    return quantise_to_fit(x, format, _scaling(format, scale, weight, mx_block))
+    finite, limit = values.nan_to_num(0, 0, 0), torch.finfo(dtype).max
+    above, below = (largest_in_blocks(side.clamp(min=0), scaling).double() for side in (finite, -finite))
+    steps = (above + below) / _LARGEST_NIBBLE if with_zeros else above.maximum(below) / (MIDDLE_CODE - 1)
+    scales = _rounded_up(steps.clamp(torch.finfo(torch.float32).smallest_normal, limit).float(), dtype)
+    scales.masked_fill_(above + below == 0, 1)
+    zeros = (below / scales).round_().clamp_(max=_LARGEST_NIBBLE) if with_zeros else torch.full_like(below, MIDDLE_CODE)
+    reach = spread((limit / scales.double()).floor_().clamp_(max=_LARGEST_NIBBLE).float())  # More overflows `dtype`.
+    codes = (finite / spread(scales)).round_().clamp_(-reach, reach) + spread(zeros.float())
+    scales = scales.masked_fill_(_not_all_finite(values, scaling), math.nan).to(dtype)
+    results = paired(codes.clamp_(0, _LARGEST_NIBBLE).byte()), scales
+    return (*results, zeros.byte()) if with_zeros else results
 
 
-def quantise_to_fit(
-    x: Tensor, format: str, scaling: Scaling, exact_in: Sequence[torch.dtype] = ()
-) -> tuple[Tensor, Tensor]:
-    """`quantise`, with float32 scales that are rounded up until the types `exact_in` hold them."""
+def _quantise_nvfp4(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A matrix's global scale brings its largest magnitude to the largest code times the largest scale."""
+    import torch
+
+    code, scale, limits = ELEMENTS["e2m1"], ELEMENTS["e4m3"], torch.finfo(torch.float32)
+    largest = _finite_largest(values, NVFP4_BLOCKS).double()
+    peak = largest_in_blocks(largest, TENSOR)
+    outer = (peak / (code.largest * scale.largest)).clamp_(limits.smallest_normal, limits.max).float()
+    outer.masked_fill_(peak == 0, 1)
+    least = 2.0 ** (scale.least_exponent - scale.mantissa_bits)
+    wanted = (largest / code.largest / outer).clamp_(min=least).masked_fill_(largest == 0, 1)
+    scales = encode(wanted.masked_fill_(_not_all_finite(values, NVFP4_BLOCKS), math.nan), scale).view(scale.dtype)
+    scaled = values / outer / spread_over_blocks(scales.float(), NVFP4_BLOCKS, values.shape)
+    return paired(encode(scaled, code)), scales, outer
+
+
+def _values_of(x: Tensor) -> Tensor:
     import torch
 
     require_dense("x", x)
@@ -121,26 +162,100 @@ def quantise_to_fit(
     if not x.is_floating_point() or x.element_size() < 2:
         raise ValueError(f"x is {x.dtype}. Give bfloat16, float16, float32 or float64.")
     refuse_marked("x", x, "Give plain values: kernwright.aiter_weight(x).unshuffled().")
-    values = x.detach().to(torch.promote_types(x.dtype, torch.float32)).contiguous()
+    return x.detach().to(torch.promote_types(x.dtype, torch.float32)).contiguous()
+
+
+def quantise(
+    x: Tensor,
+    format: str,
+    *,
+    scale: str | None = None,
+    weight: bool = False,
+    mx_block: int = 32,
+    group: int | None = None,
+    zeros: bool = False,
+) -> tuple[Tensor, ...]:
+    """Returns the codes and the scales of `x` [..., rows, K], as `gemm` or `pack_weight` takes them.
+
+    `format` is e4m3, e5m2, e4m3fnuz, e5m2fnuz or i8, with float32 scales that bring each block's largest magnitude to
+    the format's: `scale` is "tensor", "row" (the default) or "block128", which is 1x128, or 128x128 for a `weight`.
+    In place of `scale`, a `group` of 32, 64 or 128 suits weights whose activations stay in 16 bits.
+    Or it is mxfp8, mxfp8_e5m2 or mxfp4, with e8m0 scales as the OCP specification chooses them.
+
+    int4 has a scale for each `group`, by default 128, in float16 if `x` is and otherwise in bfloat16. With `zeros`, the
+    codes span each group's own range, and a third result holds the zero points. nvfp4 has an e4m3 scale for 16
+    elements, and a third result [..., 1, 1] holds the global scale of each matrix.
+
+    Values round to the nearest code, ties to even, and saturate. In fp8, NaN stays NaN, and an infinity becomes
+    NaN unless the format has one. The other formats have no such codes, so the block's scale becomes NaN.
+    """
+    import torch
+
+    scaling = _scaling(format, scale, weight, mx_block, group)
+    if not isinstance(zeros, bool) or (zeros and format != "int4"):
+        raise ValueError(f"zeros is {zeros!r} for {format}. Leave it out, or for int4 give True.")
+    if format not in FORMATS:
+        return quantise_to_fit(x, format, scaling)
+    values = _values_of(x)
+    require_whole_words("x", x.shape[-1], format)
+    if format == "nvfp4":
+        return _quantise_nvfp4(values)
+    return _quantise_int4(values, scaling, x.dtype if x.dtype == torch.float16 else torch.bfloat16, zeros)
+
+
+def quantise_to_fit(
+    x: Tensor, format: str, scaling: Scaling, exact_in: Sequence[torch.dtype] = ()
+) -> tuple[Tensor, Tensor]:
+    """`quantise`, with float32 scales that are rounded up until the types `exact_in` hold them."""
+    values = _values_of(x)
     if format in _MX_ELEMENTS:
         require_whole_blocks("x", x.shape[-1], 32 if scaling == MX32 else 16)
         return _quantise_mx(values, ELEMENTS[_MX_ELEMENTS[format]], scaling)
     return _quantise_f32(values, ELEMENTS.get(format), scaling, exact_in)
 
 
-def dequantise(
-    codes: Tensor | AiterWeight, scales: Tensor | AiterScale | None = None, *, dtype: torch.dtype | None = None
-) -> Tensor:
-    """Returns each code times its scale, as [..., rows, K] in `dtype`, by default float32. In float64 it is exact.
+def _int4_values(w: Int4, dtype: torch.dtype) -> Tensor:
+    codes = unpaired(w.codes).to(dtype)
 
-    Types and shapes give the format and the mode, as they do for `gemm`.
+    def spread(of_groups: Tensor) -> Tensor:
+        if w.group_index is not None:
+            return of_groups.index_select(-1, w.group_index)
+        return spread_over_blocks(of_groups, groups_of(w.group), codes.shape)
+
+    return codes.sub_(MIDDLE_CODE if w.zeros is None else spread(w.zeros)).mul_(spread(w.scales))
+
+
+def _nvfp4_values(w: Nvfp4, dtype: torch.dtype) -> Tensor:
+    codes = decode(w.codes).to(dtype)
+    codes *= spread_over_blocks(w.scales.float(), NVFP4_BLOCKS, codes.shape)
+    return codes if w.global_scale is None else codes.mul_(w.global_scale)
+
+
+def dequantise(
+    codes: Tensor | AiterWeight,
+    scales: Tensor | AiterScale | None = None,
+    extra: Tensor | float | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    format: str | None = None,
+    zeros: Tensor | int | None = None,
+    group: int | None = None,
+    group_index: Tensor | None = None,
+    global_scale: Tensor | float | None = None,
+) -> Tensor:
+    """Returns what the codes stand for, as [..., rows, K] in `dtype`, by default float32. In float64 it is exact.
+
+    Types and shapes give the format and the mode, as they do for `gemm`. The other arguments are `pack_weight`'s.
     """
     import torch
 
     dtype = dtype or torch.float32
     if not dtype.is_floating_point or dtype.itemsize < 2:
         raise ValueError(f"dtype is {dtype}. Give bfloat16, float16, float32 or float64.")
-    codes, scales, scaling = plain_blocks(codes, scales)
+    wide = torch.promote_types(dtype, torch.float32)
+    options = {"zeros": zeros, "group": group, "group_index": group_index, "global_scale": global_scale}
+    if narrow := four_bit_weights(("codes", "scales"), codes, scales, extra, format, **options):
+        return (_int4_values(narrow, wide) if isinstance(narrow, Int4) else _nvfp4_values(narrow, wide)).to(dtype)
+    codes, scales, scaling = plain_blocks(codes, scales, format)
     values = decode(codes)
-    factors = scale_values(scales).to(torch.promote_types(dtype, torch.float32))
-    return (values * spread_over_blocks(factors, scaling, values.shape)).to(dtype)
+    return (values * spread_over_blocks(scale_values(scales).to(wide), scaling, values.shape)).to(dtype)

@@ -103,7 +103,7 @@ def _folded(
 
 
 def _quantisation_keys(call: Call, modes: dict[str, Scaling]) -> list[str]:
-    keys = [f"{name}={scaling.mode}" for name, scaling in modes.items() if scaling.mode != "mx"]
+    keys = [scaling.keys(name) for name, scaling in modes.items() if scaling.mode != "mx"]
     if MX16 in modes.values():
         keys.append("mx_block=16")
     if call.fast_accum:

@@ -18,7 +18,7 @@ from kernwright._layout import (
 )
 from kernwright._library import Unsupported
 from kernwright._operand import Operand
-from kernwright._types import E8M0, F32, FP4, FP8, MXFP8
+from kernwright._types import E8M0, EIGHT_BIT, F32, FP4, FP8, MXFP8, SIXTEEN_BIT
 
 
 class Scaling(NamedTuple):
@@ -31,6 +31,9 @@ class Scaling(NamedTuple):
     def shape(self, rows: int, k: int) -> Shape:
         return (ceil_div(rows, self.rows) if self.rows else 1, ceil_div(k, self.depth) if self.depth else 1)
 
+    def keys(self, name: str) -> str:
+        return f"{name}={self.mode} group={self.depth}" if self.mode == "group" else f"{name}={self.mode}"
+
     def described(self) -> str:
         if self.depth:
             return f"for blocks of {self.rows}x{self.depth}"
@@ -40,6 +43,8 @@ class Scaling(NamedTuple):
 NONE, TENSOR, ROW = Scaling("none"), Scaling("tensor"), Scaling("row", 1)
 A_BLOCKS, W_BLOCKS = Scaling("block128", 1, 128), Scaling("block128", 128, 128)
 MX32, MX16 = Scaling("mx", 1, 32), Scaling("mx", 1, 16)
+GROUP_SIZES = (32, 64, 128)
+GROUPS = tuple(Scaling("group", 1, size) for size in GROUP_SIZES)
 
 
 def as_matrices(scale: View) -> View:
@@ -66,7 +71,7 @@ def _missing_mx(operand: Operand, reason: str) -> ValueError:
 
 def _check_scale_type(operand: Operand, scale: View) -> None:
     name, dtype = operand.name, operand.dtype
-    if dtype not in (*FP8, *FP4, "torch.int8"):
+    if dtype not in (*EIGHT_BIT, *FP4):
         raise Unsupported(
             f"{operand.scale_name} is given, but {name} is {dtype}, and only fp8, int8 and fp4 are scaled. "
             "Leave it out, and use alpha for one factor."
@@ -114,21 +119,28 @@ def _mx_candidates(operand: Operand, scale: View) -> list[Scaling]:
     return [each for each in candidates if k % each.depth == 0]
 
 
-def readings(operand: Operand, batch: Shape) -> list[Scaling]:
-    """Every mode that the scales fit. There are several only where they give each element the same scale."""
-    if operand.holds_its_scales:
+def _f32_candidates(operand: Operand, weight_only: bool) -> list[Scaling]:
+    if operand.encoding:
+        return [TENSOR, ROW]
+    blocks = [W_BLOCKS] if operand.is_weight else [A_BLOCKS] if operand.name == "a" else [A_BLOCKS, W_BLOCKS]
+    groups = [each for each in GROUPS if weight_only and (operand.is_weight or each.depth != A_BLOCKS.depth)]
+    return [TENSOR, ROW, *blocks, *groups]
+
+
+def readings(operand: Operand, batch: Shape, *, weight_only: bool = False) -> list[Scaling]:
+    """Every mode that the scales fit. There are several only where they give each element the same scale.
+
+    With `weight_only`, the activations stay in 16 bits, so that 8-bit weights may have scales for groups.
+    """
+    if operand.is_packed_mxfp4:
         return [MX32]
-    if operand.dtype in FP4 and not (operand.scale and operand.scale.dtype in E8M0):
+    if operand.dtype in FP4 and not operand.encoding and not (operand.scale and operand.scale.dtype in E8M0):
         raise _missing_mx(operand, f"{operand.name} is {operand.dtype}, which stands for mxfp4")
     if operand.scale is None:
         return [NONE]
     _check_scale_type(operand, operand.scale)
     scale, extents = as_matrices(operand.scale), operand.shape[-2:]
-    if scale.dtype == F32:
-        blocks = [W_BLOCKS] if operand.is_weight else [A_BLOCKS] if operand.name == "a" else [A_BLOCKS, W_BLOCKS]
-        candidates = [TENSOR, ROW, *blocks]
-    else:
-        candidates = _mx_candidates(operand, scale)
+    candidates = _f32_candidates(operand, weight_only) if scale.dtype == F32 else _mx_candidates(operand, scale)
 
     if operand.aiter_block:
         _check_aiter_shape(operand, scale, candidates[0])
@@ -139,8 +151,15 @@ def readings(operand: Operand, batch: Shape) -> list[Scaling]:
             for each in candidates
         )
         padded = " Wrap scales that aiter shuffled in kernwright.aiter_scale." if scale.dtype in E8M0 else ""
-        if operand.is_weight and scale.dtype == F32 and scale.shape[-2:] == A_BLOCKS.shape(*extents):
-            padded = " For weights, quantise takes weight=True."
+        if (
+            operand.is_weight
+            and scale.dtype == F32
+            and any(scale.shape[-2:] == each.shape(*extents) for each in GROUPS)
+        ):
+            padded = (
+                " For weights, quantise takes weight=True. Scales for groups go only with 16-bit activations, which in "
+                "moe is weight_only=True."
+            )
         raise ValueError(
             f"{operand.scale_name} has the shape {list(operand.scale.shape)}, and {operand.name} is "
             f"{operand.described()}. Give {expected}.{padded}"
@@ -173,7 +192,10 @@ def _check_mx_partners(a: Operand, w: Operand, of_a: Scaling, of_w: Scaling) -> 
 
 def scalings(a: Operand, w: Operand, batch: Shape) -> tuple[Scaling, Scaling]:
     """The modes of both. Where the shapes leave a choice, it falls on equal modes, since those are what people tune."""
-    of_a, of_w = _foldable(a, readings(a, batch)), readings(w, batch)
+    weight_only = a.dtype in SIXTEEN_BIT
+    of_a, of_w = _foldable(a, readings(a, batch)), readings(w, batch, weight_only=weight_only)
+    if weight_only:
+        return of_a[0], of_w[0]
     _check_mx_partners(a, w, of_a[0], of_w[0])
     pairs = [
         (x, y)

@@ -82,6 +82,15 @@ def padded_copy(tensor: Tensor) -> Tensor:
     return padded[..., :columns].copy_(source).view(tensor.dtype)
 
 
+def zero_padded(tensor: Tensor, row_multiple: int, column_multiple: int) -> Tensor:
+    """A contiguous copy in a `movable` type."""
+    *batch, rows, columns = tensor.shape
+    source = movable(tensor)
+    padded = source.new_zeros((*batch, round_up(rows, row_multiple), round_up(columns, column_multiple)))
+    padded[..., :rows, :columns] = source
+    return padded
+
+
 def narrowed(words: Tensor) -> Tensor:
     """int64 as int32, and anything else as it is. Clamped, so that a value out of range cannot wrap round into it."""
     import torch

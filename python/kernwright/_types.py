@@ -15,6 +15,7 @@ FP8 = {
     "torch.float8_e5m2fnuz": "e5m2fnuz",
 }
 MXFP8 = {"torch.float8_e4m3fn": "mxfp8", "torch.float8_e5m2": "mxfp8_e5m2"}
+EIGHT_BIT = (*FP8, "torch.int8")
 _NAMES = FP8 | {"torch.bfloat16": "bf16", "torch.float16": "f16", F32: "f32", "torch.int8": "i8", "torch.int32": "i32"}
 
 
@@ -25,6 +26,13 @@ def type_name(name: str, dtype: str) -> str:
             f"{name} is {dtype}, and there are no kernels for that type. Use bfloat16, float16 or float32{others}."
         )
     return _NAMES[dtype]
+
+
+def format_name(name: str, dtype: str, scale_dtype: str | None) -> str:
+    """Of A or W, unless it is packed int4 or NVFP4."""
+    if dtype in FP4:
+        return "mxfp4"
+    return MXFP8[dtype] if dtype in MXFP8 and scale_dtype in E8M0 else type_name(name, dtype)
 
 
 def bytes_in_unit(dtype: str) -> int:

@@ -12,7 +12,7 @@ from kernwright._types import FP4
 if TYPE_CHECKING:
     from torch import Tensor, dtype
 
-    # The layout, the shape in elements, the type and the target.
+    # The layout with any encoding, the shape in elements, the type and the target.
     WeightWrapping = tuple[str, Sequence[int], dtype | None, str | None]
 
 PLAIN = ("plain", (), None, None)
@@ -30,7 +30,7 @@ def split_weight(
     w: Tensor | PackedWeight | AiterWeight, w_scale: Tensor | AiterScale | None
 ) -> tuple[Tensor, Tensor | AiterScale | None, WeightWrapping]:
     if isinstance(w, PackedWeight):
-        layout = "packed_aiter" if w.in_aiter_layout else "packed"
+        layout = "packed_aiter" if w.in_aiter_layout else f"packed {w.encoding}" if w.encoding else "packed"
         return w.data, scale_of(w, w_scale), (layout, w.shape, w.dtype, w.target)
     if isinstance(w, AiterWeight):
         return w.data, w_scale, ("aiter", (*w.data.shape[:-2], w.n, w.k), None, None)
@@ -46,12 +46,12 @@ def joined_weight(
         return data, scale
     if layout == "aiter":
         return AiterWeight(data, *shape[-2:]), scale
-    if layout not in ("packed", "packed_aiter") or source_type is None or target is None:
+    kind, _, encoding = layout.partition(" ")
+    if kind not in ("packed", "packed_aiter") or source_type is None or target is None:
         raise ValueError(f"w_layout is {layout!r}. Give wrapped weights to kernwright.gemm, which fills it in.")
     carried, apart = (None, scale) if isinstance(scale, AiterScale) else (scale, None)
-    return PackedWeight(
-        data, carried, tuple(shape), source_type, target, in_aiter_layout=layout == "packed_aiter"
-    ), apart
+    in_aiter_layout = kind == "packed_aiter"
+    return PackedWeight(data, carried, tuple(shape), source_type, target, False, in_aiter_layout, encoding), apart
 
 
 def split_scale(scale: Tensor | AiterScale | None) -> tuple[Tensor | None, Sequence[int]]:

@@ -110,10 +110,10 @@ def _fake_grouped(a: Tensor, w: Tensor, *rest: Any) -> Tensor:
 def _run_moe(
     x: Tensor, gate_up: Tensor, down: Tensor, gate_up_scale: Tensor | None, down_scale: Tensor | None, *rest: Any
 ) -> Tensor:
-    """`rest` is the five other inputs, the wrappings of both matrices, and then the choices."""
+    """`rest` is the five other inputs, the wrappings of both matrices, the choices, and `weight_only` if it is set."""
     first, first_scale = joined_weight(gate_up, gate_up_scale, rest[5:9])
     second, second_scale = joined_weight(down, down_scale, rest[9:13])
-    return _moe.run((x, first, second, first_scale, second_scale, *rest[:5], None), rest[13:])
+    return _moe.run((x, first, second, first_scale, second_scale, *rest[:5], None), rest[13:17], *rest[17:])
 
 
 def _wrapping_of(name: str) -> str:
@@ -206,7 +206,7 @@ _register(
     "moe",
     "(Tensor x, Tensor gate_up, Tensor down, Tensor? gate_up_scale, Tensor? down_scale, Tensor? gate_up_bias, "
     "Tensor? down_bias, Tensor topk_ids, Tensor topk_weights, Tensor? expert_map, "
-    f"{_wrapping_of('gate_up')}, {_wrapping_of('down')}, str? activation, {_PLAN}) -> Tensor",
+    f"{_wrapping_of('gate_up')}, {_wrapping_of('down')}, str? activation, {_PLAN}, bool weight_only=False) -> Tensor",
     _run_moe,
     lambda x, *_: x.new_empty(x.shape),
 )
@@ -246,7 +246,8 @@ _register(
 _register(
     "experts",
     "(Tensor x, Tensor gate_up, Tensor down, Tensor? gate_up_scale, Tensor? down_scale, Tensor? gate_up_bias, "
-    "Tensor? down_bias, Tensor ids, Tensor weights, str activation, bool batch_invariant, str? target) -> Tensor",
+    "Tensor? down_bias, Tensor ids, Tensor weights, str activation, bool batch_invariant, str? target, "
+    "bool weight_only=False) -> Tensor",
     _fallback.experts,
     lambda x, *_: x.new_empty(x.shape),
 )
@@ -300,13 +301,13 @@ def traced_grouped_gemm(given: tuple[Any, ...], choices: tuple[Any, ...]) -> Ten
     return delivered(torch.ops.kernwright.grouped_gemm(a, w, offsets, bias, a_scale, w_scale, *wrapping, *choices), out)
 
 
-def traced_moe(given: tuple[Any, ...], choices: tuple[Any, ...]) -> Tensor:
+def traced_moe(given: tuple[Any, ...], choices: tuple[Any, ...], weight_only: bool) -> Tensor:
     """The same for `_moe.run`."""
     x, gate_up, down, gate_up_scale, down_scale, *others, out = given
     gate_up, gate_up_scale, of_gate_up = _split_experts("gate_up", gate_up, gate_up_scale)
     down, down_scale, of_down = _split_experts("down", down, down_scale)
     tensors = (x, gate_up, down, gate_up_scale, down_scale, *others)
-    return delivered(torch.ops.kernwright.moe(*tensors, *of_gate_up, *of_down, *choices), out)
+    return delivered(torch.ops.kernwright.moe(*tensors, *of_gate_up, *of_down, *choices, weight_only), out)
 
 
 def traced_attention(

@@ -107,7 +107,7 @@ INT8 = {"a": zeros(4, 256, dtype=I8), "w": zeros(8, 256, dtype=I8)}
         ({"a": zeros(4, 40), "w": zeros(8, 40), "a_scale": e8m0(4, 3)}, ValueError, "K=40.*splits.*of 16.*to 48"),
         ({"a": zeros(4, 256, dtype=E4M3FNUZ)}, kw.Unsupported, "e4m3fnuz"),
         ({"a": zeros(4, 256, dtype=E4M3FNUZ), "a_scale": e8m0(4, 8)}, kw.Unsupported, "e4m3fnuz.*convert_fp8"),
-        ({"a": normal(4, 256)}, kw.Unsupported, "a=bf16 with w=e4m3"),
+        ({"w": normal(8, 256)}, kw.Unsupported, "a=e4m3 with w=bf16"),
         ({"out_dtype": E4M3}, kw.Unsupported, "out=e4m3"),
         ({"out_dtype": I32}, kw.Unsupported, "out=i32"),
         (MXFP4 | {"w_scale": None}, ValueError, r"mxfp4, but w_scale is not given.*\[8, 8\]"),

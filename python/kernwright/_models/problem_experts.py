@@ -11,9 +11,9 @@ from kernwright._activations import GATE_FUNCTIONS
 from kernwright._library import Unsupported
 from kernwright._models.expert_probe import activation_of
 from kernwright._models.formats import MX_BLOCK
-from kernwright._models.mxfp4_tiles import SIDE
 from kernwright._models.problem_formats import Format, Formats
 from kernwright._models.survey import holds_experts
+from kernwright._tiles import SIDE
 
 _MOST_EXPERTS = 8192
 _MOST_TOP_K = 64

@@ -14,11 +14,12 @@ from kernwright._models.expert_probe import matrix_names
 from kernwright._models.experts import CODES, SCALES, Experts
 from kernwright._models.formats import FORMATS, MXFP4, Format, Weights
 from kernwright._models.layers import NARROW, SWAP_ALIKE, entries_of
-from kernwright._models.mxfp4_tiles import SIDE, untiled_batch
+from kernwright._models.mxfp4_tiles import untiled_batch
 from kernwright._models.read_only import ReadOnly
 from kernwright._moe import moe
 from kernwright._pack import pack_weight
 from kernwright._packed import PackedWeight
+from kernwright._tiles import SIDE
 
 
 class QuantisedExperts(Experts):

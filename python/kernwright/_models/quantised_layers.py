@@ -12,11 +12,11 @@ from torch import Tensor
 from kernwright._aiter import AiterWeight
 from kernwright._calls import gemm
 from kernwright._convert import convert_fp8
-from kernwright._library import target_name
+from kernwright._library import HEADER_BYTES, target_name
 from kernwright._models import pretrained
 from kernwright._models.formats import FORMATS, FP8, MXFP4, SCALE_KEY, Format, Weights, weights_in
 from kernwright._models.layers import SWAP_ALIKE, Layer, entries_of
-from kernwright._models.mxfp4_tiles import HEADER_BYTES, untiled
+from kernwright._models.mxfp4_tiles import untiled
 from kernwright._models.read_only import ReadOnly
 from kernwright._models.released_state import released_weights
 from kernwright._pack import pack_weight
