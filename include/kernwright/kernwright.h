@@ -153,8 +153,9 @@ kw_status kw_schedule_attention(const kw_plan* plan, const kw_attention_argument
 
 /* Packs weights on the host, into the layout that a problem with preshuffled=1 takes on `target` (NULL: sm_90a).
  *
- * `problem` describes them as they are now, plain or in aiter's layout; give it any m. `w_scale` is read only
- * for MXFP4, whose scales are packed in. With stride_w=0, one matrix is packed. The bytes hold for this target and
+ * `problem` describes them as they are now, plain or in aiter's layout; give it any m. `w_scale` is read only for 4-bit
+ * weights, whose scales along K are packed in. NVFP4 is [n, k/2] bytes with e4m3 scales [n, k/16], both with no gaps;
+ * its outer scale is the `w_scale` of a run. With stride_w=0, one matrix is packed. The bytes hold for this target and
  * this version of the library, so pack when loading a model and do not store them. For a layer of experts, pack gate_up
  * and down apart, each with a gemm line that has groups.
  *
@@ -167,6 +168,15 @@ kw_status kw_schedule_attention(const kw_plan* plan, const kw_attention_argument
 kw_status kw_packed_bytes(const char* problem, const char* target, size_t* bytes);
 kw_status kw_pack_weight(const char* problem, const char* target, const void* w, const void* w_scale, void* packed,
                          size_t packed_bytes);
+
+/* The same for int4, from tensors with no gaps: [n, k/2] bytes, the even code in the low nibble; [n, groups] scales of
+ * the type group_scale; with zeros=1, [n, groups] bytes from 0 to 16; and with reordered=1, int32 [k]. Column j of `w`
+ * then meets column order[j] of A. What the problem lacks is NULL. */
+kw_status kw_pack_int4(const char* problem, const char* target, const void* w, const void* w_scale, const void* zeros,
+                       const void* order, void* packed, size_t packed_bytes);
+
+/* Writes the KW_PACKED_HEADER_BYTES that stand before each matrix, for a caller who packs on the device. */
+kw_status kw_packed_header(const char* problem, const char* target, void* header);
 
 /* Says whether the plan takes these packed weights, and if not, why. It reads only their first header, which must be in
  * host memory. For a layer of experts, they may be either of its matrices. */

@@ -48,7 +48,9 @@ float value_of(DataType type, uint32_t code) {
     case DataType::e5m2fnuz: return code == 0x80 ? kNan : small_float(code, 5, 2, 16);
     case DataType::i8: return static_cast<int8_t>(code);
     case DataType::i32: return static_cast<float>(static_cast<int32_t>(code));
-    case DataType::mxfp4: return small_float(code, 2, 1, 1);
+    case DataType::mxfp4:
+    case DataType::nvfp4: return small_float(code, 2, 1, 1);
+    case DataType::int4: return static_cast<float>(code & 0xf);
     case DataType::e8m0: return code == 0xff ? kNan : std::ldexp(1.0F, static_cast<int>(code) - 127);
   }
   internal_error("unknown data type");
@@ -114,6 +116,8 @@ uint32_t encode(DataType type, float value) {
     case DataType::mxfp8:
     case DataType::mxfp8_e5m2:
     case DataType::mxfp4:
+    case DataType::int4:
+    case DataType::nvfp4:
     case DataType::e8m0: return exact_code(type, value);
   }
   internal_error("unknown data type");

@@ -24,13 +24,15 @@ enum class DataType : uint8_t {
   mxfp8,  // Of e4m3.
   mxfp8_e5m2,
   mxfp4,  // Of e2m1, two to a byte, the even one in the low nibble.
+  int4,   // Codes from 0 to 15, paired as MXFP4's are. A group of them shares a zero point and a 16-bit scale.
+  nvfp4,  // Of e2m1, paired likewise. Each 16 share an e4m3 scale.
   e8m0,
 };
 std::span<const std::string_view> spellings(DataType tag);
 
 /// What the rest of the program asks about a type. Nothing may depend on the order of the enumeration.
 struct DataTypeTraits {
-  enum Family : uint8_t { single, half, ocp_fp8, fnuz_fp8, integer, microscaled, scale };
+  enum Family : uint8_t { single, half, ocp_fp8, fnuz_fp8, integer, microscaled, weights, scale };
 
   std::string_view name;
   Family family = single;
@@ -56,6 +58,8 @@ constexpr DataTypeTraits describe(DataType type) {
     case DataType::mxfp8: return {"mxfp8", microscaled, 8, DataType::e4m3};
     case DataType::mxfp8_e5m2: return {"mxfp8_e5m2", microscaled, 8, DataType::e5m2};
     case DataType::mxfp4: return {"mxfp4", microscaled, 4, type};
+    case DataType::int4: return {"int4", weights, 4, type};
+    case DataType::nvfp4: return {"nvfp4", weights, 4, type};
     case DataType::e8m0: return {"e8m0", scale, 8, type};
   }
   return {};
@@ -90,6 +94,10 @@ constexpr bool is_fnuz(DataType type) { return traits_of(type).family == DataTyp
 constexpr bool is_fp8(DataType type) { return traits_of(type).family == DataTypeTraits::ocp_fp8 || is_fnuz(type); }
 constexpr bool is_integer(DataType type) { return traits_of(type).family == DataTypeTraits::integer; }
 constexpr bool is_mx(DataType type) { return traits_of(type).family == DataTypeTraits::microscaled; }
+constexpr bool is_4_bit(DataType type) { return traits_of(type).bits == 4; }
+
+/// Only weights have such a type, and kernels only read them packed.
+constexpr bool is_always_packed(DataType type) { return traits_of(type).family == DataTypeTraits::weights; }
 
 /// Of one unit of storage: an element, or a byte of narrower ones.
 constexpr int bytes_of(DataType type) { return (traits_of(type).bits + 7) / 8; }
@@ -117,7 +125,7 @@ uint32_t encode(DataType type, float value);
 /// The code of the nearest fp8, with ties to even. What is too large, even an infinity, gives the largest finite code.
 uint32_t round_to_fp8(DataType fp8, float value);
 
-/// An `mx` element comes without its scale.
+/// An element comes without its scale, and without its zero point.
 float decode(DataType type, uint32_t bits);
 
 /// `index` counts units of storage. Of a pair, this gives the low one.

@@ -211,7 +211,7 @@ GemmProblem problem_to_pack(const char* line, const char* target) {
   const GemmProblem problem = products.front();
   const std::string objection = target_named(target).objection_to(problem.w.type);
   if (!objection.empty()) fail(ErrorKind::unsupported, "{}", objection);
-  return problem;
+  return is_always_packed(problem.w.type) ? unpacked(problem) : problem;
 }
 
 void check_packed(const runtime::Launcher& launcher, const std::byte* packed) {
@@ -299,10 +299,24 @@ kw_status kw_packed_bytes(const char* problem, const char* target, size_t* bytes
 
 kw_status kw_pack_weight(const char* problem, const char* target, const void* w, const void* w_scale, void* packed,
                          size_t packed_bytes) {
+  return kw_pack_int4(problem, target, w, w_scale, nullptr, nullptr, packed, packed_bytes);
+}
+
+kw_status kw_pack_int4(const char* problem, const char* target, const void* w, const void* w_scale, const void* zeros,
+                       const void* order, void* packed, size_t packed_bytes) {
+  const auto bytes = [](const void* data) { return static_cast<const std::byte*>(data); };
   return guarded([&] {
     kw::pack_weight(kw::problem_to_pack(problem, target), kw::target_named(target).name,
-                    static_cast<const std::byte*>(w), static_cast<const std::byte*>(w_scale),
+                    {bytes(w), bytes(w_scale), bytes(zeros), bytes(order)},
                     {static_cast<std::byte*>(packed), packed_bytes});
+  });
+}
+
+kw_status kw_packed_header(const char* problem, const char* target, void* header) {
+  return guarded([&] {
+    const kw::PackedHeader made =
+        kw::PackedHeader::of(kw::problem_to_pack(problem, target), kw::target_named(target).name);
+    std::memcpy(&required(static_cast<std::byte*>(header), "header"), &made, sizeof made);
   });
 }
 

@@ -81,13 +81,20 @@ float max_or_nan(float left, float right) {
   return left == right && std::signbit(left) ? right : std::max(left, right);  // +0 is above -0.
 }
 
-// The product of two bf16 is exact in f32 unless it is far below the least bf16, so it is rounded only once.
-int64_t scaled_pair(int64_t pair, int64_t factor) {
-  const auto half = [&](int64_t bits) {
-    return encode(DataType::bf16,
-                  bf16_to_float(static_cast<uint16_t>(bits)) * bf16_to_float(static_cast<uint16_t>(factor)));
+// An f32 has over twice the digits of either format, so rounding to it first changes no product and no difference.
+template <typename Operation>
+void compute_pairs(const Step& step, const Operation& operation) {
+  if (!step.machine.numeric) return each_lane<0>(step, std::identity());
+  const DataType format = step.op.format;
+  const auto value_of = [format](int64_t bits) {
+    return format == DataType::bf16 ? bf16_to_float(static_cast<uint16_t>(bits))
+                                    : f16_to_float(static_cast<uint16_t>(bits));
   };
-  return static_cast<int32_t>(half(pair) | half(pair >> 16) << 16);
+  each_lane<0, 1>(step, [&](int64_t pair, int64_t others) -> int64_t {
+    const float other = value_of(others >> 16 * step.op.immediate);
+    const auto half = [&](int64_t bits) { return encode(format, operation(value_of(bits), other)); };
+    return static_cast<int32_t>(half(pair) | half(pair >> 16) << 16);
+  });
 }
 
 void compute_floats(const Step& step) {
@@ -143,10 +150,8 @@ void compute_integers(const Step& step) {
     case Opcode::join:
       return each_lane<0, 1>(step, [](Cell low, Cell high) { return high << 32 | (low & 0xffffffff); });
     case Opcode::to_float: return each_lane<0>(step, [](Cell x) { return as_cell(static_cast<float>(x)); });
-    case Opcode::scale_pair:
-      if (!step.machine.numeric) return each_lane<0>(step, std::identity());
-      return each_lane<0, 1>(
-          step, [&](Cell pair, Cell factors) { return scaled_pair(pair, factors >> 16 * step.op.immediate); });
+    case Opcode::scale_pair: return compute_pairs(step, std::multiplies());
+    case Opcode::subtract_from_pair: return compute_pairs(step, std::minus());
     case Opcode::widen_pair:
       if (!step.machine.numeric) return each_lane<0>(step, std::identity());
       return each_lane<0>(step, [](Cell word) {

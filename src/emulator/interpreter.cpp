@@ -129,6 +129,7 @@ bool execute(const Step& step) {
     case Opcode::reciprocal:
     case Opcode::to_float:
     case Opcode::scale_pair:
+    case Opcode::subtract_from_pair:
     case Opcode::pack:
     case Opcode::widen_pair:
     case Opcode::unpack: compute(step); break;

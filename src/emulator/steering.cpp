@@ -94,7 +94,9 @@ class Tracer {
   void trace_arithmetic(const Op& op, Use use) {
     const bool of_floats = is_float(op.operands[0]);
     if (of_floats && kernel_.values[op.results[0]].type == ir::Type::predicate) return;  // It is tried both ways.
-    if (of_floats || op.code == Opcode::scale_pair || op.code == Opcode::widen_pair) return give_up(op, use, kFloats);
+    const bool of_pairs =
+        op.code == Opcode::scale_pair || op.code == Opcode::subtract_from_pair || op.code == Opcode::widen_pair;
+    if (of_floats || of_pairs) return give_up(op, use, kFloats);
     mark_operands(op, 0, op.operands.size(), use);
   }
 

@@ -24,7 +24,7 @@ class Row {
     read_types();
     // Weights are shuffled once, when a model is loaded, so the target's own layout takes the place of aiter's.
     problem_.down.w.shuffle = Shuffle::packed;
-    const bool splits_a_tile = gates_by_halves(problem_.activation) && problem_.inner % mxfp4_tile::kSide != 0;
+    const bool splits_a_tile = gates_by_halves(problem_.activation) && problem_.inner % kTileSide != 0;
     if (problem_.scaling != Scaling::mx || !splits_a_tile) problem_.gate_up.w.shuffle = Shuffle::packed;
     require_valid(problem_);
     return {.problems = {problem_}, .notices = std::move(notices_)};

@@ -44,6 +44,7 @@ Signature signature_of(Opcode code) {
     case Opcode::reciprocal: return {"reciprocal", "f"};
     case Opcode::to_float: return {"to_float", "i"};
     case Opcode::scale_pair: return {"scale_pair", "ii"};
+    case Opcode::subtract_from_pair: return {"subtract_from_pair", "ii"};
     case Opcode::pack: return {"pack", "ff"};
     case Opcode::unpack: return {"unpack", "i"};
     case Opcode::widen_pair: return {"widen_pair", "i"};

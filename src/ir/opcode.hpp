@@ -43,6 +43,7 @@ enum class Opcode : uint8_t {
   reciprocal,
   to_float,
   scale_pair,
+  subtract_from_pair,
   pack,
   widen_pair,
   unpack,

@@ -186,6 +186,12 @@ class Validator {
         require(!is_fnuz(op_->format) || kernel_.wavefronts, "has no instruction for FNUZ formats here");
         break;
       case Opcode::widen_pair: require(!kernel_.wavefronts, "has no instruction here"); break;
+      case Opcode::scale_pair:
+      case Opcode::subtract_from_pair:
+        require(is_16_bit(op_->format), "needs a 16-bit format");
+        require(!kernel_.wavefronts || (op_->code == Opcode::scale_pair && op_->format == DataType::bf16),
+                "has no instruction here");
+        break;
       case Opcode::unpack: require(is_16_bit(op_->format), "needs a 16-bit format"); break;
       case Opcode::shrink_registers:
       case Opcode::grow_registers:

@@ -77,8 +77,12 @@ Value reciprocal(const Operand& value) { return apply(Opcode::reciprocal, {value
 
 Value to_float(const Operand& integer) { return apply(Opcode::to_float, {integer}, Type::f32); }
 
-Value scale_pair(const Operand& pair, const Operand& factors, bool by_high) {
-  return apply(Opcode::scale_pair, {pair, factors}, Type::i32, DataType::bf16, by_high ? 1 : 0);
+Value scale_pair(const Operand& pair, const Operand& factors, bool by_high, DataType format) {
+  return apply(Opcode::scale_pair, {pair, factors}, Type::i32, format, by_high ? 1 : 0);
+}
+
+Value subtract_from_pair(const Operand& pair, const Operand& terms, bool by_high, DataType format) {
+  return apply(Opcode::subtract_from_pair, {pair, terms}, Type::i32, format, by_high ? 1 : 0);
 }
 
 Value pack(DataType format, const Operand& low, const Operand& high) {

@@ -73,8 +73,12 @@ Value reciprocal(const Operand& value);
 
 Value to_float(const Operand& integer);  // Rounds to nearest even.
 
-/// Both bf16 of a word, times the low or the high bf16 of `factors`. Subnormals are kept.
-Value scale_pair(const Operand& pair, const Operand& factors, bool by_high);
+/// Both 16-bit floats of a word, times the low or the high one of `factors`. Subnormals are kept. Wavefronts have
+/// only bf16.
+Value scale_pair(const Operand& pair, const Operand& factors, bool by_high, DataType format = DataType::bf16);
+
+/// The same, minus one of `terms`. Not on wavefronts.
+Value subtract_from_pair(const Operand& pair, const Operand& terms, bool by_high, DataType format);
 
 /// Two f32 values in one word, rounded to nearest even. A 16-bit format fills it. An fp8 format, which must be of the
 /// target's flavour, fills the low half and saturates: an infinity gives the largest finite code, and a NaN stays one.

@@ -63,6 +63,22 @@ constexpr std::string_view kWideningPrelude = R"(DEVICE int widen_pair(int x) {
 }
 )";
 
+constexpr std::string_view kPairPrelude =
+    R"(#define ON_PAIR(name, instruction, half) DEVICE int name##_by_##half(int x, int y) { \
+  asm("{.reg .b16 low, high; .reg .b32 s; mov.b32 {low, high}, %1; mov.b32 s, {" #half ", " #half "}; " \
+      instruction " %0, %0, s;}" : "+r"(x) : "r"(y)); \
+  return x; \
+}
+#define ON_PAIRS(name, instruction) ON_PAIR(name, instruction, low) ON_PAIR(name, instruction, high)
+ON_PAIRS(scale_f16, "mul.rn.f16x2")
+ON_PAIRS(subtract_f16, "sub.rn.f16x2")
+ON_PAIRS(subtract_bf16, "sub.rn.bf16x2")
+)";
+
+bool needs_pair_prelude(const ir::Op& op) {
+  return op.code == Opcode::subtract_from_pair || (op.code == Opcode::scale_pair && op.format == DataType::f16);
+}
+
 std::string_view constraint(Type type) { return type == Type::f32 ? "f" : (type == Type::i64 ? "l" : "r"); }
 
 class Printer : Writer {
@@ -73,6 +89,7 @@ class Printer : Writer {
     append(kPrelude);
     if (packs_fp8()) append(kFp8Prelude);
     if (std::ranges::count(kernel().ops, Opcode::widen_pair, &ir::Op::code) > 0) append(kWideningPrelude);
+    if (std::ranges::any_of(kernel().ops, needs_pair_prelude)) append(kPairPrelude);
     print_arguments();
     const std::string cluster =
         kernel().cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel().cluster) : "";

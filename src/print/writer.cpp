@@ -98,7 +98,11 @@ void Writer::print_op() {
     case Opcode::exp2: return call("fast_exp2");
     case Opcode::log2: return call("fast_log2");
     case Opcode::reciprocal: return call("fast_reciprocal");
-    case Opcode::scale_pair: return call(op.immediate != 0 ? "scale_by_high" : "scale_by_low");
+    case Opcode::scale_pair:
+      return call(
+          fmt::format("scale{}_by_{}", op.format == DataType::f16 ? "_f16" : "", op.immediate != 0 ? "high" : "low"));
+    case Opcode::subtract_from_pair:
+      return call(fmt::format("subtract_{}_by_{}", name_of(op.format), op.immediate != 0 ? "high" : "low"));
     case Opcode::pack: return call(fmt::format("pack_{}", name_of(op.format)));
     case Opcode::widen_pair: return call("widen_pair");
     case Opcode::unpack: return call(fmt::format("unpack_{}", name_of(op.format)));

@@ -37,7 +37,7 @@ struct Storage {
 };
 
 /// A tensor as it lies in memory: `batch` matrices of `rows` runs of `columns` adjacent units, which are elements or
-/// pairs of MXFP4. A shuffled one counts its padding.
+/// pairs of 4-bit codes. A shuffled one counts its padding.
 struct Matrix {
   DataType type;
   bool transposed;
@@ -64,7 +64,7 @@ struct Matrix {
   [[nodiscard]] bool may_overlap_itself() const;
 
   /// The offset of the logical unit [outer, inner]: [m, k] of A, [n, k] of W, [m, n] of C and D, and [row, block] of
-  /// scales. Packed MXFP4 has none, since its pairs do not stay together.
+  /// scales. Packed 4-bit weights have none, since their pairs do not stay together.
   [[nodiscard]] int64_t offset(int64_t plane, int64_t outer, int64_t inner) const {
     if (shuffle == Shuffle::aiter) return start_of(plane) + aiter_offset(outer, inner);
     return start_of(plane) + (transposed ? inner * leading + outer : outer * leading + inner);

@@ -26,6 +26,7 @@ class SwizzledTiles {
 
   SwizzledTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape);
 
+  [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] ir::Shared buffer() const { return buffer_; }
   [[nodiscard]] int64_t offset() const { return b_.declared().buffers[buffer_.index].offset; }
   [[nodiscard]] bool transposed() const { return transposed_; }
@@ -43,9 +44,6 @@ class SwizzledTiles {
   /// Moves a start from `stage` to the next one of the ring.
   [[nodiscard]] ir::Value next_start(ir::Value start, ir::Value stage) const;
 
- protected:
-  [[nodiscard]] const Shape& shape() const { return shape_; }
-
  private:
   ir::Builder& b_;
   Shape shape_;
@@ -53,5 +51,11 @@ class SwizzledTiles {
   bool transposed_;
   ir::Shared buffer_;
 };
+
+/// The row of the tensor that a row of a tile comes from.
+inline ir::Value source_of(const TileCorner& corner, const SwizzledTiles::Shape& shape, ir::Value row) {
+  const int run = shape.outer / 2;
+  return (shape.halves ? select(equal(row / run, 0), corner.outer, corner.second_outer - run) : corner.outer) + row;
+}
 
 }  // namespace kw::tile

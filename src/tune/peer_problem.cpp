@@ -3,10 +3,13 @@
 namespace kw::tune {
 namespace {
 
-// Hopper's cuBLASLt has no MXFP4, so what a user would do is to dequantise the weights beforehand.
+// Hopper's cuBLASLt takes no narrow weights with a 16-bit A, so what a user would do is to dequantise the weights
+// beforehand.
 GemmProblem dequantised(GemmProblem problem) {
-  const bool shared = problem.w.batch_stride == 0 && (problem.packed_mxfp4() || problem.w_scale.batch_stride == 0);
-  problem.w = {.type = DataType::bf16};
+  const bool shared =
+      problem.w.batch_stride == 0 && (!problem.tensors().contains("w_scale") || problem.w_scale.batch_stride == 0);
+  problem.w = {.type = problem.a.type};
+  problem.group = {};
   if (shared) problem.w.batch_stride = 0;
   problem.w_scaling = Scaling::none;
   problem.w_scale = {};
@@ -32,7 +35,11 @@ std::optional<GemmProblem> peer_problem(const GemmProblem& problem) {
   if (problem.empty() || problem.k == 0 || problem.activation == Activation::silu ||
       problem.activation == Activation::relu2)
     return std::nullopt;
-  if (problem.a.type == DataType::bf16 && problem.w.type == DataType::mxfp4) return dequantised(problem);
+  if (problem.quantised_from || problem.group.reordered) return std::nullopt;
+  // Scales on the sums would be rounded into the peer's weights, so its result would differ.
+  const bool scales_sums = problem.w_scaling == Scaling::tensor || problem.w_scaling == Scaling::row;
+  const bool its_output = problem.d.type == problem.a.type || problem.d.type == DataType::f32;
+  if (problem.weight_only()) return !scales_sums && its_output ? std::optional(dequantised(problem)) : std::nullopt;
   if (problem.w.shuffle == Shuffle::aiter) return std::nullopt;
   if (is_fp8(problem.a.type) && !is_fnuz(problem.a.type)) return with_scales_laid_out(problem);
   if (problem.a.type == DataType::f32 && problem.d.type == DataType::f32) return problem;  // Its only output for f32.

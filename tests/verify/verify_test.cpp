@@ -49,7 +49,7 @@ TEST(Witnesses, ShowEveryWarpReadingTheFirstWarpsRows) {
     // A descriptor counts rows in eights of its unit. A multiple of 64 has no bit in common with 8.
     for (ir::Op& op : kernel.ops) {
       const bool picks_rows = op.code == Opcode::multiply && kernel.values[op.operands[1]].constant == 8 &&
-                              std::string_view(op.place.file_name()).ends_with("box_tiles.cpp");
+                              std::string_view(op.place.file_name()).ends_with("swizzled_tiles.cpp");
       if (picks_rows) op.code = Opcode::bit_and;
     }
   };

@@ -6,7 +6,7 @@ namespace kw::import::model {
 namespace {
 
 // Packed, the second half of gate_up must start on a tile.
-int packing_multiple(Activation activation) { return gates_by_halves(activation) ? mxfp4_tile::kSide : 32; }
+int packing_multiple(Activation activation) { return gates_by_halves(activation) ? kTileSide : 32; }
 
 // What cannot be quantised stays as it is, in swap_linears too.
 void quantise(ExpertsReading& reading, const Format& format, int parts) {

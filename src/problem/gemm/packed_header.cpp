@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "problem/gemm/tiles.hpp"
 
 namespace kw {
 namespace {
@@ -14,11 +15,20 @@ std::string_view text_of(const PackedHeader& header) {
   return {header.text.data(), strnlen(header.text.data(), header.text.size())};
 }
 
+// Groups of 128 and more all have one layout.
+std::string layout_of(const GemmProblem& problem) {
+  if (problem.w.type != DataType::int4) return "";
+  const WeightGroup& group = problem.group;
+  const Cell cell = Cell::of(problem.w.type, group);
+  return fmt::format(" group {} {}{}{}", cell.depth() / cell.scale_lines, name_of(group.scales),
+                     group.zeros ? " zeros" : "", group.reordered ? " reordered" : "");
+}
+
 }  // namespace
 
 PackedHeader PackedHeader::of(const GemmProblem& problem, std::string_view target) {
   const DataType codes = element_type(problem.w.type);  // MXFP8 keeps its scales apart, so it is packed as fp8 is.
-  const std::string kind = fmt::format("{}{} {} {}", kMaker, KW_VERSION, target, name_of(codes));
+  const std::string kind = fmt::format("{}{} {} {}{}", kMaker, KW_VERSION, target, name_of(codes), layout_of(problem));
   PackedHeader header{.tag = std::stoi(sha256(kind).substr(0, 7), nullptr, 16),
                       .n = static_cast<int32_t>(problem.n),
                       .k = static_cast<int32_t>(problem.k),

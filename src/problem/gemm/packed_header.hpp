@@ -10,7 +10,7 @@ namespace kw {
 
 /// Kernels read the first four words. The text is for messages.
 struct PackedHeader {
-  int32_t tag = 0;  // A hash of the type, the target and the library's version.
+  int32_t tag = 0;  // A hash of the type and its layout, the target and the library's version.
   int32_t n = 0;
   int32_t k = 0;
   int32_t wide_scales = 0;  // 1 if MXFP4 may hold a scale code that the fast decode cannot take.

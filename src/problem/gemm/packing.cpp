@@ -1,80 +1,46 @@
 #include "problem/gemm/packing.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
+#include <tuple>
 
 #include "base/parallel.hpp"
+#include "problem/gemm/tile_packer.hpp"
 
 namespace kw {
 namespace {
 
-using namespace mxfp4_tile;
+void copy_row(const Matrix& from, const std::byte* w, int64_t plane, int64_t row, int64_t depth, std::byte* to) {
+  const int size = bytes_of(from.type);
+  const int64_t run = from.transposed ? 1 : (from.shuffle == Shuffle::aiter ? 16 / size : depth);
+  for (int64_t k = 0; k < depth; k += run)
+    std::memcpy(to + k * size, w + from.offset(plane, row, k) * size, std::min(run, depth - k) * size);
+}
 
-// What each pair of codes adds to its word, for each of the four places that it can have there.
-constexpr auto kPairBits = [] {
-  std::array<std::array<uint32_t, 256>, 4> table{};
-  for (uint32_t pair = 0; pair < 256; ++pair) {
-    const uint32_t halves = (pair & 0xf) | (pair & 0xf0) << 12;
-    const uint32_t placed = (halves << 12 & 0x80008000) | (halves << 6 & 0x01c001c0);
-    for (size_t r = 0; r < kRotations.size(); ++r) table[r][pair] = std::rotr(placed, kRotations[r]);
-    table[3][pair] = (placed & ~kDisplaced) | (placed & kDisplaced) << 8;
+void require_pointers(const GemmProblem& source, const UnpackedWeights& weights) {
+  const std::initializer_list<std::tuple<const char*, const std::byte*, bool>> all = {
+      {"w", weights.w, true},
+      {"w_scale", weights.scales, is_4_bit(source.w.type)},
+      {"zeros", weights.zeros, source.group.zeros},
+      {"order", weights.order, source.group.reordered}};
+  for (const auto& [name, pointer, needed] : all) {
+    if (needed && pointer == nullptr) bad_input("the pointer to {} is null, but packing needs it.", name);
   }
-  return table;
-}();
+  if (weights.zeros != nullptr && !source.group.zeros)
+    bad_input("zeros is given, but the problem has none. Add zeros=1.");
+  if (weights.order != nullptr && !source.group.reordered)
+    bad_input("order is given, but the problem has none. Add reordered=1.");
+}
 
-class Packer {
- public:
-  Packer(const GemmProblem& source, const std::byte* w, const std::byte* w_scale)
-      : source_(source), tensors_(source.tensors()), matrix_(tensors_.at("w")), w_(w), w_scale_(w_scale) {}
-
-  void copy_row(int64_t plane, int64_t row, std::byte* to) const {
-    const int size = bytes_of(matrix_.type);
-    const int64_t run = matrix_.transposed ? 1 : (matrix_.shuffle == Shuffle::aiter ? 16 / size : source_.k);
-    for (int64_t k = 0; k < source_.k; k += run)
-      std::memcpy(to + k * size, w_ + matrix_.offset(plane, row, k) * size, std::min(run, source_.k - k) * size);
+void require_permutation(const std::byte* order, int64_t k) {
+  std::vector<bool> met(k);
+  for (int64_t j = 0; j < k; ++j) {
+    const auto column = static_cast<int64_t>(load_element(DataType::i32, order, j));
+    if (column < 0 || column >= k || met[column])
+      bad_input("order[{}] is {}. Give each column from 0 to {} once.", j, column, k - 1);
+    met[column] = true;
   }
-
-  // Adds one row to the tiles of its panel, which start as zeros.
-  void spread_row(int64_t plane, int64_t row, std::byte* panel) {
-    const Matrix& scales = tensors_.at("w_scale");
-    const int64_t quad = row % kSide / 16 * 8 + row % 8;
-    const int64_t second = row / 8 % 2;
-    for (int64_t block = 0; block < source_.k / 32; ++block) {
-      std::byte* tile = panel + block / 2 * kBytes;
-      std::array<uint8_t, 16> pairs;
-      std::memcpy(pairs.data(), w_ + matrix_.offset(plane, row, 16 * block), pairs.size());
-      for (int64_t q = 0; q < 4; ++q) {
-        std::array<uint32_t, 2> words;
-        std::byte* to = tile + (4 * quad + q) * 16 + block % 2 * 8;
-        std::memcpy(words.data(), to, sizeof words);
-        for (int64_t j = 0; j < 2; ++j)
-          words[j] |= kPairBits[second][pairs[8 * j + q]] | kPairBits[2 + second][pairs[8 * j + 4 + q]];
-        std::memcpy(to, words.data(), sizeof words);
-      }
-      const auto code = std::to_integer<int>(w_scale_[scales.offset(plane, row, block)]);
-      tile[kCodeBytes + 4 * quad + 2 * second + block % 2] = static_cast<std::byte>(stored_scale(code, pairs));
-    }
-  }
-
-  [[nodiscard]] bool met_wide_scales() const { return wide_scales_; }
-
- private:
-  [[nodiscard]] int stored_scale(int code, const std::array<uint8_t, 16>& pairs) {
-    if (code >= kLeastNarrowCode && code <= kMostNarrowCode) return code;
-    // Quantisers give a block of zeros the scale code 0, and any scale but NaN does as well.
-    if (code != 0xff && std::ranges::all_of(pairs, [](uint8_t pair) { return (pair & 0x77) == 0; })) return 127;
-    wide_scales_.store(true, std::memory_order_relaxed);
-    return code;
-  }
-
-  const GemmProblem& source_;
-  std::map<std::string, Matrix> tensors_;
-  const Matrix& matrix_;
-  const std::byte* w_;
-  const std::byte* w_scale_;
-  std::atomic<bool> wide_scales_ = false;
-};
+}
 
 Matrix packed_weight(const GemmProblem& source) {
   if (source.w.shuffle == Shuffle::packed)
@@ -101,36 +67,46 @@ int64_t packed_bytes(const GemmProblem& source) {
   return kPackedHeaderBytes + std::max(layout.bytes(), start_in_bytes(layout, layout.batch - 1));
 }
 
-void pack_weight(const GemmProblem& source, std::string_view target, const std::byte* w, const std::byte* w_scale,
+int64_t start_of_order(const GemmProblem& problem) {
+  return ceil_div(problem.n, kTileSide) * Cell::of(problem.w.type, problem.group).panel_bytes(problem.k);
+}
+
+void pack_weight(const GemmProblem& source, std::string_view target, const UnpackedWeights& weights,
                  std::span<std::byte> packed) {
   const Matrix layout = packed_weight(source);
   const int64_t bytes = packed_bytes(source);
-  const bool tiled = layout.type == DataType::mxfp4;
   if (std::ssize(packed) < bytes)
     bad_input("packed_bytes is {}, but the weights need {}. Ask kw_packed_bytes.", packed.size(), bytes);
   if (bytes == 0) return;
+  if (packed.data() == nullptr) bad_input("the pointer to packed is null, but packing needs it.");
   const bool reads = layout.bytes() > 0;
-  if (packed.data() == nullptr || (reads && (w == nullptr || (tiled && w_scale == nullptr))))
-    bad_input("the pointer to {} is null, but packing needs it.",
-              packed.data() == nullptr ? "packed" : (w == nullptr ? "w" : "w_scale"));
+  if (reads) require_pointers(source, weights);
 
   std::ranges::fill(packed.first(bytes), std::byte{0});
   const std::span<std::byte> matrices = packed.subspan(kPackedHeaderBytes);
-  Packer packer(source, w, w_scale);
-  const int64_t panels = ceil_div(source.n, kSide);
+  const Matrix plain = source.tensors().at("w");
+  std::optional<TilePacker> tiles;
+  if (is_4_bit(layout.type)) tiles.emplace(source, weights);
+  const int64_t panels = ceil_div(source.n, kTileSide);
+  const int64_t panel_bytes = Cell::of(layout.type, source.group).panel_bytes(source.k);
   parallel_for(reads ? layout.batch * panels : 0, [&](size_t job) {
     const int64_t plane = static_cast<int64_t>(job) / panels;
     const int64_t panel = static_cast<int64_t>(job) % panels;
-    for (int64_t row = panel * kSide; row < std::min(source.n, (panel + 1) * kSide); ++row) {
-      if (tiled) {
-        packer.spread_row(plane, row, &matrices[layout.offset(plane, panel, 0)]);
+    for (int64_t row = panel * kTileSide; row < std::min(source.n, (panel + 1) * kTileSide); ++row) {
+      if (tiles) {
+        tiles->add_row(plane, row, &matrices[layout.start_of(plane) + panel * panel_bytes]);
       } else {
-        packer.copy_row(plane, row, &matrices[layout.offset(plane, row, 0) * bytes_of(layout.type)]);
+        copy_row(plain, weights.w, plane, row, source.k,
+                 &matrices[layout.offset(plane, row, 0) * bytes_of(layout.type)]);
       }
     }
   });
+  if (source.group.reordered && reads) {
+    require_permutation(weights.order, source.k);
+    std::memcpy(&matrices[start_of_order(source)], weights.order, 4 * source.k);
+  }
   PackedHeader header = PackedHeader::of(source, target);
-  if (packer.met_wide_scales()) header.wide_scales = 1;
+  if (tiles && tiles->met_wide_scales()) header.wide_scales = 1;
   write_headers(header, layout, packed);
 }
 

@@ -25,4 +25,8 @@ GemmProblem read_gemm(std::string_view keys);
 /// The same, and validates it.
 GemmProblem parse_gemm(std::string_view keys);
 
+/// The keys of a `WeightGroup`, which a layer of experts has too.
+WeightGroup read_group(const LineKeys& keys, DataType a, DataType w, Scaling scaling);
+void add_group(std::vector<ProblemField>& fields, const GemmProblem& problem);
+
 }  // namespace kw

@@ -19,6 +19,8 @@ void validate_options(const GemmProblem& gemm) {
             "Give the weights plain, or packed.");
   refuse_if(gemm.a.type == DataType::f32 || is_mx(gemm.a.type), fmt::format("a={}", name_of(gemm.a.type)),
             "Use bf16, f16, fp8 or i8.");
+  refuse_if(gemm.group.reordered, "reordered=1", "Use an ordinary GEMM for each matrix.");
+  refuse_if(gemm.quantised_from.has_value(), "quantise", "Quantise A first.");
   refuse_if(gemm.d.type == DataType::i32, "out=i32", "Use out=f32.");
 }
 
@@ -42,13 +44,12 @@ void validate_weights(const GroupedProblem& problem) {
   require_aligned_rows("w", w);
   if (!gates_by_halves(gemm.activation)) return;
   // The second half must start on a packed tile, on a box that TMA can load, or with a fragment that has one scale.
-  const int multiple =
-      gemm.packed_mxfp4() ? mxfp4_tile::kSide : (w.transposed || gemm.w_scaling == Scaling::block128 ? 8 : 1);
+  const int multiple = gemm.tiled() ? kTileSide : (w.transposed || gemm.a_scaling == Scaling::block128 ? 8 : 1);
   if (problem.columns() % multiple != 0) {
     fail(ErrorKind::unsupported,
-         "each half of W has {} rows. In this layout, {} needs a multiple of {}. Pad each half with zeros, or use "
-         "plain weights whose rows run along K.",
-         problem.columns(), name_of(gemm.activation), multiple);
+         "each half of W has {} rows. In this layout, {} needs a multiple of {}. Pad each half with zeros{}.",
+         problem.columns(), name_of(gemm.activation), multiple,
+         is_always_packed(w.type) ? "" : ", or use plain weights whose rows run along K");
   }
 }
 

@@ -27,7 +27,7 @@ void validate_sizes(const MoeProblem& problem) {
     if (value < least || value > most)
       bad_input("{}={} is out of range. Give a value from {} to {}.", key, value, least, most);
   }
-  const int multiple = problem.gate_up.w.type == DataType::mxfp4 ? 32 : 8;
+  const int multiple = std::max(problem.product("down").gemm.depth_multiple(), 8);
   for (const auto& [key, value] : {std::pair("hidden", problem.hidden), std::pair("inner", problem.inner)}) {
     if (value % multiple != 0) {
       fail(ErrorKind::unsupported, "{}={} with w={} must be a multiple of {}. Pad it with zeros to {}.", key, value,
@@ -41,10 +41,14 @@ void validate_types(const MoeProblem& problem) {
   const DataType w = problem.gate_up.w.type;
   if (!is_16_bit(x))
     fail(ErrorKind::unsupported, "dtype={}: there are no kernels for that. Use bf16 or f16.", name_of(x));
-  if (w != x && !is_fp8(w) && w != DataType::i8 && (w != DataType::mxfp4 || x != DataType::bf16)) {
-    fail(ErrorKind::unsupported, "w={0} with dtype={1}: the weights must be {1}, fp8 or i8, or with bf16 mxfp4.",
-         name_of(w), name_of(x));
+  if (w != x && !is_fp8(w) && w != DataType::i8 && !is_always_packed(w) &&
+      (w != DataType::mxfp4 || x != DataType::bf16)) {
+    fail(ErrorKind::unsupported,
+         "w={0} with dtype={1}: the weights must be {1}, fp8, i8, int4 or nvfp4, or with bf16 mxfp4.", name_of(w),
+         name_of(x));
   }
+  if (problem.weight_only && traits_of(w).bits != 8)
+    bad_input("weight_only is for 8-bit weights, but w={}. Leave it out.", name_of(w));
   if (problem.route_weights != DataType::f32 && !is_16_bit(problem.route_weights))
     bad_input("route_weights={} is no type for them. Use f32, bf16 or f16.", name_of(problem.route_weights));
 }
@@ -73,7 +77,8 @@ GroupedProblem MoeProblem::product(std::string_view name) const {
            .activation = first ? activation : Activation::none,
            .a_scaling = a_scaling,
            .w_scaling = scaling,
-           .w_scale = own.scale},
+           .w_scale = own.scale,
+           .group = group},
           experts};
 }
 

@@ -27,6 +27,8 @@ struct MoeProblem {
   Weights gate_up;
   Weights down;
   Scaling scaling = Scaling::none;  // Of the weights.
+  WeightGroup group;
+  bool weight_only = false;  // 8-bit weights meet the activations as those are.
   Activation activation = Activation::swiglu;
   DataType route_weights = DataType::f32;
 
@@ -36,8 +38,8 @@ struct MoeProblem {
   [[nodiscard]] bool empty() const { return tokens == 0; }
   [[nodiscard]] double flops() const;
 
-  /// Whether the weights have 8 bits, so that the activations are quantised too.
-  [[nodiscard]] bool quantises() const { return traits_of(gate_up.w.type).bits == 8; }
+  /// Whether the activations are quantised to 8 bits, as the weights are.
+  [[nodiscard]] bool quantises() const { return traits_of(gate_up.w.type).bits == 8 && !weight_only; }
 
   /// `name` is one of `kExpertMatrices`.
   [[nodiscard]] const Weights& weights(std::string_view name) const { return name == "down" ? down : gate_up; }

@@ -6,7 +6,8 @@ namespace {
 const std::vector<std::string_view>& known_keys() {
   static const std::vector<std::string_view> kKeys = split_words(
       "tokens experts top_k hidden inner dtype w scale activation global_experts route_weights batch_invariant "
-      "preshuffled preshuffled_gate_up preshuffled_down bias gate_up_bias down_bias bias_type ldx ldout "
+      "group zeros group_scale weight_only preshuffled preshuffled_gate_up preshuffled_down bias gate_up_bias "
+      "down_bias bias_type ldx ldout "
       "trans_gate_up ldgate_up stride_gate_up trans_gate_up_scale ldgate_up_scale stride_gate_up_scale "
       "trans_down lddown stride_down trans_down_scale lddown_scale stride_down_scale");
   return kKeys;
@@ -36,7 +37,8 @@ void add_layouts(std::vector<ProblemField>& fields, const MoeProblem& problem) {
 
 MoeProblem::Weights read_weights(const LineKeys& keys, const std::string& name, DataType type, DataType of_bias) {
   MoeProblem::Weights weights{keys.layout(name, type), keys.layout(name + "_scale", DataType::f32)};
-  if (keys.flag("preshuffled") || keys.flag("preshuffled_" + name)) weights.w.shuffle = Shuffle::packed;
+  if (keys.flag("preshuffled") || keys.flag("preshuffled_" + name) || is_always_packed(type))
+    weights.w.shuffle = Shuffle::packed;
   if (keys.flag("bias") || keys.flag(name + "_bias")) weights.bias = of_bias;
   return weights;
 }
@@ -56,11 +58,14 @@ std::vector<ProblemField> fields_of(const MoeProblem& problem) {
     if (wanted) fields.push_back({key, value});
   };
   add_if(problem.scaling != Scaling::none && problem.scaling != Scaling::mx, "scale", spelled(problem.scaling));
+  add_group(fields, problem.product("down").gemm);
+  add_if(problem.weight_only, "weight_only", int64_t{1});
   add_if(problem.activation != Activation::swiglu, "activation", spelled(problem.activation));
   add_if(problem.global_experts > 0, "global_experts", problem.global_experts);
   add_if(problem.route_weights != DataType::f32, "route_weights", spelled(problem.route_weights));
-  add_flags(fields, problem, "preshuffled", "preshuffled_{}",
-            [](const MoeProblem::Weights& of) { return of.w.shuffle == Shuffle::packed; });
+  add_flags(fields, problem, "preshuffled", "preshuffled_{}", [](const MoeProblem::Weights& of) {
+    return of.w.shuffle == Shuffle::packed && !is_always_packed(of.w.type);
+  });
   add_flags(fields, problem, "bias", "{}_bias", [](const MoeProblem::Weights& of) { return of.bias.has_value(); });
   const DataType of_bias = problem.gate_up.bias.value_or(problem.down.bias.value_or(problem.x.type));
   add_if(of_bias != problem.x.type, "bias_type", spelled(of_bias));
@@ -78,6 +83,7 @@ MoeProblem parse_moe(std::string_view text) {
   const DataType type = keys.type("dtype", keys.text("w") == "f16" ? DataType::f16 : DataType::bf16);
   const DataType of_weights = keys.type("w", type);
   const DataType of_bias = keys.type("bias_type", type);
+  const auto scaling = parse_name<Scaling>("scale", keys.text("scale").value_or(is_mx(of_weights) ? "mx" : "none"));
   const MoeProblem problem{
       .tokens = required("tokens"),
       .experts = required("experts"),
@@ -89,7 +95,9 @@ MoeProblem parse_moe(std::string_view text) {
       .out = keys.layout("out", type),
       .gate_up = read_weights(keys, "gate_up", of_weights, of_bias),
       .down = read_weights(keys, "down", of_weights, of_bias),
-      .scaling = parse_name<Scaling>("scale", keys.text("scale").value_or(is_mx(of_weights) ? "mx" : "none")),
+      .scaling = scaling,
+      .group = read_group(keys, type, of_weights, scaling),
+      .weight_only = keys.flag("weight_only"),
       .activation = parse_name<Activation>("activation", keys.text("activation").value_or("swiglu")),
       .route_weights = keys.type("route_weights", DataType::f32)};
   static_cast<void>(keys.flag("batch_invariant"));  // It always holds.

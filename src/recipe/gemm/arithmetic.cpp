@@ -4,13 +4,13 @@
 #include <array>
 #include <numeric>
 
-#include "problem/gemm/packing.hpp"
-#include "recipe/gemm/mxfp4.hpp"
+#include "recipe/gemm/decode/formats.hpp"
+#include "recipe/gemm/decode/mxfp4.hpp"
 
 namespace kw::recipe {
 
 Arithmetic::Arithmetic(const GemmProblem& problem, Family family)
-    : a(element_type(problem.a.type)), w(element_type(problem.w.type)) {
+    : a(element_type(problem.a.type)), w(element_type(problem.w.type)), code(problem.w.type), group(problem.group) {
   if (is_mx(problem.a.type) && is_fp8(a)) {  // No bf16 holds every MXFP8 value, so the scales go on the sums.
     period = 32;
     scaling = BlockScaling::halves;
@@ -23,6 +23,10 @@ Arithmetic::Arithmetic(const GemmProblem& problem, Family family)
     factor = mxfp4::kShortfall * (a == DataType::mxfp4 ? mxfp4::kShortfall : 1);
     a = w = DataType::bf16;
     decodes_w = family == Family::skinny;
+  } else if (problem.weight_only()) {
+    w = a;
+    decodes_w = true;
+    if (code == DataType::nvfp4) factor = kNvfp4Shortfall;
   } else if (problem.a_scaling == Scaling::block128) {
     period = 128;
     scaling = BlockScaling::floats;
@@ -32,12 +36,27 @@ Arithmetic::Arithmetic(const GemmProblem& problem, Family family)
 }
 
 double Arithmetic::w_bytes() const {
-  return decodes_w ? static_cast<double>(mxfp4_tile::kBytes) / mxfp4_tile::kSide / mxfp4_tile::kSide : bytes_of(w);
+  if (!decodes_tiles()) return bytes_of(decodes_w ? code : w);
+  return static_cast<double>(cell().bytes()) / kTileSide / cell().depth();
+}
+
+double Arithmetic::decoding_effort() const {
+  if (code == DataType::int4) return group.scales == a ? 1.1 : 2.2;
+  if (code == DataType::nvfp4) return a == DataType::bf16 ? 1.1 : 1.6;
+  return code == DataType::mxfp4 ? 1 : 1.6;
+}
+
+int Arithmetic::most_decoded_depth() const {
+  constexpr int kMostBoxRows = 256;
+  return is_4_bit(code) ? kMostBoxRows / (cell().bytes() / kPackedRowBytes) * cell().depth() : 1024;
 }
 
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family) {
   const Matrix matrix = problem.tensors().at(input);
-  if (matrix.type == DataType::f32) return Conversion::none;
+  if (matrix.type == DataType::f32 || is_always_packed(matrix.type)) return Conversion::none;
+  if (input == "a" && problem.quantised_from) return Conversion::quantise;
+  if (input == "a" && problem.group.reordered) return Conversion::reorder;
+  if (matrix.transposed && Arithmetic(problem, family).only_skinny()) return Conversion::gather;
   if (matrix.type == DataType::mxfp4) {
     const bool ready = matrix.shuffle == Shuffle::packed && Arithmetic(problem, family).decodes_w;
     return ready ? Conversion::none : Conversion::mxfp4;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "problem/gemm/problem.hpp"
+#include "problem/gemm/tiles.hpp"
 #include "recipe/common/config.hpp"
 #include "target/target.hpp"
 
@@ -19,11 +20,27 @@ struct Arithmetic {
 
   DataType a;  // As the matrix instruction takes them.
   DataType w;
-  bool decodes_w = false;  // W reaches the kernel as packed MXFP4, and is decoded in registers.
+  DataType code;  // W's own type.
+  WeightGroup group;
+  bool decodes_w = false;  // W reaches the kernel in that type, and is decoded in registers.
   int period = 0;          // So much of K is summed apart, and then added in f32. 0 if all is summed together.
   BlockScaling scaling = BlockScaling::none;
   int stretch = 1;   // The kernel's K over the problem's: blocks of 16 are padded to an instruction's 32.
   float factor = 1;  // That the sums lack.
+
+  /// Whether W is decoded from packed tiles, and not from plain rows.
+  [[nodiscard]] bool decodes_tiles() const { return decodes_w && is_4_bit(code); }
+  [[nodiscard]] Cell cell() const { return Cell::of(code, group); }
+
+  /// Whether no family but the skinny one can take W. MXFP4 can be decoded into the workspace for the others.
+  [[nodiscard]] bool only_skinny() const { return decodes_w && code != DataType::mxfp4; }
+
+  /// What the depth of a stage must be a multiple of, and the most that it can be, if W is decoded.
+  [[nodiscard]] int decoded_depth() const { return is_4_bit(code) ? cell().depth() : kPackedRowBytes; }
+  [[nodiscard]] int most_decoded_depth() const;
+
+  /// The instructions that decode a tile, over those of packed MXFP4.
+  [[nodiscard]] double decoding_effort() const;
 
   /// For each element, as the kernel reads it.
   [[nodiscard]] double a_bytes() const { return bytes_of(a); }
@@ -42,9 +59,11 @@ Arithmetic arithmetic_of(const GemmProblem& problem, const Config& config);
 /// What a helper kernel must do to an input, into the workspace, before the family's kernel can read it.
 enum class Conversion : uint8_t {
   none,
-  repack,  // Aligns the rows of a plain 16-bit matrix.
-  gather,  // Makes aligned rows along K from any other layout of 8 or 16 bits.
-  mxfp4,   // Packs or decodes.
+  repack,    // Aligns the rows of a plain 16-bit matrix.
+  gather,    // Makes aligned rows along K from any other layout of 8 or 16 bits.
+  mxfp4,     // Packs or decodes.
+  reorder,   // Gathers A's columns in the order of W's.
+  quantise,  // Makes A's codes and scales.
 };
 
 /// `input` is "a" or "w".

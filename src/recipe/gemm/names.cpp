@@ -15,6 +15,9 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& 
   tag_if(problem.w.type != problem.a.type, "x", name_of(problem.w.type));
   tag_if(problem.d.type != problem.a.type, "", name_of(problem.d.type));
   tag_if(problem.mx_block != 32, "mx", problem.mx_block);
+  std::ranges::move(group_tags(problem), std::back_inserter(tags));
+  tag_if(problem.quantised_from.has_value(), "from", name_of(tensors.at("a").type));
+  tag_if(problem.quantised_from.has_value(), "a", name_of(problem.a_scaling));
   tag_if(problem.fast_accum, "fast", "");
   tag_if(problem.w.shuffle == Shuffle::packed, "packed", "");
   tag_if(problem.batch != 1, "batch", "");
@@ -52,6 +55,17 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& 
 }
 
 }  // namespace
+
+std::vector<std::string> group_tags(const GemmProblem& problem) {
+  const WeightGroup& group = problem.group;
+  if (problem.w_scaling == Scaling::group) return {fmt::format("g{}", group.size)};
+  if (problem.w.type != DataType::int4) return {};
+  const Cell cell = Cell::of(problem.w.type, group);
+  std::vector<std::string> tags = {fmt::format("g{}{}", cell.depth() / cell.scale_lines, group.zeros ? "z" : "")};
+  if (group.scales != problem.a.type) tags.push_back(fmt::format("s{}", name_of(group.scales)));
+  if (group.reordered) tags.emplace_back("reordered");
+  return tags;
+}
 
 std::string readable_name(const GemmProblem& problem, const Config& config, NameOf what) {
   if (!config.name.empty()) return config.name;

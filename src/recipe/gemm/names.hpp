@@ -12,4 +12,7 @@ std::string readable_name(const GemmProblem& problem, const Config& config, Name
 /// At most 64 characters: as much of `head` as fits, 16 digits of `hash`, and room for an extension of five letters.
 std::string file_stem(std::string_view head, std::string_view hash);
 
+/// What the code depends on in a `WeightGroup`.
+std::vector<std::string> group_tags(const GemmProblem& problem);
+
 }  // namespace kw::recipe

@@ -18,13 +18,20 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
     if (std::string objection = target.objection_to(type); !objection.empty())
       return {ir::Rejection{"target", 1, 0, std::move(objection)}};
   }
+  if (((problem.weight_only() && !is_mx(problem.w.type)) || problem.quantised_from) && !target.can.tensor_copy) {
+    return {ir::Rejection{"target", 1, 0,
+                          fmt::format("{} has no kernels for 16-bit activations with {} weights. Quantise A first.",
+                                      target.name, name_of(problem.w.type))}};
+  }
   const GemmBackend& backend = backend_for(problem, target);
   if (auto objection = backend.objection(problem, config, target)) return {std::move(objection)};
 
   const GemmKernel& kernel = backend.kernel(config);
   const PlanBuilder builder(problem, config, target, kernel, dense_scheduler);
   ShapeRules rules;
-  if (const std::string_view key = foreign_key(config); !key.empty())
+  Config without_bands = config;  // The skinny family has them for weights that no other family takes.
+  if (builder.task().arithmetic.only_skinny()) without_bands.group_m = Config().group_m;
+  if (const std::string_view key = foreign_key(without_bands); !key.empty())
     rules.require(false, fmt::format("the {} has no use for {}. Leave it out.", kernel.name, key));
   rules.require(config.ahead == 0, "a GEMM has no use for ahead. Leave it out.");
   rules.require(!problem.batch_invariant || !config.uses_partials(),

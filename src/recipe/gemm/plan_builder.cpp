@@ -23,7 +23,7 @@ PlanBuilder::PlanBuilder(const GemmProblem& problem, const Config& config, const
   if (!task_.batched) assume("batch", max(batch - 1, 1 - batch), 0, "the batch's distance from 1");
   const Expr k = Expr::symbol("k");
   task_.depth = task_.arithmetic.stretch > 1 ? k * task_.arithmetic.stretch : k;
-  if (is_mx(problem.w.type)) assume_depth_multiple(problem.mx_block);
+  assume_depth_multiple(problem.depth_multiple());
   if (takes_whole_steps(problem, config)) {
     assume_depth_multiple(config.tile.k);
     assume("empty", 1 - k, 0, "the steps that K lacks");
@@ -32,8 +32,9 @@ PlanBuilder::PlanBuilder(const GemmProblem& problem, const Config& config, const
   task_.a = input("a");
   task_.w = input("w");
   if (task_.arithmetic.scaling != BlockScaling::none) task_.scales = {block_scales("a"), block_scales("w")};
+  if (problem.scales_weights()) task_.weight_scales = {scales("w"), problem.scale_block("w").depth};
   final_ = destination();
-  if (task_.arithmetic.decodes_w) task_.headers = final_.headers;
+  if (task_.arithmetic.decodes_w && problem.packed_mxfp4()) task_.headers = final_.headers;
   task_.out = config.uses_partials() ? partials() : final_;
   task_.out.has_column_edge =
       kernel.overhangs_columns || config.cluster.n > 1 || final_.whole_bytes / bytes_of(final_.d.type) != config.tile.n;

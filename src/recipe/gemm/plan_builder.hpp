@@ -37,6 +37,8 @@ class PlanBuilder {
   tile::MatrixOperand repacked(const tile::MatrixOperand& operand);
   tile::MatrixOperand allocate_rows(const Stored& source, DataType type, const ir::Expr& columns, bool batched);
   tile::MatrixOperand converted_mxfp4(const std::string& name, const Stored& codes);
+  tile::MatrixOperand reordered(const Stored& source);
+  tile::MatrixOperand quantised(const Stored& source);
   tile::ScaleOperand scales(const std::string& name);
   tile::ScaleOperand scale_codes(const std::string& name, const Stored& source);
   tile::ScaleOperand block_scales(const std::string& name);
@@ -47,6 +49,7 @@ class PlanBuilder {
   GemmTask task_;
   Destination final_;
   ir::Plan plan_;
+  std::optional<tile::ScaleOperand> made_scales_;  // Of an A that the plan quantises.
   std::vector<std::function<ir::Launch(const GemmTask&)>> conversions_;
 };
 

@@ -1,6 +1,6 @@
 // How each input and its scales reach the family's kernel: in place, or through the workspace.
-#include "problem/gemm/packing.hpp"
-#include "recipe/gemm/mxfp4.hpp"
+#include "recipe/gemm/convert/quantise.hpp"
+#include "recipe/gemm/decode/packed_tiles.hpp"
 #include "recipe/gemm/plan_builder.hpp"
 
 namespace kw::recipe {
@@ -19,6 +19,8 @@ MatrixOperand PlanBuilder::input(const std::string& name) {
     case Conversion::none: return in_place(name, source);
     case Conversion::repack: return repacked(in_place(name, source));
     case Conversion::mxfp4: return converted_mxfp4(name, source);
+    case Conversion::reorder: return reordered(source);
+    case Conversion::quantise: return quantised(source);
     case Conversion::gather: break;
   }
   const DataType type = source.tensor.type;
@@ -33,7 +35,7 @@ Stored PlanBuilder::stored(const std::string& name) {
   const Matrix& matrix = matrices_.at(name);
   const Expr k = Expr::symbol("k");
   const Expr stride = Expr::symbol("stride_" + name);
-  const bool tiled = name == "w" && problem_.packed_mxfp4();
+  const bool tiled = name == "w" && problem_.tiled();
   Stored source{.shuffle = matrix.shuffle == Shuffle::packed && !tiled ? Shuffle::none : matrix.shuffle,
                 .transposed = matrix.transposed,
                 .batched = matrix.batch_stride != 0,
@@ -45,9 +47,8 @@ Stored PlanBuilder::stored(const std::string& name) {
     source.tensor.batch = planes(source.batched);
     return source;
   }
-  source.tensor = source.batched
-                      ? mxfp4::packed_tiles_apart(mxfp4::packed_tiles(name, 1), Expr::symbol("batch"), stride)
-                      : mxfp4::packed_tiles(name, planes(false));
+  source.tensor = packed_tiles(name, matrix.type, task_.arithmetic.cell(), source.batched ? 1 : planes(false));
+  if (source.batched) source.tensor = packed_tiles_apart(source.tensor, Expr::symbol("batch"), stride);
   return source;
 }
 
@@ -104,14 +105,43 @@ MatrixOperand PlanBuilder::converted_mxfp4(const std::string& name, const Stored
   const bool batched = codes.batched || its_scales.batched;
   MatrixOperand copy =
       name == "w" && task_.arithmetic.decodes_w
-          ? MatrixOperand{plan_.allocate(mxfp4::packed_tiles("w_packed", planes(batched))), false, batched}
-          : allocate_rows(codes, type, align_up(Expr::symbol("k"), mxfp4_tile::kSide), batched);
+          ? MatrixOperand{plan_.allocate(packed_tiles("w_packed", DataType::mxfp4, {}, planes(batched))), false,
+                          batched}
+          : allocate_rows(codes, type, align_up(Expr::symbol("k"), kTileSide), batched);
   conversions_.emplace_back([=](const GemmTask& task) { return mxfp4_launch(task, codes, its_scales, copy.tensor); });
   if (copy.tensor.type != DataType::mxfp4) copy.tensor.columns = task_.depth;
   return copy;
 }
 
+MatrixOperand PlanBuilder::reordered(const Stored& source) {
+  const MatrixOperand rows = allocate_rows(source, source.tensor.type, task_.depth, source.batched);
+  conversions_.emplace_back([=](const GemmTask& task) { return reorder_launch(task, source, rows.tensor); });
+  return rows;
+}
+
+// Kernels read block scales fastest where those of neighbouring rows lie together.
+MatrixOperand PlanBuilder::quantised(const Stored& source) {
+  const MatrixOperand codes = allocate_rows(source, problem_.a.type, task_.depth, false);
+  const bool by_blocks = problem_.a_scaling == Scaling::block128;
+  const Expr blocks = by_blocks ? ceil_divide(task_.depth, kScaleBlock) : 1;
+  assume("grid", source.outer * blocks, 1 << 30, "the number of A's scales", "Run the problem in parts.");
+  assume("empty", 1 - task_.depth, 0, "the elements that K lacks");
+  const ir::Tensor scales = plan_.allocate({.name = "a_scales",
+                                            .type = DataType::f32,
+                                            .alignment = 4,
+                                            .columns = source.outer,
+                                            .rows = blocks,
+                                            .leading = align_up(source.outer, 4)});
+  made_scales_ = {scales, /*transposed=*/true};
+  conversions_.emplace_back([=](const GemmTask& task) {
+    return quantising_launch(
+        {task.target, source.tensor, 0, source.outer, {}, codes.tensor, {scales, true}, by_blocks});
+  });
+  return codes;
+}
+
 tile::ScaleOperand PlanBuilder::scales(const std::string& name) {
+  if (name == "a" && made_scales_) return *made_scales_;
   const Stored source = stored_scales(name);
   return tile::ScaleOperand{source.tensor, source.transposed, problem_.scale_block(name).rows};
 }
@@ -137,9 +167,8 @@ tile::ScaleOperand PlanBuilder::scale_codes(const std::string& name, const Store
 }
 
 tile::ScaleOperand PlanBuilder::block_scales(const std::string& name) {
+  if (task_.arithmetic.scaling == BlockScaling::floats) return scales(name);
   const Stored source = stored_scales(name);
-  if (task_.arithmetic.scaling == BlockScaling::floats)
-    return {source.tensor, source.transposed, problem_.scale_block(name).rows};
   if (task_.arithmetic.scaling == BlockScaling::codes) return scale_codes(name, source);
   const ir::Tensor halves = plan_.allocate({.name = name + "_halves",
                                             .type = DataType::i32,

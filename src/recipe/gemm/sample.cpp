@@ -1,5 +1,8 @@
 #include "recipe/gemm/sample.hpp"
 
+#include <tuple>
+#include <utility>
+
 #include "recipe/gemm/backend.hpp"
 
 namespace kw::recipe {
@@ -16,7 +19,7 @@ int64_t sample_extent(Rng& rng, bool huge, int most) {
 void sample_layout(Rng& rng, Storage& storage, int64_t outer, int64_t inner, bool input, bool aligned,
                    int multiple = 1) {
   const bool plain = storage.shuffle == Shuffle::none;
-  storage.transposed = input && plain && storage.type != DataType::mxfp4 && rng.one_in(4);
+  storage.transposed = input && plain && !is_4_bit(storage.type) && rng.one_in(4);
   if (storage.shuffle == Shuffle::packed) {
     if (rng.one_in(4)) storage.batch_stride = 0;
     return;
@@ -52,6 +55,21 @@ void sample_quantised(Rng& rng, GemmProblem& problem) {
   problem.d.type = rng.among({bf16, bf16, f16, f32});
 }
 
+// A has 16 bits, and W fewer.
+void sample_narrow_weights(Rng& rng, GemmProblem& problem) {
+  using enum DataType;
+  problem.set_inputs(problem.a.type, rng.among({int4, int4, int4, nvfp4, e4m3, e4m3, e5m2, i8}));
+  if (problem.w.type == e4m3 && problem.k > 0 && rng.one_in(2)) {
+    problem.quantised_from = std::exchange(problem.a.type, problem.w.type = rng.among({e4m3, e4m3, i8}));
+    problem.a_scaling = problem.w_scaling = problem.w.type == i8 || rng.one_in(2) ? Scaling::row : Scaling::block128;
+    problem.batch = 1;
+  } else {
+    std::tie(problem.w_scaling, problem.group) = sample_weight_scales(rng, problem.a.type, problem.w.type);
+    problem.group.reordered = problem.w.type == int4 && problem.batch == 1 && rng.one_in(3);
+  }
+  problem.k = round_up(problem.k, problem.depth_multiple());
+}
+
 void sample_scale_layouts(Rng& rng, GemmProblem& problem) {
   for (const auto& [name, matrix] : problem.tensors()) {
     if (!name.ends_with("_scale")) continue;
@@ -63,7 +81,20 @@ void sample_scale_layouts(Rng& rng, GemmProblem& problem) {
 
 }  // namespace
 
-GemmProblem sample_gemm_problem(Rng& rng, bool in_f32) {
+std::pair<Scaling, WeightGroup> sample_weight_scales(Rng& rng, DataType a, DataType w) {
+  using enum Scaling;
+  const Scaling scaling =
+      is_4_bit(w) ? rng.among({none, none, tensor, row}) : rng.among({none, tensor, row, block128, group});
+  WeightGroup drawn;
+  if (scaling == group) drawn.size = rng.among({32, 64, 128, 256});
+  if (w == DataType::int4) {
+    drawn = {rng.among({32, 64, 128, 128, 256, WeightGroup::kWholeRow}), rng.one_in(2),
+             rng.among({a, a, a, DataType::bf16, DataType::f16})};
+  }
+  return {scaling, drawn};
+}
+
+GemmProblem sample_gemm_problem(Rng& rng, bool in_f32, bool narrow_weights) {
   const bool huge = rng.one_in(8);
   GemmProblem problem{sample_extent(rng, huge, 400), sample_extent(rng, huge, 400), sample_extent(rng, huge, 900),
                       rng.among({1, 1, 1, 1, 2, 3})};
@@ -74,10 +105,13 @@ GemmProblem sample_gemm_problem(Rng& rng, bool in_f32) {
     problem.d.type = rng.among({DataType::f32, DataType::f32, input});
   } else if (rng.one_in(2)) {
     sample_quantised(rng, problem);
+  } else if (narrow_weights && rng.one_in(2)) {
+    sample_narrow_weights(rng, problem);
   }
   problem.w.shuffle = rng.among(
       {Shuffle::none, Shuffle::none, Shuffle::none, Shuffle::packed, in_f32 ? Shuffle::none : Shuffle::aiter});
-  if (problem.w.type == DataType::mxfp4 && rng.one_in(2)) problem.w.shuffle = Shuffle::packed;
+  if (is_always_packed(problem.w.type) || (problem.w.type == DataType::mxfp4 && rng.one_in(2)))
+    problem.w.shuffle = Shuffle::packed;
   problem.wide_scales = problem.packed_mxfp4() && rng.one_in(3);
   problem.c.type = rng.among({problem.d.type, problem.d.type, DataType::f32});
   if (rng.one_in(3)) problem.bias = rng.among({input, DataType::f32});
@@ -85,12 +119,13 @@ GemmProblem sample_gemm_problem(Rng& rng, bool in_f32) {
     problem.activation = rng.among({Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu});
   problem.alpha = rng.among({1.0F, 1.0F, -0.25F});
   problem.beta = rng.among({0.0F, 0.0F, 0.0F, 2.0F});
-  if (problem.a.type == DataType::i8 && rng.one_in(3)) {  // The bare sums.
+  if (problem.a.type == DataType::i8 && !problem.quantised_from && rng.one_in(3)) {  // The bare sums.
     problem = {problem.m, problem.n, problem.k, problem.batch, problem.a, problem.w};
     problem.d.type = DataType::i32;
   }
   const bool aligned = rng.one_in(2);  // As most real problems are.
-  sample_layout(rng, problem.a, problem.m, problem.k, true, aligned, elements_in_unit(problem.a.type));
+  const bool plain_a = problem.quantised_from.has_value();
+  sample_layout(rng, problem.a, problem.m, problem.k, !plain_a, aligned || plain_a, elements_in_unit(problem.a.type));
   sample_layout(rng, problem.w, problem.n, problem.k, true, aligned || problem.w.shuffle == Shuffle::aiter,
                 elements_in_unit(problem.w.type));
   sample_scale_layouts(rng, problem);

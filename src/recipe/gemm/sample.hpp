@@ -18,6 +18,9 @@ struct GemmSample {
 GemmSample sample_gemm(uint64_t seed, uint64_t number, const Target& target);
 
 /// For a backend's samples: a problem with f32 inputs, or else with inputs of any other type.
-GemmProblem sample_gemm_problem(Rng& rng, bool in_f32 = false);
+GemmProblem sample_gemm_problem(Rng& rng, bool in_f32 = false, bool narrow_weights = false);
+
+/// For int4, NVFP4 or 8-bit weights that meet a 16-bit A.
+std::pair<Scaling, WeightGroup> sample_weight_scales(Rng& rng, DataType a, DataType w);
 
 }  // namespace kw::recipe

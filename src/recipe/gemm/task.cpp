@@ -2,12 +2,10 @@
 
 #include <numeric>
 
-#include "problem/gemm/packing.hpp"
-
 namespace kw::recipe {
 
 int GemmTask::column_granule() const {
-  if (arithmetic.decodes_w) return mxfp4_tile::kSide;
+  if (arithmetic.decodes_w) return kTileSide;
   return scales ? std::gcd(config.tile.n, scales->w.block_rows) : 1;
 }
 

@@ -41,6 +41,12 @@ struct BlockScales {
   tile::ScaleOperand w;
 };
 
+/// Those that go into 8-bit weights as they are decoded.
+struct WeightScales {
+  tile::ScaleOperand operand;
+  int depth;  // Of a block.
+};
+
 struct GemmTask {
   const Target& target;
   Config config;
@@ -48,10 +54,11 @@ struct GemmTask {
   ir::Expr depth;          // K, as the kernel sees it.
   int depth_multiple = 1;  // That the plan assumes of it.
   tile::MatrixOperand a;
-  tile::MatrixOperand w;  // With `arithmetic.decodes_w`, as `packed_tiles` describes it.
+  tile::MatrixOperand w;  // With `arithmetic.decodes_tiles()`, as `packed_tiles` describes it.
   std::optional<BlockScales> scales;
+  std::optional<WeightScales> weight_scales;
   Destination out;                    // With `config.uses_partials()`, one plane of sums for each part and matrix.
-  std::optional<ir::Tensor> headers;  // Of packed weights that the kernel decodes itself.
+  std::optional<ir::Tensor> headers;  // Of packed MXFP4 that the kernel decodes itself.
   TileSchedulerMaker make_scheduler;
   bool batched = false;
   bool whole_steps = false;  // See `takes_whole_steps`.

@@ -51,9 +51,10 @@ double step_clocks(const Arithmetic& arithmetic, const Config& config, double wi
   if (config.family == Family::specialised) return 450 + 5.5 * width;
   const double squares = config.tile.n / 64.0 * config.tile.k * arithmetic.a_bytes() / 128;  // Of 64 rows by 128 bytes.
   const double slowness = arithmetic.scaling == BlockScaling::floats ? 1.5 : (arithmetic.period > 0 ? 1.2 : 1);
-  const double multiplying =
-      squares * (arithmetic.decodes_w ? std::hypot(2 * width, 100) : std::max(2 * width * slowness, 64.0));
-  const double own = arithmetic.decodes_w ? 80 * squares + 250 : (arithmetic.period > 0 ? 60 * squares : 0);
+  const double multiplying = squares * (arithmetic.decodes_w ? std::hypot(2 * width, 100 * arithmetic.decoding_effort())
+                                                             : std::max(2 * width * slowness, 64.0));
+  const double own = arithmetic.decodes_w ? 80 * arithmetic.decoding_effort() * squares + 250
+                                          : (arithmetic.period > 0 ? 60 * squares : 0);
   return std::max(multiplying, (multiplying + own + 80) / (config.waves.count() / 4.0));
 }
 
@@ -82,7 +83,7 @@ double product_microseconds(const GroupedProblem& problem, const Config& config,
   // A group's further tiles mostly find its weights in L2.
   const double bytes = weight_bytes(problem) * (1 + 0.3 * (1 - 1 / of_a_group)) +
                        real(gemm.m) * real(problem.columns()) * bytes_of(gemm.d.type);
-  const double run = arithmetic.decodes_w ? 1024 : config.tile.k * arithmetic.w_bytes();
+  const double run = arithmetic.decodes_tiles() ? 1024 : config.tile.k * arithmetic.w_bytes();
   const double streaming = bytes * smooth_maximum((1 + 8 / run) / kBytesInAMicrosecond, kLatency / in_flight);
   return kLaunch + smooth_maximum(computing, streaming);
 }

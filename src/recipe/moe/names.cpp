@@ -1,5 +1,6 @@
 #include "recipe/moe/names.hpp"
 
+#include "recipe/gemm/names.hpp"
 #include "recipe/moe/plan.hpp"
 #include "recipe/moe/sort.hpp"
 
@@ -22,9 +23,11 @@ class Tags {
     add_if(gemm.bias.has_value(), prefix,
            fmt::format("bias{}", gemm.bias == gemm.d.type ? "" : name_of(gemm.bias.value_or(gemm.d.type))));
     add_if(gemm.activation != Activation::none, "", name_of(gemm.activation));
-    add_if(gemm.w_scaling == Scaling::block128 && gates_by_halves(gemm.activation) && product.columns() % 64 != 0, "",
+    add_if(gemm.a_scaling == Scaling::block128 && gates_by_halves(gemm.activation) && product.columns() % 64 != 0, "",
            "uneven");
   }
+
+  void add_group(const GemmProblem& gemm) { std::ranges::move(group_tags(gemm), std::back_inserter(tags_)); }
 
   [[nodiscard]] std::string with(const Config& config, NameOf what) const {
     return config.name.empty() ? fmt::format("{}_{}", join(tags_, "_"), config_tags(config, what)) : config.name;
@@ -43,6 +46,7 @@ std::string readable_name(const GroupedProblem& problem, const Config& config, N
   Tags tags(problem.groups > 0 ? "grouped" : "gated", gemm.a.type);
   tags.add_if(gemm.w.type != gemm.a.type, "x", name_of(gemm.w.type));
   tags.add_if(gemm.d.type != gemm.a.type, "", name_of(gemm.d.type));
+  tags.add_group(gemm);
   tags.add_if(gemm.fast_accum, "fast", "");
   tags.add_if(has_f32_scales(gemm.a_scaling), "a", name_of(gemm.a_scaling));
   tags.add_if(has_f32_scales(gemm.w_scaling), "w", name_of(gemm.w_scaling));
@@ -56,6 +60,8 @@ std::string readable_name(const MoeProblem& problem, const Config& config, NameO
   Tags tags("moe", problem.x.type);
   tags.add_if(problem.gate_up.w.type != problem.x.type, "x", name_of(problem.gate_up.w.type));
   tags.add_if(has_f32_scales(problem.scaling), "w", name_of(problem.scaling));
+  tags.add_group(problem.product("down").gemm);
+  tags.add_if(problem.weight_only, "only", "");
   tags.add_if(true, "top", problem.top_k);
   tags.add_if(!sorts_routes(problem), "unsorted", "");
   tags.add_if(sorts_routes(problem) && problem.experts > kSortingThreads, "e",

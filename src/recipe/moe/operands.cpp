@@ -1,7 +1,6 @@
 #include "recipe/moe/operands.hpp"
 
-#include "problem/gemm/packing.hpp"
-#include "recipe/gemm/mxfp4.hpp"
+#include "recipe/gemm/decode/packed_tiles.hpp"
 #include "recipe/gemm/packed_headers.hpp"
 
 namespace kw::recipe {
@@ -17,9 +16,10 @@ void assume_multiple(ir::Plan& plan, const Expr& units, int multiple) {
 
 ir::Tensor weights_of(ir::Plan& plan, const GroupedProblem& problem, const ProductOperands& operands) {
   const Expr groups = Expr::symbol("groups");
-  if (problem.gemm.packed_mxfp4()) {
-    return mxfp4::packed_tiles_apart(mxfp4::packed_tiles(operands.weights, 1, operands.n, operands.k), groups,
-                                     Expr::symbol("stride_" + operands.weights));
+  if (const GemmProblem& gemm = problem.gemm; gemm.tiled()) {
+    const Cell cell = Cell::of(gemm.w.type, gemm.group);
+    return packed_tiles_apart(packed_tiles(operands.weights, gemm.w.type, cell, 1, operands.n, operands.k), groups,
+                              Expr::symbol("stride_" + operands.weights));
   }
   const Matrix w = problem.tensors().at("w");
   const Expr units = w.type == DataType::mxfp4 ? floor_divide(operands.k, 2) : operands.k;
@@ -45,6 +45,8 @@ void add_scales(ir::Plan& plan, GroupedTask& task, const GroupedProblem& problem
   }
   if (gemm.w_scaling == Scaling::tensor) out.tensor_scales.push_back(scales_of_weights(plan, problem, operands));
   if (gemm.w_scaling == Scaling::row) out.column_scales = scales_of_weights(plan, problem, operands);
+  if (gemm.scales_weights())
+    task.gemm.weight_scales = {scales_of_weights(plan, problem, operands), gemm.scale_block("w").depth};
   if (gemm.w_scaling == Scaling::mx && !gemm.packed_mxfp4())
     task.plain_scales = scales_of_weights(plan, problem, operands).tensor;
 }
@@ -53,7 +55,7 @@ void add_scales(ir::Plan& plan, GroupedTask& task, const GroupedProblem& problem
 int multiple_of_a_half(const GroupedTask& task, const GemmProblem& gemm) {
   if (!task.halves()) return 1;
   if (task.gemm.scales) return task.scale_granule;
-  return gemm.packed_mxfp4() ? mxfp4_tile::kSide : (gemm.w.transposed ? 8 : 1);
+  return gemm.tiled() ? kTileSide : (gemm.w.transposed ? 8 : 1);
 }
 
 }  // namespace
@@ -107,7 +109,7 @@ GroupedTask grouped_task(ir::Plan& plan, const GroupedProblem& problem, const Pr
   task.column_multiple = std::max(operands.whole_bytes / bytes_of(gemm.d.type), multiple_of_a_half(task, gemm));
   assume_multiple(plan, operands.d.columns, task.column_multiple);
   out.has_column_edge = task.has_column_edge();
-  if (is_mx(gemm.w.type)) assume_multiple(plan, operands.k, gemm.mx_block);
+  assume_multiple(plan, operands.k, gemm.depth_multiple());
   return task;
 }
 

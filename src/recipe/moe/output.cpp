@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "recipe/common/activation.hpp"
-#include "recipe/moe/quantise.hpp"
+#include "recipe/gemm/convert/quantise.hpp"
 #include "recipe/moe/stores.hpp"
 
 namespace kw::recipe {

@@ -1,6 +1,5 @@
 #include "recipe/moe/plain_mxfp4.hpp"
 
-#include "problem/gemm/packing.hpp"
 #include "tile/descriptor.hpp"
 
 namespace kw::recipe::mxfp4 {
@@ -9,7 +8,6 @@ namespace {
 using ir::Type;
 using ir::Value;
 using ir::Values;
-using mxfp4_tile::kSide;
 
 // From a byte of two codes to the places that `scaled_pairs` takes them at.
 Value placed(Value byte) {
@@ -69,13 +67,12 @@ Value PlainTiles::read_scales(const ir::Tensor& scales, Value matrix, Value row,
   return word;
 }
 
-SkinnyLoop::Decoder PlainTiles::decoder(const ir::Tensor& scales, const tile::TileCorner& corner) const {
+Decoder PlainTiles::decoder(const ir::Tensor& scales, const tile::TileCorner& corner) const {
   const auto read = [=, this](Value stage, Value step, Value panel, Value along) {
-    const Value row = panel * kSide + b_.warp() % 4 * 16 + b_.lane() / 4;
-    const Value first =
-        shape_.halves ? select(equal(row / run_, 0), corner.outer, corner.second_outer - run_) : corner.outer;
+    const Value row = panel * kTileSide + b_.warp() % 4 * 16 + b_.lane() / 4;
     Values words = read_codes(stage, row, along);
-    words.push_back(read_scales(scales, corner.plane, first + row, (step * (shape_.depth / kSide) + along) * 2));
+    words.push_back(read_scales(scales, corner.plane, tile::source_of(corner, shape_, row),
+                                (step * (shape_.depth / kTileSide) + along) * 2));
     return words;
   };
   const auto decode = [](const Values& words) {

@@ -2,7 +2,7 @@
 // that packed tiles do.
 #pragma once
 
-#include "recipe/gemm/hopper/skinny_loop.hpp"
+#include "recipe/gemm/decode/mxfp4.hpp"
 
 namespace kw::recipe::mxfp4 {
 
@@ -19,7 +19,7 @@ class PlainTiles {
             const tile::BoxTiles::Share& alone) const;
 
   /// The scales come straight from global memory, since their rows are seldom aligned.
-  [[nodiscard]] SkinnyLoop::Decoder decoder(const ir::Tensor& scales, const tile::TileCorner& corner) const;
+  [[nodiscard]] Decoder decoder(const ir::Tensor& scales, const tile::TileCorner& corner) const;
 
  private:
   [[nodiscard]] ir::Values read_codes(ir::Value stage, ir::Value row, ir::Value along) const;

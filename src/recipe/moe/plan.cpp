@@ -2,9 +2,9 @@
 
 #include "problem/gemm/packing.hpp"
 #include "recipe/common/candidate.hpp"
+#include "recipe/gemm/convert/quantise.hpp"
 #include "recipe/moe/combine.hpp"
 #include "recipe/moe/operands.hpp"
-#include "recipe/moe/quantise.hpp"
 #include "recipe/moe/sort.hpp"
 #include "recipe/moe/tile_list.hpp"
 
@@ -98,8 +98,9 @@ class LayerBuilder {
   void add_quantising(const ir::Tensor& from, const Expr& first_row, const Expr& rows, const Activations& to,
                       const std::optional<ir::Tensor>& list) {
     if (detail_ == Detail::outline || !to.scales) return;
-    plan_.launches.push_back(
-        quantising_launch({target_, from, first_row, rows, list, to.values, *to.scales, by_blocks()}));
+    QuantisingTask task{target_, from, first_row, rows, {}, to.values, {*to.scales}, by_blocks()};
+    if (list) task.rows_in_use = [&](ir::Builder& b) { return TileList(b, *list).totals().rows; };
+    plan_.launches.push_back(quantising_launch(task));
   }
 
   SortedRoutes add_sorting() {
@@ -172,7 +173,7 @@ ir::Sizes with_tag(ir::Sizes sizes, const GemmProblem& weights, const Config& co
 }  // namespace
 
 bool quantises_in_epilogue(const MoeProblem& problem, const Config& config) {
-  return problem.scaling == Scaling::block128 && problem.inner % kScaleBlock == 0 &&
+  return problem.quantises() && problem.scaling == Scaling::block128 && problem.inner % kScaleBlock == 0 &&
          config.tile.n == kScaleBlock * (is_gated(problem.activation) ? 2 : 1);
 }
 

@@ -7,7 +7,9 @@
 #include "recipe/moe/product.hpp"
 
 #include "recipe/common/register_split.hpp"
+#include "recipe/gemm/decode/formats.hpp"
 #include "recipe/gemm/hopper/overflow_repair.hpp"
+#include "recipe/gemm/hopper/skinny_loop.hpp"
 #include "recipe/gemm/packed_headers.hpp"
 #include "recipe/moe/output.hpp"
 #include "recipe/moe/stages.hpp"
@@ -139,23 +141,29 @@ class Product {
                         {width, task_.row_step(), config_.tile.k, b_.warp() / 4 * 64}, sums);
     };
     const auto by_width = [&](const std::function<void(int)>& body) { with_width(tile, 1, config_.widths, body); };
-    if (const auto* w = std::get_if<tile::BoxTiles>(&stages_.w())) {
+    const auto decode = [&](const Decoder& decoder) {
+      by_width([&](int width) { loop_of(width).decode(decoder, fragment_sets()); });
+    };
+    const auto* rows = std::get_if<tile::BoxTiles>(&stages_.w());
+    const auto* tiles = std::get_if<PackedTiles>(&stages_.w());
+    if (!gemm_.arithmetic.decodes_w) {
       by_width([&](int width) {
         if (gemm_.arithmetic.period > 0)
-          return loop_of(width).promote(*w, scratch(width), stages_.w_scales(), stages_.a_scales());
-        loop_of(width).multiply(*w, [&](const Registers& last) { release(last.get()); });
+          return loop_of(width).promote(*rows, scratch(width), stages_.w_scales(), stages_.a_scales());
+        loop_of(width).multiply(*rows, [&](const Registers& last) { release(last.get()); });
       });
+    } else if (rows != nullptr) {
+      decode(byte_decoder(b_, gemm_, *rows, stages_.corner_of(tile, b_.integer(0))));
     } else if (task_.plain_scales) {
-      const auto decoder =
-          std::get<mxfp4::PlainTiles>(stages_.w()).decoder(*task_.plain_scales, stages_.corner_of(tile, b_.integer(0)));
-      by_width([&](int width) { loop_of(width).decode(decoder, fragment_sets()); });
+      decode(std::get<mxfp4::PlainTiles>(stages_.w())
+                 .decoder(*task_.plain_scales, stages_.corner_of(tile, b_.integer(0))));
     } else if (gemm_.headers) {
-      const auto decode = [&](int width, bool narrow) {
-        loop_of(width).decode_packed(std::get<mxfp4::Tiles>(stages_.w()), fragment_sets(), narrow);
-      };
       b_.when(
-          has_wide_scales(b_, *gemm_.headers, tile.matrix), [&] { decode(config_.tile.m, false); },
-          [&] { by_width([&](int width) { decode(width, true); }); });
+          has_wide_scales(b_, *gemm_.headers, tile.matrix),
+          [&] { loop_of(config_.tile.m).decode(tiles->decoder(mxfp4::format(false)), fragment_sets()); },
+          [&] { decode(tiles->decoder(mxfp4::format(true))); });
+    } else {
+      decode(tiles->decoder(format_of(b_, gemm_.arithmetic)));
     }
   }
 

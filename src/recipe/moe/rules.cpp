@@ -1,8 +1,8 @@
 #include "recipe/moe/rules.hpp"
 
 #include "recipe/common/shape_rules.hpp"
-#include "recipe/gemm/arithmetic.hpp"
-#include "recipe/gemm/mxfp4.hpp"
+#include "recipe/gemm/hopper/warpgroup.hpp"
+#include "tile/swizzled_tiles.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -12,7 +12,7 @@ void check_upright(const GroupedProblem& problem, const Config& config, ShapeRul
   const bool gate_fits =
       !is_gated(gemm.activation) || (gates_by_halves(gemm.activation) && problem.columns() % 128 == 0);
   rules.require(
-      gemm.w_scaling == Scaling::block128 && !gemm.bias && gate_fits && is_16_bit(gemm.d.type) &&
+      gemm.a_scaling == Scaling::block128 && !gemm.bias && gate_fits && is_16_bit(gemm.d.type) &&
           whole_bytes(problem.tensors().at("d")) == kFullAlignment,
       "here the specialised family needs block scales, no bias, aligned 16-bit results, and any gates in a half "
       "of whole blocks. Use family=skinny.");
@@ -38,14 +38,14 @@ void check_skinny(const GemmProblem& gemm, const Config& config, ShapeRules& rul
   rules.at_least("the tile's M", config.tile.m, 8);
   rules.at_most("the tile's M", config.tile.m, 256);
   rules.multiple("the tile's K", config.tile.k, tile::SwizzledTiles::panel_depth(arithmetic.a));
-  if (arithmetic.decodes_w) rules.at_most("the tile's K, for MXFP4,", config.tile.k, mxfp4::Tiles::kMostDepth);
-  rules.require(!arithmetic.decodes_w || gemm.packed_mxfp4() || config.tile.k == 64 || config.tile.k == 128 ||
+  if (arithmetic.decodes_w) check_decoded_depth(arithmetic, config, rules);
+  rules.require(gemm.w.type != DataType::mxfp4 || gemm.tiled() || config.tile.k == 64 || config.tile.k == 128 ||
                     config.tile.k == 256,
                 fmt::format("the tile's K is {}. For MXFP4 that is not packed, give 64, 128 or 256.", config.tile.k));
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");
   rules.require(config.schedule == Schedule::drain || (!arithmetic.decodes_w && arithmetic.period == 0),
-                "decoding MXFP4 and promoting fp8 need schedule=drain.");
+                "decoding weights and promoting fp8 need schedule=drain.");
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 #include "recipe/moe/sample.hpp"
 
+#include <tuple>
+
 #include "recipe/common/rng.hpp"
 #include "recipe/gemm/arithmetic.hpp"
+#include "recipe/gemm/sample.hpp"
 #include "recipe/moe/rules.hpp"
 
 namespace kw::recipe {
@@ -14,7 +17,7 @@ Activation sample_activation(Rng& rng) {
 
 DataType sample_weight_type(Rng& rng) {
   using enum DataType;
-  return rng.among({bf16, bf16, f16, e4m3, e4m3, e4m3, e5m2, i8, mxfp4, mxfp4});
+  return rng.among({bf16, bf16, f16, e4m3, e4m3, e4m3, e5m2, i8, mxfp4, mxfp4, int4, int4, nvfp4});
 }
 
 Scaling sample_scaling(Rng& rng, DataType type) {
@@ -26,6 +29,7 @@ Scaling sample_scaling(Rng& rng, DataType type) {
 
 Storage sample_weights(Rng& rng, DataType type) {
   Storage w{.type = type, .shuffle = rng.among({Shuffle::none, Shuffle::packed})};
+  if (is_always_packed(type)) w.shuffle = Shuffle::packed;
   w.transposed = is_16_bit(type) && w.shuffle == Shuffle::none && rng.one_in(2);
   return w;
 }
@@ -35,7 +39,7 @@ std::optional<DataType> sample_bias(Rng& rng, DataType type) {
 }
 
 Config sample_config(Rng& rng, const GemmProblem& gemm) {
-  if (gemm.w_scaling == Scaling::block128 && !gemm.bias && gemm.n % 256 == 0 && rng.one_in(2)) return upright_config();
+  if (gemm.a_scaling == Scaling::block128 && !gemm.bias && gemm.n % 256 == 0 && rng.one_in(2)) return upright_config();
   const Arithmetic arithmetic(gemm, Family::skinny);
   Config config{.family = Family::skinny, .waves = {1, rng.among({4, 8})}, .stages = rng.between(2, 4)};
   config.widths = rng.among({1, 1, 2, 3, 4});
@@ -44,6 +48,7 @@ Config sample_config(Rng& rng, const GemmProblem& gemm) {
       16 * config.waves.n *
           (gates_by_halves(gemm.activation) && (config.waves.n == 4 || config.widths > 1) ? 2 : rng.between(1, 2)),
       128 / bytes_of(arithmetic.a) * rng.among({1, 1, 2})};
+  if (arithmetic.decodes_w) config.tile.k = round_up(config.tile.k, arithmetic.decoded_depth());
   if (arithmetic.decodes_w || arithmetic.period > 0 || rng.one_in(2)) config.schedule = Schedule::drain;
   config.group_m = rng.among({1, 3, 16, kAllRows});
   config.prefetch = rng.between(0, 3);
@@ -62,7 +67,11 @@ std::pair<GroupedProblem, Config> sample_grouped(uint64_t seed, uint64_t number,
   GemmProblem& gemm = problem.gemm;
   problem.groups = huge ? rng.between(100, 600) : rng.between(is_gated(gemm.activation) ? 0 : 1, 9);
   gemm.a.type = is_mx(type) ? DataType::bf16 : type;
-  if (traits_of(type).bits == 8)
+  if (is_always_packed(type) || (traits_of(type).bits == 8 && rng.one_in(4))) {
+    gemm.a.type = rng.among({DataType::bf16, DataType::f16});
+    std::tie(gemm.w_scaling, gemm.group) = sample_weight_scales(rng, gemm.a.type, type);
+  }
+  if (bytes_of(gemm.a.type) == 1)
     gemm.a_scaling = gemm.w_scaling == Scaling::block128 ? gemm.w_scaling
                                                          : rng.among({Scaling::none, Scaling::tensor, Scaling::row});
   gemm.d.type = rng.one_in(5) ? DataType::f32 : (type == DataType::f16 ? type : DataType::bf16);
@@ -70,7 +79,7 @@ std::pair<GroupedProblem, Config> sample_grouped(uint64_t seed, uint64_t number,
   gemm.a_scale.transposed = gemm.a_scaling == Scaling::block128 && rng.one_in(2);
   const bool any_n = !gemm.w.transposed && !gates_by_halves(gemm.activation) && rng.one_in(3);
   gemm.m = rng.between(0, huge ? 1 << 17 : 200);
-  gemm.n = (any_n ? 2 : (gemm.packed_mxfp4() ? 128 : 16)) * rng.between(1, huge ? 500 : 12);
+  gemm.n = (any_n ? 2 : (gemm.tiled() ? 128 : 16)) * rng.between(1, huge ? 500 : 12);
   gemm.k = 32 * rng.between(1, huge ? 300 : 12);
   validate(problem);
   return {problem, sample_config(rng, gemm)};
@@ -81,7 +90,7 @@ std::pair<MoeProblem, Config> sample_moe(uint64_t seed, uint64_t number, const T
   const bool huge = rng.one_in(6);
   const DataType type = sample_weight_type(rng);
   const DataType of_x =
-      type == DataType::f16 || (traits_of(type).bits == 8 && rng.one_in(3)) ? DataType::f16 : DataType::bf16;
+      type == DataType::f16 || (bytes_of(type) == 1 && !is_mx(type) && rng.one_in(3)) ? DataType::f16 : DataType::bf16;
   MoeProblem problem{.tokens = rng.one_in(5) ? 1 : rng.between(0, huge ? 4096 : 40),
                      .experts = rng.between(1, huge ? 600 : 9),
                      .top_k = rng.among({1, 2, 3, 4, 8, 10}),
@@ -95,7 +104,10 @@ std::pair<MoeProblem, Config> sample_moe(uint64_t seed, uint64_t number, const T
                      .scaling = sample_scaling(rng, type),
                      .activation = sample_activation(rng),
                      .route_weights = rng.among({DataType::f32, of_x})};
-  if (type != DataType::mxfp4 && rng.one_in(3)) problem.inner += 16;
+  problem.weight_only = traits_of(type).bits == 8 && rng.one_in(4);
+  if (problem.weight_only || is_always_packed(type))
+    std::tie(problem.scaling, problem.group) = sample_weight_scales(rng, of_x, type);
+  if (!is_4_bit(type) && rng.one_in(3)) problem.inner += 16;
   validate(problem);
   Config config = sample_config(rng, problem.product("gate_up").gemm);
   if (rng.one_in(3)) config.chunk = rng.between(1, 20) * (huge ? 500 : 1);

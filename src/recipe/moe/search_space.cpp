@@ -16,12 +16,14 @@ std::vector<Config> skinny_tiles(const GemmProblem& gemm) {
   const Arithmetic arithmetic(gemm, Family::skinny);
   const bool short_loop = !arithmetic.decodes_w && arithmetic.period == 0;
   const int panel = 128 / bytes_of(arithmetic.a);
+  const int least = arithmetic.decodes_w ? arithmetic.decoded_depth() : panel;
   std::vector<Config> configs;
   for (const int rows : {8, 16, 32, 64, 96, 128, 160}) {
     if (rows > 128 && arithmetic.period > 0) continue;  // The partial sums leave no room for more.
     for (const auto& [columns, waves] : {std::pair(64, 4), {128, 4}, {128, 8}, {256, 8}}) {
       for (const int panels : {1, 2, 3, 4, 5}) {
-        if (panels % 2 == 1 && panels > 1 && !gemm.packed_mxfp4()) continue;
+        if (panels % 2 == 1 && panels > 1 && !gemm.tiled()) continue;
+        if (panels * panel % least != 0) continue;
         if (arithmetic.decodes_w && rows > 128 && panels > 1) continue;  // Those spill.
         configs.push_back({.family = Family::skinny,
                            .tile = {rows, columns, panels * panel},
@@ -57,7 +59,7 @@ int64_t rough_shared_bytes(const GemmProblem& gemm, const Config& config) {
 std::vector<Config> grouped_search_space(const GemmProblem& gemm, const SearchSpace& space) {
   const Pins& pins = space.pins;
   std::vector<Config> bases = skinny_tiles(gemm);
-  if (gemm.w_scaling == Scaling::block128) bases.push_back(upright_config());
+  if (gemm.a_scaling == Scaling::block128) bases.push_back(upright_config());
   std::vector<Config> configs;
   for (Config base : bases) {
     base.prefetch = std::max(8 * kPrefetchedBytes / (base.tile.n * base.tile.k * traits_of(gemm.w.type).bits), 1);

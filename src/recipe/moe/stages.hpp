@@ -6,12 +6,14 @@
 
 #include "recipe/moe/plain_mxfp4.hpp"
 #include "recipe/moe/scheduler.hpp"
+#include "tile/ring.hpp"
+#include "tile/scale_tiles.hpp"
 
 namespace kw::recipe {
 
 class GroupedStages {
  public:
-  using WeightTiles = std::variant<tile::BoxTiles, mxfp4::Tiles, mxfp4::PlainTiles>;
+  using WeightTiles = std::variant<tile::BoxTiles, PackedTiles, mxfp4::PlainTiles>;
 
   /// The producers are the block's last warps. The very last relays what the others copy.
   GroupedStages(ir::Builder& b, const GroupedTask& task);

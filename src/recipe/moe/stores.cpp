@@ -1,6 +1,6 @@
 #include "recipe/moe/stores.hpp"
 
-#include "recipe/moe/quantise.hpp"
+#include "recipe/gemm/convert/quantise.hpp"
 #include "recipe/moe/tile_list.hpp"
 
 namespace kw::recipe {

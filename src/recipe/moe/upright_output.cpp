@@ -1,7 +1,7 @@
 #include "recipe/moe/upright_output.hpp"
 
 #include "recipe/common/activation.hpp"
-#include "recipe/moe/quantise.hpp"
+#include "recipe/gemm/convert/quantise.hpp"
 #include "recipe/moe/stores.hpp"
 
 namespace kw::recipe {

@@ -13,6 +13,8 @@ void complete(const GemmProblem& problem, Arguments& arguments) {
     fail(ErrorKind::unsupported, "alpha is {}, but out=i32 gives the exact sums. Leave it at 1, or use out=f32.",
          alpha);
   if (problem.w.shuffle == Shuffle::packed) split_headers(arguments, "w", kPackedHeaders);
+  if (const auto* w = static_cast<const std::byte*>(arguments.pointer("w")); problem.group.reordered && w != nullptr)
+    arguments.set_pointer(kColumnOrder, w + start_of_order(problem));
 }
 
 void split_headers(Arguments& arguments, std::string_view weights, std::string_view headers) {

@@ -9,7 +9,8 @@ namespace {
 auto traits_of(const GemmProblem& of) {
   const recipe::Arithmetic arithmetic(of, recipe::Family::skinny);
   return std::tuple(of.batch, of.a.transposed, of.w.transposed, of.batch_invariant, bytes_of(arithmetic.a),
-                    arithmetic.decodes_w, arithmetic.period, arithmetic.scaling, arithmetic.stretch);
+                    arithmetic.decodes_w, arithmetic.w_bytes(), arithmetic.period, arithmetic.scaling,
+                    arithmetic.stretch);
 }
 
 GemmProblem with_m(const GemmProblem& problem, int64_t m) { return resized(problem, {problem.batch, m, 1}); }

@@ -26,7 +26,8 @@ bool set_size(GemmProblem& problem, std::string_view key, int64_t value) {
   return !key.starts_with("head_") &&
          (set_stride(problem.a, "a", key, value) || set_stride(problem.w, "w", key, value) ||
           set_stride(problem.d, "d", key, value) || (problem.reads_c() && set_stride(problem.c, "c", key, value)) ||
-          (problem.a_scaling != Scaling::none && set_stride(problem.a_scale, "a_scale", key, value)) ||
+          (problem.a_scaling != Scaling::none && !problem.quantised_from &&
+           set_stride(problem.a_scale, "a_scale", key, value)) ||
           (has_w_scale && set_stride(problem.w_scale, "w_scale", key, value)));
 }
 

@@ -43,22 +43,61 @@ KERNEL randomise(Randomise p) {
   }
 }
 
-// Every bit of a word belongs to a code, so random words are random codes. K ends between two blocks of 32.
+// The bits of a word of codes that belong to its pair.
+__device__ unsigned bits_of_pair(int type, int pair) {
+  if (type == INT4) return 0x000f000fu << 4 * pair;
+  if (pair == 3) return (PLACES & ~DISPLACED) | DISPLACED << 8;
+  return rotate_left(PLACES, 32 - (pair == 0 ? ROTATION_0 : pair == 1 ? ROTATION_1 : ROTATION_2));
+}
+
+// A word of scales or of zero points, `index` words after a cell's codes, and `left` elements before K ends. int4's are
+// small enough that its values are like the others'.
+__device__ unsigned random_scales(const View& w, int index, i64 top, i64 left, u64 x) {
+  const int quad = w.type == NVFP4 ? index / 2 : index % 32, line = index / 32, parts = w.type == INT4 ? 2 : 4;
+  unsigned word = 0;
+  for (int part = 0; part < parts; ++part) {
+    const u64 own = noise(part, x >> 44);
+    const int k = w.type == INT4 ? line % w.scale_lines * 32 : w.type == MXFP4 ? part % 2 * 32 : (index % 2 * 2 + part % 2) * 16;
+    if (top + quad / 8 * 16 + quad % 8 + part * 2 / parts * 8 >= w.outers || k >= left) continue;
+    const int type = w.group_scales;
+    const unsigned bits = w.type == MXFP4 ? scale_bits(E8M0, own)
+                        : w.type == NVFP4 ? (NVFP4_BIAS - 2) * 8 + own % 24
+                        : line < w.scale_lines ? encode(type, decode(type, scale_bits(type, own)) / 2)
+                                               : encode(type, (type == BF16 ? 128 : 1024) + own % 17);
+    word |= bits << part * (32 / parts);
+  }
+  return word;
+}
+
+// Every bit of a word of codes belongs to a code, so random words are random codes.
 KERNEL randomise_tiles(Randomise p) {
   const View& w = p.tensor;
-  const i64 depth = 2 * w.inners, down = (w.outers + 63) / 64, across = (depth + 63) / 64;
-  const unsigned of_first_row = rotate_left(PLACES, 32 - ROTATION_0) | rotate_left(PLACES, 32 - ROTATION_2);
-  FOR_EACH(i, w.planes * down * across * 512) {
-    const i64 tile = i / 512, top = tile / across % down * 64, left = tile % across * 64;
-    const i64 start = w.tile_at(tile / across / down, top, left);
-    const int word = i % 512, quad = word / 16, part = word % 4;
-    const i64 row = top + quad / 8 * 16 + quad % 8;
-    const u64 x = noise(start + 4 * word, p.seed);
-    const unsigned live = (row < w.outers ? of_first_row : 0) | (row + 8 < w.outers ? ~of_first_row : 0);
-    ((unsigned*)((char*)w.data + start))[word] = left + 16 * part < depth ? x & live : 0;
-    if (word % 16 >= 4) continue;
-    const bool used = row + part / 2 * 8 < w.outers && left + part % 2 * 32 < depth;
-    w.put(start + TILE_CODE_BYTES + 4 * quad + part, used ? scale_bits(E8M0, x >> 32) : 0);
+  const i64 depth = 2 * w.inners, down = (w.outers + 63) / 64, across = (depth + 64 * w.tiles - 1) / (64 * w.tiles);
+  const int words = w.cell_bytes() / 4;
+  FOR_EACH(i, w.planes * down * across * words) {
+    const i64 cell = i / words, top = cell / across % down * 64, first = cell % across * 64 * w.tiles;
+    const int word = i % words, quad = word % 512 / 16;
+    const i64 offset = w.cell_at(cell / across / down, top, first) + 4 * word;
+    const u64 x = noise(offset, p.seed);
+    unsigned live = 0;
+    for (int pair = 0; pair < 4; ++pair) {
+      const i64 row = top + quad / 8 * 16 + quad % 8 + pair % 2 * 8, k = first + word / 512 * 64 + word % 4 * 16 + pair / 2 * 8;
+      if (row < w.outers && k < depth) live |= bits_of_pair(w.type, pair);
+    }
+    *(unsigned*)((char*)w.data + offset) =
+        word < 512 * w.tiles ? x & live : random_scales(w, word - 512 * w.tiles, top, depth - first, x);
+  }
+}
+
+// Each value is a code times a power of two, which its run shares. A run starts with the largest code.
+struct Quantisable { View tensor; u64 seed; i64 code_type, run; };
+KERNEL randomise_quantisable(Quantisable p) {
+  FOR_EACH(i, p.tensor.count()) {
+    const i64 offset = p.tensor.at(i), row = i / p.tensor.inners, k = i % p.tensor.inners;
+    const float largest = p.code_type == I8 ? 127 : 448;
+    const float x = k % p.run == 0 ? largest : fmaxf(-1, fminf(normal(noise(offset, p.seed)) / 4, 1)) * largest;
+    const float code = p.code_type == I8 ? rintf(x) : decode(E4M3, encode(E4M3, x));
+    p.tensor.put(offset, encode(p.tensor.type, code / (32 << (row + k / p.run) % 3)));
   }
 }
 
@@ -165,6 +204,7 @@ double share_of_spread(const GemmProblem& problem, bool scaled) {
     case DataTypeTraits::microscaled: return truncation + unpromoted;
     case DataTypeTraits::ocp_fp8:
     case DataTypeTraits::fnuz_fp8: return truncation + 0x1p-8 + unpromoted;
+    case DataTypeTraits::weights:
     case DataTypeTraits::scale: break;
   }
   internal_error("A cannot be of {}", name_of(problem.a.type));
@@ -222,6 +262,16 @@ void CheckKernels::randomise(DeviceView tensor, uint64_t seed, float gain) const
 
 void CheckKernels::randomise_scales(DeviceView scales, uint64_t seed, float gain) const {
   fill(scales, seed, /*scales=*/true, gain);
+}
+
+void CheckKernels::randomise_quantisable(const GemmProblem& problem, DeviceView a, uint64_t seed) const {
+  struct {
+    DeviceView tensor;
+    uint64_t seed;
+    int64_t code_type;
+    int64_t run;
+  } argument{a, seed, static_cast<int64_t>(problem.a.type), problem.a_scaling == Scaling::row ? problem.k : 128};
+  run(source(), "randomise_quantisable", &argument);
 }
 
 void CheckKernels::convert(DeviceInput from, DeviceView to) const {

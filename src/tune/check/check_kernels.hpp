@@ -68,12 +68,16 @@ class CheckKernels {
 
   [[nodiscard]] const device::Stream& stream() const { return stream_; }
 
-  /// Fills the tensor's elements and leaves its gaps: any code for i8 and MXFP4, and normally distributed values for
-  /// the other types. Tiles get their scales and their zeros too. Only floats of 16 or 32 bits may have a `gain`.
+  /// Fills the tensor's elements and leaves its gaps: any code for i8 and the 4-bit types, and normally distributed
+  /// values for the other types. Tiles get their scales and their zeros too. Only floats of 16 or 32 bits may have a
+  /// `gain`.
   void randomise(DeviceView tensor, uint64_t seed, float gain = 1) const;
 
   /// From 0.5 to 1.5 in f32 and the 16-bit types, and from 1/8 to 2 in e8m0.
   void randomise_scales(DeviceView scales, uint64_t seed, float gain = 1) const;
+
+  /// For an A that the plan quantises: values that lose nothing by it.
+  void randomise_quantisable(const GemmProblem& problem, DeviceView a, uint64_t seed) const;
 
   /// Writes the values of `from` in the type and layout of `to`.
   void convert(DeviceInput from, DeviceView to) const;

@@ -74,7 +74,9 @@ Codec codec_of(DataType type) {
     case DataType::e5m2fnuz: return {"decode_fnuz(bits, false)", "encode_fp8(x, false, true)", kNormal, kNever};
     case DataType::i8: return {"(signed char)bits", kNever, kAnyByte, kNever};
     case DataType::i32: return {"(int)bits", kNever, kNever, kNever};
-    case DataType::mxfp4: return {"from_e2m1(bits)", kNever, kAnyByte, kNever};
+    case DataType::mxfp4:
+    case DataType::nvfp4: return {"from_e2m1(bits)", kNever, kAnyByte, kNever};
+    case DataType::int4: return {"bits & 15", kNever, kAnyByte, kNever};
     case DataType::e8m0: return {"from_e8m0(bits)", kNever, kNever, "124 + (unsigned)x % 5"};
   }
   internal_error("unknown data type");

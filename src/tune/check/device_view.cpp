@@ -28,7 +28,8 @@ __device__ u64 noise(i64 offset, u64 seed) {
 struct View {
   void* data;
   i64 planes, outers, inners, plane_stride, outer_stride, inner_stride, heads, head_stride;
-  unsigned char type, layout;
+  unsigned char type, layout, group_scales;
+  int tiles, scale_lines, zero_lines;
 
   __device__ int size() const { return bytes_of(type); }
   __device__ i64 count() const { return planes * outers * inners; }
@@ -53,37 +54,53 @@ struct View {
     else if (size() == 2) ((unsigned short*)data)[offset] = bits;
     else ((unsigned char*)data)[offset] = bits;
   }
-  __device__ i64 tile_at(i64 plane, unsigned row, unsigned k) const {
-    return plane * plane_stride + row / 64 * outer_stride + k / 64 * (i64)TILE_BYTES;
+  __device__ i64 cell_bytes() const { return tiles * TILE_BYTES + (scale_lines + zero_lines) * 128; }
+  __device__ i64 cell_at(i64 plane, unsigned row, unsigned k) const {
+    return plane * plane_stride + row / 64 * outer_stride + k / (64 * tiles) * cell_bytes();
   }
 };
 
-// Packed MXFP4, as problem/gemm/packing.hpp describes it.
+// Packed 4-bit weights, as problem/gemm/tiles.hpp describes them.
 __device__ unsigned rotate_left(unsigned word, int count) { return word << count | word >> (32 - count); }
 __device__ unsigned pair_in_place(unsigned word, int pair) {
   if (pair == 3) return (word & PLACES & ~DISPLACED) | (word >> 8 & DISPLACED);
   return rotate_left(word, pair == 0 ? ROTATION_0 : pair == 1 ? ROTATION_1 : ROTATION_2) & PLACES;
 }
 __device__ double tiled_value(const View& w, i64 plane, unsigned row, unsigned k) {
-  const unsigned char* tile = (unsigned char*)w.data + w.tile_at(plane, row, k);
-  const unsigned quad = row % 64 / 16 * 8 + row % 8, second = row / 8 % 2;
-  const unsigned word = ((const unsigned*)tile)[(4 * quad + k % 8 / 2) * 4 + k % 64 / 16];
-  const unsigned half = pair_in_place(word, k / 8 % 2 * 2 + second) >> k % 2 * 16;
-  const unsigned scale = tile[TILE_CODE_BYTES + 4 * quad + 2 * second + k / 32 % 2];
-  return decode(MXFP4, (half >> 12 & 8) | (half >> 6 & 7)) * decode(E8M0, scale);
+  const unsigned char* cell = (unsigned char*)w.data + w.cell_at(plane, row, k);
+  const unsigned char* scales = cell + w.tiles * TILE_BYTES;
+  const unsigned quad = row % 64 / 16 * 8 + row % 8, second = row / 8 % 2, pair = k / 8 % 2 * 2 + second;
+  const unsigned word = ((const unsigned*)(cell + k / 64 % w.tiles * TILE_BYTES))[(4 * quad + k % 8 / 2) * 4 + k % 64 / 16];
+  if (w.type == INT4) {
+    const unsigned short* scale = (const unsigned short*)scales + k / 32 % w.scale_lines * 64 + 2 * quad + second;
+    const int zero = w.zero_lines ? scale[w.scale_lines * 64] & 31 : 8;
+    return (decode(INT4, word >> (4 * pair + k % 2 * 16)) - zero) * decode(w.group_scales, *scale);
+  }
+  const unsigned half = pair_in_place(word, pair) >> k % 2 * 16;
+  const double code = decode(MXFP4, (half >> 12 & 8) | (half >> 6 & 7));
+  if (w.type == MXFP4) return code * decode(E8M0, scales[4 * quad + 2 * second + k / 32 % 2]);
+  const unsigned scale = scales[8 * quad + k / 32 % 2 * 4 + 2 * second + k / 16 % 2];
+  return code * __uint_as_float((scale + (127 - NVFP4_BIAS) * 8) << 20);
 }
 
 struct Input {
   View codes, scales;
   unsigned block_rows, block_depth;
+  unsigned char rounded_to;
+  const int* order;
 
   __device__ i64 depth() const { return elements_in_unit(codes.type) * codes.inners; }
+  __device__ double rounded(double x) const { return rounded_to == F32 ? x : decode(rounded_to, encode(rounded_to, x)); }
   __device__ double value(i64 plane, unsigned row, unsigned k) const {
-    if (codes.layout == TILES) return tiled_value(codes, plane, row, k);
+    if (order) k = order[k];
+    const bool tiled = codes.layout == TILES;
     const unsigned paired = elements_in_unit(codes.type) == 2;
-    const double code = decode(codes.type, codes.bits(codes.at(plane, row, k >> paired)) >> (k & paired) * 4);
+    const double code = tiled ? rounded(tiled_value(codes, plane, row, k))
+                              : decode(codes.type, codes.bits(codes.at(plane, row, k >> paired)) >> (k & paired) * 4);
     if (!scales.data) return code;
-    return code * scales.get(scales.at(plane, block_rows ? row / block_rows : 0, block_depth ? k / block_depth : 0));
+    const double scaled =
+        code * scales.get(scales.at(plane, block_rows ? row / block_rows : 0, block_depth ? k / block_depth : 0));
+    return tiled ? scaled : rounded(scaled);
   }
 };
 )";
@@ -117,19 +134,35 @@ DeviceView DeviceView::of(const GemmProblem& problem, const std::string& name, v
   view.inners = problem.k / (matrix.type == DataType::e8m0 ? problem.mx_block : elements_in_unit(matrix.type));
   if (matrix.shuffle == Shuffle::aiter) {
     view.layout = Layout::aiter;
-  } else if (problem.packed_mxfp4()) {
+  } else if (problem.tiled()) {
     view.layout = Layout::tiles;
+    view.group_scales = problem.group.scales;
+    view.cell = Cell::of(matrix.type, problem.group);
+    view.outer_stride = view.cell.panel_bytes(problem.k);
   }
   return view;
 }
 
+DeviceInput DeviceInput::of(const GemmProblem& problem, const std::string& name,
+                            const std::function<void*(const std::string&)>& address) {
+  const auto view = [&](const std::string& of) { return DeviceView::of(problem, of, address(of)); };
+  DeviceInput input{view(name)};
+  if (name != "a" && name != "w") return input;
+  input.scales = view(name + "_scale");
+  input.block = problem.scale_block(name);
+  if (name == "w" && (problem.scales_weights() || problem.w.type == DataType::int4)) input.rounded_to = problem.a.type;
+  if (name == "a" && problem.group.reordered)
+    input.order = static_cast<std::byte*>(address("w")) + start_of_order(problem);
+  return input;
+}
+
 std::string device_view_source() {
-  using namespace mxfp4_tile;
+  using namespace e2m1_tile;
   return fmt::format(
-      "constexpr int TILE_BYTES = {}, TILE_CODE_BYTES = {}, ROTATION_0 = {}, ROTATION_1 = {}, ROTATION_2 = {};\n"
+      "constexpr int TILE_BYTES = {}, NVFP4_BIAS = {}, ROTATION_0 = {}, ROTATION_1 = {}, ROTATION_2 = {};\n"
       "constexpr unsigned PLACES = {:#x}, DISPLACED = {:#x};\n"
       "{}static_assert(sizeof(View) == {} && sizeof(Input) == {}, \"the host's structs differ\");\n",
-      kBytes, kCodeBytes, kRotations[0], kRotations[1], kRotations[2], kPlaces, kDisplaced,
+      kTileBytes, nvfp4_tile::kBias, kRotations[0], kRotations[1], kRotations[2], kPlaces, kDisplaced,
       device_types_source() + kSource, sizeof(DeviceView), sizeof(DeviceInput));
 }
 

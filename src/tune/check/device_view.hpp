@@ -1,7 +1,10 @@
 // Tensors as the check kernels see them, in every type and layout.
 #pragma once
 
+#include <functional>
+
 #include "problem/gemm/problem.hpp"
+#include "problem/gemm/tiles.hpp"
 
 namespace kw::tune {
 
@@ -21,6 +24,8 @@ struct DeviceView {
   int64_t head_stride = 0;
   DataType type = DataType::f32;
   Layout layout = Layout::plain;
+  DataType group_scales = DataType::bf16;  // These two are only for tiles.
+  Cell cell;
 
   /// For a matrix that is not shuffled.
   static DeviceView of(const Matrix& matrix, void* data);
@@ -34,6 +39,12 @@ struct DeviceInput {
   DeviceView codes;
   DeviceView scales;  // No data if there are none, or if the tiles hold them.
   ScaleBlock block{};
+  DataType rounded_to = DataType::f32;  // A 16-bit type, if scales along K go into the weights in that.
+  const void* order = nullptr;          // Of A's columns, if W's are reordered.
+
+  /// `address` gives that of a tensor of the problem by its name.
+  static DeviceInput of(const GemmProblem& problem, const std::string& name,
+                        const std::function<void*(const std::string&)>& address);
 };
 
 /// CUDA source that repeats the two structs as `View` and `Input`, with the means to read and write them, and

@@ -165,8 +165,7 @@ DeviceView view_of(const std::map<std::string, Matrix>& tensors, const std::stri
 ExpertsJob::Product product_of(const GroupedProblem& problem, const std::string& weights, const std::string& bias,
                                const AddressOf& address) {
   const GemmProblem batch = problem.as_batch();
-  return {.w = {DeviceView::of(batch, "w", address(weights)),
-                DeviceView::of(batch, "w_scale", address(weights + "_scale")), batch.scale_block("w")},
+  return {.w = DeviceInput::of(batch, "w", [&](const std::string& role) { return address(weights + role.substr(1)); }),
           .bias = view_of(problem.tensors(), "bias", address(bias)),
           .alpha = batch.alpha,
           .activation = static_cast<int64_t>(problem.gemm.activation),
@@ -176,7 +175,7 @@ ExpertsJob::Product product_of(const GroupedProblem& problem, const std::string&
 
 // The root of the mean square of test data, with its scales.
 double typical(DataType type) {
-  if (type == DataType::mxfp4) return 3;
+  if (is_4_bit(type)) return 3;
   return type == DataType::i8 ? 74 : 1;
 }
 

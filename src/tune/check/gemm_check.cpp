@@ -1,6 +1,22 @@
 #include "tune/check/gemm_check.hpp"
 
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "problem/gemm/packing.hpp"
+
 namespace kw::tune {
+namespace {
+
+std::vector<int32_t> random_order(int64_t k) {
+  std::vector<int32_t> order(k);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, std::minstd_rand(k));
+  return order;
+}
+
+}  // namespace
 
 GemmCheck::GemmCheck(const GemmProblem& problem, std::string_view target, const TensorSets& sets,
                      const CheckKernels& kernels)
@@ -10,10 +26,13 @@ GemmCheck::GemmCheck(const GemmProblem& problem, std::string_view target, const 
       kernels_(kernels),
       d_(problem.batch * problem.m * problem.n) {
   uint64_t seed = 0;
+  const std::vector<int32_t> order = random_order(problem.group.reordered && problem.n > 0 ? problem.k : 0);
   for (int64_t set = 0; set < sets.count(); ++set) {
     for (const auto& [name, matrix] : sets.tensors()) {
       if (name.ends_with("_scale")) {
         kernels.randomise_scales(view(set, name), ++seed);
+      } else if (name == "a" && problem.quantised_from) {
+        kernels.randomise_quantisable(problem, view(set, name), ++seed);
       } else if (name != "d") {
         kernels.randomise(view(set, name), ++seed);
       }
@@ -21,6 +40,8 @@ GemmCheck::GemmCheck(const GemmProblem& problem, std::string_view target, const 
     const Matrix& w = sets.tensors().at("w");
     for (int64_t plane = 0; w.shuffle == Shuffle::packed && plane < (w.batch_stride == 0 ? 1 : w.batch); ++plane)
       kernels.stream().write(first_header(set) + w.start_of(plane) * bytes_of(w.type), &header_, sizeof header_);
+    if (!order.empty())
+      kernels.stream().write(sets.address(set, "w") + start_of_order(problem), order.data(), 4 * problem.k);
   }
   kernels.compute_reference({.a = input(0, "a"),
                              .w = input(0, "w"),
@@ -42,13 +63,13 @@ DeviceView GemmCheck::view(int64_t set, const std::string& name) const {
 }
 
 DeviceInput GemmCheck::input(int64_t set, const std::string& name) const {
-  if (!sets_.tensors().contains(name + "_scale")) return {view(set, name)};
-  return {view(set, name), view(set, name + "_scale"), problem_.scale_block(name)};
+  return DeviceInput::of(problem_, name, [&](const std::string& tensor) { return sets_.address(set, tensor); });
 }
 
 Arguments GemmCheck::arguments(int64_t set, void* workspace) const {
   Arguments arguments = sets_.arguments(set, workspace);
   arguments.set_pointer(kPackedHeaders, first_header(set));
+  if (problem_.group.reordered) arguments.set_pointer(kColumnOrder, sets_.address(set, "w") + start_of_order(problem_));
   return arguments;
 }
 

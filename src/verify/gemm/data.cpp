@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <random>
 
 #include "problem/gemm/packing.hpp"
@@ -15,7 +16,7 @@ constexpr std::string_view kNoTarget = "witness";
 // The codes that units are drawn from. The first is 0.
 std::vector<uint32_t> codes_of(DataType type, bool cancelling) {
   std::vector<uint32_t> codes;
-  if (type == DataType::mxfp4) {
+  if (is_4_bit(type)) {
     for (uint32_t pair = 0; pair < 256; ++pair) codes.push_back(pair);
     return codes;
   }
@@ -43,6 +44,13 @@ uint32_t scale_code(DataType type, bool of_a, int64_t plane, int64_t row, int64_
   return type == DataType::f32 ? encode(type, static_cast<float>(turn + 1) / 4) : 125 + turn;
 }
 
+// The same for the scales and zero points within int4 and NVFP4. Every weight is exact in 16 bits.
+uint32_t group_code(const std::string& name, DataType type, int64_t plane, int64_t row, int64_t column) {
+  const int64_t turn = 3 * plane + 2 * row + row / 11 + 5 * column;
+  if (name == kZeroPoints) return turn % (int4_tile::kMostZero + 1);
+  return encode(type, static_cast<float>(turn % 11 - 3) / 4);
+}
+
 class Filler {
  public:
   Filler(const GemmProblem& problem, int cancelling_depth, bool huge_scales)
@@ -51,6 +59,19 @@ class Filler {
   std::vector<std::byte> fill(const std::string& name, const Matrix& matrix) {
     std::vector bytes(matrix.bytes(), kPoison);
     if (name == "d") return bytes;
+    if (name == kGroupScales || name == kZeroPoints)
+      return each(matrix, [&](int64_t plane, int64_t row, int64_t column) {
+        return group_code(name, matrix.type, plane, row, column);
+      });
+    if (name == kColumnOrder)
+      return each(matrix, [&](int64_t /*plane*/, int64_t /*row*/, int64_t column) {
+        return column_met_by(column, problem_.k);
+      });
+    if (name == "a" && problem_.quantised_from) {
+      return each(matrix, [&](int64_t /*plane*/, int64_t row, int64_t column) {
+        return encode(matrix.type, quantisable(problem_, row, column, random_()));
+      });
+    }
     const bool input = name == "a" || name == "w";
     const bool scales = name.ends_with("_scale");
     const bool cancelling = input && cancelling_depth_ > 0;
@@ -75,6 +96,19 @@ class Filler {
   }
 
  private:
+  static std::vector<std::byte> each(const Matrix& matrix,
+                                     const std::function<uint32_t(int64_t, int64_t, int64_t)>& code_of) {
+    std::vector bytes(matrix.bytes(), kPoison);
+    const int size = bytes_of(matrix.type);
+    for (int64_t i = 0; i < matrix.batch * matrix.rows * matrix.columns; ++i) {
+      const int64_t plane = i / matrix.columns / matrix.rows;
+      const int64_t row = i / matrix.columns % matrix.rows;
+      const uint32_t code = code_of(plane, row, i % matrix.columns);
+      std::memcpy(&bytes[matrix.offset(plane, row, i % matrix.columns) * size], &code, size);
+    }
+    return bytes;
+  }
+
   // In units, without the padding of a shuffle.
   [[nodiscard]] std::pair<int64_t, int64_t> extents(const std::string& name, const Matrix& matrix) const {
     if (matrix.shuffle != Shuffle::aiter)
@@ -91,21 +125,35 @@ class Filler {
 
 }  // namespace
 
+float quantisable(const GemmProblem& problem, int64_t row, int64_t column, uint64_t random) {
+  const int64_t length = problem.a_scaling == Scaling::block128 ? 128 : problem.k;
+  const int64_t run = column / length;
+  const int64_t peak = run * length + (row * 37 + run * 11) % std::min(length, problem.k - run * length);
+  const float largest = problem.a.type == DataType::i8 ? 127.0F / 32 : 3.5F;
+  const float value = column == peak ? (row % 2 == 0 ? largest : -largest) : static_cast<float>(random % 5) - 2;
+  return (row + run) % 13 == 12 ? 0 : std::ldexp(value, static_cast<int>((row + 2 * run) % 3));
+}
+
+int32_t column_met_by(int64_t column, int64_t k) {
+  constexpr int64_t kPrimeAboveAnyK = 2147483647;
+  return static_cast<int32_t>((column * (kPrimeAboveAnyK % k) + 3) % k);
+}
+
 PackedHeader header_of(const GemmProblem& witness) { return PackedHeader::of(witness, kNoTarget); }
 
 WitnessData make_data(const GemmProblem& witness, int cancelling_depth, bool huge_scales) {
-  WitnessData data{.problem = witness};
-  GemmProblem& problem = data.problem;
-  if (problem.packed_mxfp4()) {
-    const std::optional<int64_t> stride = problem.w.batch_stride == 0 ? std::optional<int64_t>(0) : std::nullopt;
-    problem.w = {.type = DataType::mxfp4, .batch_stride = stride};
-    problem.w_scale = {.batch_stride = stride};
-  }
+  WitnessData data{.problem = unpacked(witness)};
+  const GemmProblem& problem = data.problem;
   Filler filler(problem, cancelling_depth, huge_scales);
   for (const auto& [name, matrix] : problem.tensors()) data.tensors[name] = filler.fill(name, matrix);
-  if (witness.packed_mxfp4()) {
+  if (witness.tiled()) {
+    const auto of = [&](const char* name) {
+      return data.tensors.contains(name) ? data.tensors.at(name).data() : nullptr;
+    };
     data.packed.resize(packed_bytes(problem));
-    pack_weight(problem, kNoTarget, data.tensors.at("w").data(), data.tensors.at("w_scale").data(), data.packed);
+    pack_weight(problem, kNoTarget,
+                {of("w"), of(witness.packed_mxfp4() ? "w_scale" : kGroupScales), of(kZeroPoints), of(kColumnOrder)},
+                data.packed);
   } else if (witness.w.shuffle == Shuffle::packed) {
     const Matrix w = witness.tensors().at("w");
     data.packed.resize(kPackedHeaderBytes + std::max(w.bytes(), w.start_of(w.batch - 1) * bytes_of(w.type)));

@@ -8,13 +8,20 @@
 namespace kw::verify {
 
 struct WitnessData {
-  GemmProblem problem;  // What `tensors` hold: the witness's, but with its MXFP4 weights not packed.
+  GemmProblem problem;  // What `tensors` hold: the witness's, but with its 4-bit weights not packed.
   HostTensors tensors;
   std::vector<std::byte> packed;  // The weights with their headers, if the witness has them packed.
 };
 
 /// The headers of a witness's packed weights, which are for no real target.
 PackedHeader header_of(const GemmProblem& witness);
+
+/// An element of A, before it is quantised. Each run that shares a scale has one value of the largest code, so that
+/// quantising loses nothing. Runs differ by powers of two, and one in a few is all zeros.
+float quantisable(const GemmProblem& problem, int64_t row, int64_t column, uint64_t random);
+
+/// The order of a witness's reordered weights.
+int32_t column_met_by(int64_t column, int64_t k);
 
 /// A block's scale differs from those of its neighbours in every direction, so a wrong address changes the result.
 WitnessData make_data(const GemmProblem& witness, int cancelling_depth, bool huge_scales);

@@ -36,6 +36,10 @@ std::vector<Shape> shapes_of(const GemmProblem& real, const Tiling& tile) {
       {2 * wide_m + 3, 2 * wide_n - 3, steps(1), parts, two_clusters},  // So do bands and deferred stores.
   };
   if (tile.split_at_run_time) shapes.push_back({3, 131, 20 * tile.k, 17});  // More parts than are added at once.
+  if (real.scales_weights() || real.w.type == DataType::int4)               // Groups end within a step, and with K.
+    shapes.push_back({3, tile.n + 64, round_up(steps(1), 256) + 256, parts});
+  if (real.quantised_from || real.group.reordered)  // Their first kernel goes along a row more than once.
+    shapes.push_back({7, 3, real.a_scaling == Scaling::row ? 4096 + 8 : 512 + 8, parts});
   if (real.w_scaling == Scaling::block128) {  // Tiles lie across blocks of scales, and K ends with a block.
     shapes.push_back({3, 256 + tile.n + 9, std::max<int64_t>(steps(1) + 128, 384), parts});
   }
@@ -131,7 +135,8 @@ std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan,
       Witness witness = witness_of(model, shape);
       if (ir::unmet_precondition(plan, witness.sizes)) continue;
       found.push_back(witness);
-      witness.huge_scales = real.w_scaling == Scaling::block128 && shape.cancelling_depth == 0 && !wavefronts;
+      witness.huge_scales =
+          real.a_scaling == Scaling::block128 && !real.quantised_from && shape.cancelling_depth == 0 && !wavefronts;
       if (witness.huge_scales) found.push_back(std::move(witness));
     }
   }
@@ -143,6 +148,12 @@ emulator::Controls controls_of(const Witness& witness, const GemmProblem& proble
   if (problem.a_scaling == Scaling::block128) {
     const auto scale = std::bit_cast<int32_t>(witness.huge_scales ? 0x1p66F : 0.25F);
     controls["w_scale"] = [scale](int64_t /*offset*/) { return scale; };
+  }
+  // Weights that were packed for another problem may hold anything where the order should be.
+  if (problem.group.reordered) {
+    controls[kColumnOrder] = [k = problem.k](int64_t column) {
+      return static_cast<int32_t>(column % 4 == 1 ? -1 : (column % 4 == 2 ? k : column_met_by(column, k)));
+    };
   }
   // Headers lie a multiple of four words apart, and only the last of those steers.
   if (problem.packed_mxfp4())

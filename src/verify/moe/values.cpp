@@ -125,18 +125,6 @@ GemmProblem without_rows(const GroupedProblem& product) {
   return batch;
 }
 
-// Each run that shares a scale has one value of the largest code, so that quantising loses nothing. Runs differ by
-// powers of two, and one in a few is all zeros.
-float value_of_x(const MoeProblem& problem, int64_t token, int64_t column, std::minstd_rand& random) {
-  const int64_t length = problem.scaling == Scaling::block128 ? 128 : problem.hidden;
-  const int exponent = problem.x.type == DataType::f16 ? -8 : -5;  // So that no square overflows.
-  const int64_t run = column / length;
-  const int64_t peak = run * length + (token * 37 + run * 11) % std::min(length, problem.hidden - run * length);
-  const float largest = problem.gate_up.w.type == DataType::i8 ? 127.0F / 32 : 3.5F;
-  const float value = column == peak ? (token % 2 == 0 ? largest : -largest) : static_cast<float>(random() % 5) - 2;
-  return (token + run) % 13 == 12 ? 0 : std::ldexp(value, static_cast<int>((token + 2 * run) % 3) + exponent);
-}
-
 }  // namespace
 
 std::optional<Finding> run_values(const ir::Plan& plan, const Witness& witness, GroupedProblem problem,
@@ -179,8 +167,12 @@ std::optional<Finding> run_values(const ir::Plan& plan, const Witness& witness, 
   Slots slots(problem.tensors());
   for (const char* name : {"topk_ids", "expert_map"}) slots.fill_from(controls, name);
   std::minstd_rand random(problem.tokens);
-  slots.fill_with_values("x",
-                         [&](int64_t token, int64_t column) { return value_of_x(problem, token, column, random); });
+  const GemmProblem first = problem.product("gate_up").gemm;
+  // So that no square overflows. Codes of int4 are larger than the other types'.
+  const int exponent = (problem.x.type == DataType::f16 ? -8 : -5) - (first.w.type == DataType::int4 ? 4 : 0);
+  slots.fill_with_values("x", [&](int64_t token, int64_t column) {
+    return std::ldexp(quantisable(first, token, column, random()), exponent);
+  });
   slots.fill_with_values("topk_weights", [&](int64_t token, int64_t route) {
     return expert_of(token, route) < 0 ? std::numeric_limits<float>::quiet_NaN()
                                        : static_cast<float>((token + 3 * route) % 7 + 1) / 16;

@@ -109,7 +109,7 @@ Witness witness_of(GroupedProblem problem, const Shape& shape, int unit) {
   gemm.m = problem.groups > 0 ? std::reduce(shape.sizes.begin(), shape.sizes.end(), shape.spare_rows)
                               : std::max(std::ranges::max(shape.sizes), 1);
   gemm.n = int64_t{round_up(shape.columns, unit)} * (is_gated(gemm.activation) ? 2 : 1);
-  gemm.k = round_up(shape.depth, is_mx(gemm.w.type) ? 32 : 1);
+  gemm.k = round_up(shape.depth, gemm.depth_multiple());
   gemm.a = {.type = gemm.a.type, .leading = with_gap(gemm.k, gemm.a.type)};
   gemm.d = {.type = gemm.d.type, .leading = with_gap(problem.columns(), gemm.d.type, alignment)};
   gemm.a_scale = {.transposed = gemm.a_scale.transposed};
@@ -127,7 +127,7 @@ Witness witness_of(MoeProblem problem, Shape shape, int unit) {
   if (problem.global_experts > 0) problem.global_experts = problem.experts + 3;
   std::vector<int32_t> ids = ids_of(shape, problem);
   problem.tokens = std::ssize(ids) / problem.top_k;
-  const int least = is_mx(problem.gate_up.w.type) ? 32 : 8;
+  const int least = std::max(problem.product("down").gemm.depth_multiple(), 8);
   problem.hidden = round_up(std::max(shape.depth, shape.columns > 1 ? 2 * shape.columns : 1), least);
   problem.inner = round_up(std::max(shape.columns, shape.depth / 2), std::max(unit, least));
   for (Storage* rows : {&problem.x, &problem.out}) rows->leading = with_gap(problem.hidden, rows->type);
@@ -149,7 +149,8 @@ std::vector<Witness> witnesses_for(const Operation& real, const GemmProblem& fir
   std::vector<Witness> found;
   found.reserve(shapes.size() + 1);
   for (const Shape& shape : shapes) found.push_back(witness_of(real, shape, unit));
-  if (first.w_scaling == Scaling::block128) {
+  if (first.scales_weights()) found.push_back(witness_of(real, {{0, 9}, 0, 128 + 17, 256 + 17, 1}, unit));
+  if (first.a_scaling == Scaling::block128) {
     found.push_back(witness_of(real, {{0, 9}, 0, 17, 2 * tiling.k - 1, 1}, unit));
     found.back().huge_scales = true;
   }

@@ -1,8 +1,7 @@
 // Where the caller's layouts keep things, and the two conversions that only move or relabel them.
 #include "recipe/gemm/convert/conversions.hpp"
 
-#include "problem/gemm/packing.hpp"
-#include "recipe/gemm/mxfp4.hpp"
+#include "recipe/gemm/decode/packed_tiles.hpp"
 
 namespace kw::recipe {
 
@@ -50,22 +49,21 @@ Value Stored::offset(ir::Builder& b, Value plane, Value row, Value column) const
 }
 
 Value Stored::tile_offset(ir::Builder& b, Value plane, Value row, Value along) const {
-  Value panel = row / mxfp4_tile::kSide;
+  Value panel = row / kTileSide;
   const Value within = widen(along) * mxfp4_tile::kBytes;
-  if (mxfp4::lie_apart(tensor)) {
+  if (lie_apart(tensor)) {
     const Value panel_bytes = b.parameter(tensor.name + "_panel_bytes", tensor.head_stride, Type::i64);
     return start_of(b, tensor, plane) + widen(panel) * panel_bytes + within;
   }
-  if (batched) panel = panel + plane * b.parameter("panels", ceil_divide(outer, mxfp4_tile::kSide));
+  if (batched) panel = panel + plane * b.parameter("panels", ceil_divide(outer, kTileSide));
   return start_of(b, tensor, panel) + within;
 }
 
 Value Stored::scale_offset(ir::Builder& b, Value plane, Value row, Value block) const {
   if (shuffle == Shuffle::none) return offset(b, plane, row, block);
   if (shuffle == Shuffle::packed) {
-    const Value quad = row % mxfp4_tile::kSide / 16 * 8 + row % 8;
-    return tile_offset(b, plane, row, block / 2) +
-           widen(quad * 4 + row / 8 % 2 * 2 + block % 2 + mxfp4_tile::kCodeBytes);
+    const Value quad = row % kTileSide / 16 * 8 + row % 8;
+    return tile_offset(b, plane, row, block / 2) + widen(quad * 4 + row / 8 % 2 * 2 + block % 2 + kTileBytes);
   }
   return start_of(b, tensor, plane) + widen(row / 32 * 32) * leading_of(b, tensor) + widen(block / 8) * 256 +
          widen(block % 4 * 64 + row % 16 * 4 + block / 4 % 2 * 2 + row / 16 % 2);

@@ -10,7 +10,7 @@ inline ir::Expr planes(bool batched) { return batched ? ir::Expr::symbol("batch"
 
 /// An input, or its e8m0 scales, as the caller holds it.
 struct Stored {
-  ir::Tensor tensor;  // With its padding, if it is shuffled. Packed MXFP4 is as `mxfp4::packed_tiles` describes it.
+  ir::Tensor tensor;  // With its padding, if it is shuffled. Tiles are as `packed_tiles` describes them.
   Shuffle shuffle = Shuffle::none;
   bool transposed = false;
   bool batched = false;
@@ -33,6 +33,9 @@ ir::Launch repack_launch(const GemmTask& task, const tile::MatrixOperand& operan
 /// Copies to rows along K, which are a multiple of 32 bytes long and end in zeros. If the task stretches K, 16 zeros
 /// follow every 16 elements.
 ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::Tensor& rows);
+
+/// Copies a 16-bit A to rows whose columns are in the order that the packed weights give.
+ir::Launch reorder_launch(const GemmTask& task, const Stored& source, const ir::Tensor& rows);
 
 /// Writes MXFP4 in the type of `converted`: as packed tiles, as scaled bf16, or as e4m3 without its
 /// scales. Rows of the last two are a multiple of 64 long.

@@ -1,7 +1,6 @@
 // Converts MXFP4 in the workspace. A block takes one tile of 64 x 64, which each thread holds its part of as the
 // packed layout would give it.
-#include "recipe/gemm/mxfp4.hpp"
-#include "problem/gemm/packing.hpp"
+#include "recipe/gemm/decode/mxfp4.hpp"
 #include "recipe/gemm/convert/conversions.hpp"
 
 namespace kw::recipe {
@@ -11,7 +10,6 @@ using ir::Expr;
 using ir::Type;
 using ir::Value;
 using ir::Values;
-using mxfp4_tile::kSide;
 
 class Converter {
  public:
@@ -21,13 +19,14 @@ class Converter {
         scales_(scales),
         converted_(converted),
         b_(task.target, 128 / task.target.warp_size),
-        order_(b_, {ceil_divide(Expr::symbol("k"), kSide), ceil_divide(codes.outer, kSide), planes(batched())}) {}
+        order_(b_,
+               {ceil_divide(Expr::symbol("k"), kTileSide), ceil_divide(codes.outer, kTileSide), planes(batched())}) {}
 
   ir::Launch build() {
     const TileOrder::Tile tile = order_.locate(b_.block());
     plane_ = tile.plane;
     along_ = tile.row;
-    first_row_ = tile.column * kSide + quarter() * 16;
+    first_row_ = tile.column * kTileSide + quarter() * 16;
     join_kernel_chain(b_, task_.target);
 
     const bool packed = codes_.shuffle == Shuffle::packed;
@@ -94,7 +93,7 @@ class Converter {
       const Values bytes = read_block(half, block);
       for (int word = 0; word < 4; ++word) {
         const Value halves = (bytes[word] & 0xf) | (bytes[word] & 0xf0) << 12;
-        pairs[8 * block + 2 * word + half] = (halves << 12 | halves << 6) & std::bit_cast<int>(mxfp4_tile::kPlaces);
+        pairs[8 * block + 2 * word + half] = (halves << 12 | halves << 6) & std::bit_cast<int>(e2m1_tile::kPlaces);
       }
     }
     return pairs;
@@ -130,8 +129,8 @@ class Converter {
 
   // Through shared memory, so that eight lanes write one row's run together.
   void write_rows(const Values& pairs) {
-    constexpr int kPitch = 2 * kSide + 16;  // An odd number of chunks, against bank conflicts.
-    const ir::Shared turn = b_.shared("turn", int64_t{kSide} * kPitch, 16);
+    constexpr int kPitch = 2 * kTileSide + 16;  // An odd number of chunks, against bank conflicts.
+    const ir::Shared turn = b_.shared("turn", int64_t{kTileSide} * kPitch, 16);
     const Value lane = this->lane();
     const Value mine = quarter() * (16 * kPitch);
     for (int j = 0; j < 4; ++j) {
@@ -150,7 +149,7 @@ class Converter {
       Values words = b_.load(turn, mine + (lane / 8 + top) * kPitch + lane % 8 * 16, 16, Type::i32);
       if (converted_.type == DataType::e4m3) words = {as_e4m3(words[0], words[1]), as_e4m3(words[2], words[3])};
       const Value its_row = first_row_ + lane / 8 + top;
-      b_.store(b_.global(converted_), rows.offset(b_, plane_, its_row, along_ * kSide + lane % 8 * 8),
+      b_.store(b_.global(converted_), rows.offset(b_, plane_, its_row, along_ * kTileSide + lane % 8 * 8),
                4 * static_cast<int>(words.size()), words, its_row < b_.parameter("rows", codes_.outer));
     }
   }

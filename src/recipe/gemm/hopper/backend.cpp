@@ -11,6 +11,12 @@ std::optional<ir::Rejection> objection(const GemmProblem& problem, const Config&
   const bool staged = config.family == Family::staged;
   if (staged && config.on_wavefronts()) return no_such_copy(config, target, "async or registers");
   const Arithmetic arithmetic = arithmetic_of(problem, config);
+  if (arithmetic.only_skinny() && config.family != Family::skinny) {
+    return ir::Rejection{
+        "target", 1, 0,
+        fmt::format("only the skinny family multiplies {} by {}. Use family=skinny, which takes any M.",
+                    name_of(problem.a.type), name_of(problem.w.type))};
+  }
   const auto has = [&](MatrixScope scope) {
     return target.instruction(scope, arithmetic.a, arithmetic.w, "") != nullptr;
   };

@@ -35,7 +35,7 @@ double parts_of(const Arithmetic& arithmetic, const Config& config) {
 
 // The time that a scheduler spends on those.
 double own_work(const Arithmetic& arithmetic, const Config& config, const Rates& rates) {
-  if (arithmetic.decodes_w) return parts_of(arithmetic, config) * rates.decode_time;
+  if (arithmetic.decodes_w) return parts_of(arithmetic, config) * rates.decode_time * arithmetic.decoding_effort();
   double instructions = 1;  // For each element.
   if (arithmetic.scaling == BlockScaling::halves) instructions = 5;
   if (arithmetic.scaling == BlockScaling::floats) {

@@ -1,6 +1,6 @@
 #include "recipe/gemm/hopper/sample.hpp"
 
-#include "recipe/gemm/arithmetic.hpp"
+#include "recipe/gemm/hopper/search_space.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -32,6 +32,7 @@ void sample_skinny(Rng& rng, const GemmProblem& problem, Config& config) {
   if (arithmetic.decodes_w || arithmetic.period > 0) config.schedule = Schedule::drain;
   config.cluster = rng.among<Arrangement>({{1, 1}, {1, 1}, {1, 1}, {2, 1}, {1, 2}, {2, 2}});
   if (arithmetic.decodes_w) config.cluster.m = 1;
+  config.tile.k = round_up(config.tile.k, least_depth(arithmetic, config.k_groups));
 }
 
 void sample_staged(Rng& rng, const GemmProblem& problem, Config& config) {
@@ -49,13 +50,15 @@ void sample_staged(Rng& rng, const GemmProblem& problem, Config& config) {
 }  // namespace
 
 GemmSample sample_for_hopper(Rng& rng, const Target& /*target*/) {
-  const GemmProblem problem = sample_gemm_problem(rng);
+  const GemmProblem problem = sample_gemm_problem(rng, /*in_f32=*/false, /*narrow_weights=*/true);
   Config config{.family = rng.among({Family::specialised, Family::specialised, Family::skinny, Family::staged}),
                 .stages = rng.among({2, 2, 3, 3, 4, 5, 7}),
                 .split_k = rng.among({1, 1, 1, 1, 2, 3, rng.between(2, 13)}),
                 .overlap = rng.among({Overlap::early, Overlap::early, Overlap::late, Overlap::off})};
   if (config.split_k > 1) config.reduce = rng.among({Reduce::cluster, Reduce::workspace});
-  if (config.family != Family::skinny) config.group_m = rng.among({1, 2, 3, 8, kAllRows});
+  const bool only_skinny = Arithmetic(problem, config.family).only_skinny();
+  if (only_skinny) config.family = Family::skinny;
+  if (config.family != Family::skinny || only_skinny) config.group_m = rng.among({1, 2, 3, 8, kAllRows});
   if (config.family != Family::staged) config.prefetch = rng.between(0, 4);
   switch (config.family) {
     case Family::specialised: sample_specialised(rng, problem, config); break;

@@ -68,7 +68,8 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
 std::vector<Pool> pools_of(const GemmProblem& problem, const SearchSpace& space, Tiles tiles) {
   std::vector<Pool> pools;
   for (const Family family : {Family::specialised, Family::skinny, Family::staged}) {
-    if (!space.pins.has("family") || space.pins.values().family == family)
+    const bool serves = family == Family::skinny || !Arithmetic(problem, family).only_skinny();
+    if (space.pins.has("family") ? space.pins.values().family == family : serves)
       pools.push_back(pool_of(family, problem, space, tiles));
   }
   return pools;

@@ -1,10 +1,11 @@
 #include "recipe/gemm/hopper/search_space.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
-#include "recipe/gemm/mxfp4.hpp"
 #include "recipe/gemm/plan.hpp"
+#include "tile/box_tiles.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -129,9 +130,9 @@ Configs with_splits(const Configs& bases, const GemmProblem& problem, const Targ
 // Narrow tiles want deep steps, so that a stage is worth its barriers; but each part of K should keep a few steps.
 int skinny_depth(const Config& config, const GemmProblem& problem, const Arithmetic& arithmetic) {
   const int most_bytes = (config.k_groups > 2 ? 56 : 40) << 10;
-  const int least = panel_depth(arithmetic) * config.k_groups;
-  const int most = arithmetic.decodes_w ? mxfp4::Tiles::kMostDepth : 4 * panel_depth(arithmetic);
-  TileShape tile{config.tile.m, config.tile.n, 4 * least};
+  const int least = least_depth(arithmetic, config.k_groups);
+  const int most = arithmetic.decodes_w ? arithmetic.most_decoded_depth() : 4 * panel_depth(arithmetic);
+  TileShape tile{config.tile.m, config.tile.n, 4 * panel_depth(arithmetic) * config.k_groups};
   while (tile.k > least && (arithmetic.stage_bytes(tile) > most_bytes || tile.k > most ||
                             int64_t{tile.k} * 3 * config.split_k > problem.k * arithmetic.stretch)) {
     tile.k /= 2;
@@ -140,6 +141,10 @@ int skinny_depth(const Config& config, const GemmProblem& problem, const Arithme
 }
 
 }  // namespace
+
+int least_depth(const Arithmetic& arithmetic, int teams) {
+  return std::lcm(panel_depth(arithmetic) * teams, arithmetic.decodes_w ? arithmetic.decoded_depth() : 1);
+}
 
 Configs search_space_of(Family family, const GemmProblem& problem, const Target& target, const Pins& pins) {
   const Arithmetic arithmetic(problem, family);
@@ -153,7 +158,7 @@ Configs search_space_of(Family family, const GemmProblem& problem, const Target&
   bases = with_splits(bases, problem, target, pins);
   for (Config& base : bases) {
     base = pins.applied_to(base);
-    if (family == Family::specialised && !pins.has("group_m")) {
+    if ((family == Family::specialised || arithmetic.only_skinny()) && !pins.has("group_m")) {
       base.group_m = std::max(1, kBandRows / base.tile.m / base.cluster.m);
     }
     if (base.overlap == Overlap::off && !pins.has("prefetch")) base.prefetch = 0;
@@ -174,7 +179,7 @@ Configs smallest_tiles_of(const Config& base, const GemmProblem& problem) {
         break;
       case Family::skinny:
         config.tile = {8 * scale, arithmetic.decodes_w ? 16 * across : std::max(8, 16 * across - 56),
-                       depth * base.k_groups};
+                       least_depth(arithmetic, base.k_groups)};
         break;
       case Family::staged: config.tile = {16 * down * scale, 8 * across * scale, depth / (scale > 1 ? 2 : 4)}; break;
     }

@@ -5,6 +5,7 @@
 
 #include "problem/gemm/problem.hpp"
 #include "recipe/common/config.hpp"
+#include "recipe/gemm/arithmetic.hpp"
 #include "target/target.hpp"
 
 namespace kw::recipe {
@@ -23,5 +24,8 @@ std::vector<Config> smallest_tiles_of(const Config& base, const GemmProblem& pro
 
 /// The depth beyond which more stages are not expected to help.
 int most_useful_stages(const Config& config, const GemmProblem& problem);
+
+/// Of a skinny tile. Any other depth is a multiple of it.
+int least_depth(const Arithmetic& arithmetic, int teams);
 
 }  // namespace kw::recipe

@@ -1,7 +1,7 @@
 // The skinny GEMM. The operands trade places: rows of W take wgmma's 64-row side and the few rows of A its flexible
 // side, so the sums come out transposed. A block takes as few rows of W as it needs to give every compute unit
 // some, since the time is that of streaming W from memory. That side of wgmma can also come from registers, which is
-// how packed MXFP4 gets there. Blocks of a cluster may share their loads, as in the specialised family.
+// how weights that need decoding get there. Blocks of a cluster may share their loads, as in the specialised family.
 //
 // Teams of warpgroups consume, each its own slice of every step. The next warp produces, and one more copies block
 // scales if there are any. Where the consumers are short of registers, those two head a warpgroup that gives some up.
@@ -10,6 +10,8 @@
 #include "recipe/common/cluster_sum.hpp"
 #include "recipe/common/group_sum.hpp"
 #include "recipe/common/register_split.hpp"
+#include "recipe/gemm/decode/formats.hpp"
+#include "recipe/gemm/decode/mxfp4.hpp"
 #include "recipe/gemm/hopper/backend.hpp"
 #include "recipe/gemm/hopper/overflow_repair.hpp"
 #include "recipe/gemm/hopper/promotion.hpp"
@@ -17,7 +19,6 @@
 #include "recipe/gemm/hopper/skinny_loop.hpp"
 #include "recipe/gemm/hopper/skinny_output.hpp"
 #include "recipe/gemm/hopper/warpgroup.hpp"
-#include "recipe/gemm/mxfp4.hpp"
 #include "recipe/gemm/packed_headers.hpp"
 
 namespace kw::recipe {
@@ -28,8 +29,11 @@ using ir::Value;
 using tile::BoxTiles;
 using tile::Ring;
 
-// A skinny problem has few rows of tiles, and all of them want the same weights at the same time.
-constexpr TileWalk kWalk = {.in_clusters = true, .in_bands = false, .stays_inside = true};
+// A skinny problem has few rows of tiles, and all of them want the same weights at the same time. But weights
+// that no other family takes come with any number of rows.
+TileWalk walk_of(const GemmTask& task) {
+  return {.in_clusters = true, .in_bands = task.arithmetic.only_skinny(), .stays_inside = true};
+}
 
 class Skinny {
  public:
@@ -44,7 +48,7 @@ class Skinny {
         kept_(sum_words() + SkinnyOutput::held_registers(task, blocks_)),
         b_(task.target, splits_registers() ? consumers_ + 4 : busy_warps_,
            config_.cluster.count() * config_.cluster_parts()),
-        scheduler_(task.make_scheduler(b_, task, kWalk)),
+        scheduler_(task.make_scheduler(b_, task, walk_of(task))),
         sharing_(b_, config_.cluster, scheduler_->rank()),
         output_(b_, task, blocks_, store_groups),
         ring_(b_, config_.stages, consumers_, sharing_.blocks(), task.scales.has_value()),
@@ -75,7 +79,7 @@ class Skinny {
   }
 
  private:
-  using WeightTiles = std::variant<BoxTiles, mxfp4::Tiles>;
+  using WeightTiles = std::variant<BoxTiles, PackedTiles>;
 
   [[nodiscard]] bool clustered() const { return b_.declared().cluster > 1; }
   [[nodiscard]] bool shares_loads() const { return sharing_.blocks() > 1; }
@@ -106,7 +110,8 @@ class Skinny {
 
   WeightTiles weight_tiles() {
     const BoxTiles::Shape shape{config_.tile.n, config_.tile.k, config_.stages, config_.cluster.m, rows_read()};
-    if (task_.arithmetic.decodes_w) return mxfp4::Tiles(b_, task_.w, shape, /*may_overhang=*/config_.cluster.n > 1);
+    if (task_.arithmetic.decodes_tiles())
+      return PackedTiles(b_, task_.w, task_.arithmetic.cell(), shape, /*may_overhang=*/config_.cluster.n > 1);
     return BoxTiles(b_, task_.w, shape);
   }
 
@@ -196,7 +201,7 @@ class Skinny {
     const auto release = [&](const ir::Operand& stage) { ring_.release(stage, sharing_.sharer_of_lane()); };
     const SkinnyLoop loop(b_, task_, {[&] { return Ring::Cursor(ring_); }, release, a_, work.steps},
                           {config_.tile.m, 16 * team_, depth_, first_row_, first_panel_}, sums);
-    if (task_.arithmetic.decodes_w) return multiply_mxfp4(loop, work);
+    if (task_.arithmetic.decodes_w) return decode(loop, work);
     if (task_.arithmetic.period > 0) return loop.promote(std::get<BoxTiles>(w_), scratch(), scales_.w(), scales_.a());
     loop.multiply(std::get<BoxTiles>(w_), [&](const Registers& last) {
       // Only a producer that shares its loads waits for the last stage. A part of a split K may have had none.
@@ -205,11 +210,20 @@ class Skinny {
     });
   }
 
-  // Weights that were packed in the workspace have no header, so they may hold any scale.
-  void multiply_mxfp4(const SkinnyLoop& loop, const Work& work) {
-    const auto decode = [&](bool narrow) { loop.decode_packed(std::get<mxfp4::Tiles>(w_), fragment_sets(), narrow); };
-    if (!task_.headers) return decode(false);
-    b_.when(has_wide_scales(b_, *task_.headers, work.matrix), [&] { decode(false); }, [&] { decode(true); });
+  void decode(const SkinnyLoop& loop, const Work& work) {
+    if (const auto* rows = std::get_if<BoxTiles>(&w_)) {
+      const tile::TileCorner corner{work.matrix, work.column, work.first_step * config_.tile.k};
+      return loop.decode(byte_decoder(b_, task_, *rows, corner), fragment_sets());
+    }
+    const auto as = [&](const TileFormat& format) {
+      loop.decode(std::get<PackedTiles>(w_).decoder(format), fragment_sets());
+    };
+    if (task_.arithmetic.code != DataType::mxfp4) return as(format_of(b_, task_.arithmetic));
+    // MXFP4 that was packed in the workspace has no header, so it may hold any scale.
+    if (!task_.headers) return as(mxfp4::format(false));
+    b_.when(
+        has_wide_scales(b_, *task_.headers, work.matrix), [&] { as(mxfp4::format(false)); },
+        [&] { as(mxfp4::format(true)); });
   }
 
   const GemmTask& task_;
@@ -259,12 +273,12 @@ void check(const GemmTask& task, ShapeRules& rules) {
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");
   if (arithmetic.decodes_w) {
-    rules.at_most("the tile's K, for MXFP4,", config.tile.k, mxfp4::Tiles::kMostDepth);
-    rules.at_most("the cluster along M, for MXFP4,", config.cluster.m, 1);
+    check_decoded_depth(arithmetic, config, rules);
+    rules.at_most("the cluster along M, for weights that are decoded,", config.cluster.m, 1);
     rules.require(!task.a.transposed, "the skinny family cannot take a transposed A with MXFP4 weights. Use another.");
   }
   rules.require(config.schedule == Schedule::drain || (!arithmetic.decodes_w && arithmetic.period == 0),
-                "decoding MXFP4 and promoting fp8 need schedule=drain.");
+                "decoding weights and promoting fp8 need schedule=drain.");
 }
 
 }  // namespace

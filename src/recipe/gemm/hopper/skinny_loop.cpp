@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "problem/gemm/packing.hpp"
 #include "recipe/gemm/hopper/warpgroup.hpp"
 
 namespace kw::recipe {
@@ -89,27 +88,22 @@ void SkinnyLoop::decode(const Decoder& decoder, int fragment_sets) const {
     cursor.advance();
   });
   pin_sums();
-}
-
-void SkinnyLoop::decode_packed(const mxfp4::Tiles& w, int fragment_sets, bool narrow_scales) const {
-  decode({[&](Value stage, Value /*step*/, Value panel, Value along) { return w.read(stage, panel, along); },
-          [&](const Values& read) { return mxfp4::Tiles::decode(read, narrow_scales); }},
-         fragment_sets);
+  if (decoder.shortfall == 1) return;
   for (const Registers& block : sums_) {
-    for (int i = 0; narrow_scales && i < share_.width / 2; ++i) block.set(i, block.get(i) * mxfp4::kNarrowShortfall);
+    for (int i = 0; i < share_.width / 2; ++i) block.set(i, block.get(i) * decoder.shortfall);
   }
-  if (narrow_scales && stages_.overwrites) pin_sums();
+  if (stages_.overwrites) pin_sums();
 }
 
 // Each tile's codes are read one tile ahead of their decoding. Nothing is in flight at the end.
 void SkinnyLoop::decode_stage(const Decoder& decoder, Value stage, Value step,
                               const std::vector<Registers>& sets) const {
-  constexpr int kSide = mxfp4_tile::kSide;
   const auto blocks = static_cast<int>(sums_.size());
-  const int tiles = share_.depth / kSide * blocks;
+  const int tiles = share_.depth / kTileSide * blocks;
   const auto read = [&](int tile) {
     const Value along = (share_.first_panel.exists() ? share_.first_panel : b_.integer(0)) + tile / blocks;
-    return decoder.read(stage, step, share_.first_row / kSide + tile % blocks * (share_.row_step / kSide), along);
+    return decoder.read(stage, step, share_.first_row / kTileSide + tile % blocks * (share_.row_step / kTileSide),
+                        along);
   };
   Values next = read(0);
   for (int tile = 0; tile < tiles; ++tile) {
@@ -121,7 +115,7 @@ void SkinnyLoop::decode_stage(const Decoder& decoder, Value stage, Value step,
     b_.pin(fragments);
     b_.wgmma_fence();
     for (int j = 0; j < 4; ++j) {
-      const int depth = tile / blocks * kSide + j * instruction_.k;
+      const int depth = tile / blocks * kTileSide + j * instruction_.k;
       b_.wgmma(instruction_, sums_[tile % blocks], fragments, 4 * j,
                stages_.a.descriptor(stage, b_.integer(0), depth, share_.first_panel), adds(step, depth));
     }

@@ -2,12 +2,10 @@
 // share them, and differ in which tiles come and in how the stages are filled.
 #pragma once
 
+#include "recipe/gemm/decode/decoder.hpp"
 #include "recipe/gemm/hopper/promotion.hpp"
-#include "recipe/gemm/mxfp4.hpp"
 
 namespace kw::recipe {
-
-constexpr int kFragmentWords = 16;  // Of a decoded tile, in each lane.
 
 /// Each loop adds the products of one tile to the sums, which have a block of registers for each 64 rows of W.
 class SkinnyLoop {
@@ -29,12 +27,6 @@ class SkinnyLoop {
     ir::Value first_panel;  // Along K. No value means 0.
   };
 
-  /// Turns a stage's tiles of 64 x 64 weights into fragments. `panel` and `along` count those within the stage.
-  struct Decoder {
-    std::function<ir::Values(ir::Value stage, ir::Value step, ir::Value panel, ir::Value along)> read;
-    std::function<ir::Values(const ir::Values& read)> decode;
-  };
-
   SkinnyLoop(ir::Builder& b, const GemmTask& task, Stages stages, Share share, const std::vector<ir::Registers>& sums);
 
   /// Unless the schedule is `drain`, it leaves the last stage to `release_last`.
@@ -46,7 +38,6 @@ class SkinnyLoop {
 
   /// With two sets of fragments, one tile is decoded while the one before it is multiplied.
   void decode(const Decoder& decoder, int fragment_sets) const;
-  void decode_packed(const mxfp4::Tiles& w, int fragment_sets, bool narrow_scales) const;
 
  private:
   void decode_stage(const Decoder& decoder, ir::Value stage, ir::Value step,

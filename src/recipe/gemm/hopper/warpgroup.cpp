@@ -33,4 +33,9 @@ std::vector<ir::Precondition> limits_of_tensor_maps(const GemmTask& task) {
   return limits;
 }
 
+void check_decoded_depth(const Arithmetic& arithmetic, const Config& config, ShapeRules& rules) {
+  rules.multiple("the tile's K, for these weights,", config.tile.k, arithmetic.decoded_depth());
+  rules.at_most("the tile's K, for these weights,", config.tile.k, arithmetic.most_decoded_depth());
+}
+
 }  // namespace kw::recipe

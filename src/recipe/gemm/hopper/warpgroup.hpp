@@ -13,4 +13,7 @@ void check_warpgroup_columns(const GemmTask& task, std::string_view what, int n,
 /// What tensor maps assume of the sizes.
 std::vector<ir::Precondition> limits_of_tensor_maps(const GemmTask& task);
 
+/// For weights that are decoded in registers.
+void check_decoded_depth(const Arithmetic& arithmetic, const Config& config, ShapeRules& rules);
+
 }  // namespace kw::recipe

@@ -1,8 +1,10 @@
 // Quantising activations to fp8 or i8. A scale is the largest magnitude among its values over the largest code.
 #pragma once
 
-#include "ir/builder.hpp"
+#include <functional>
+
 #include "ir/plan.hpp"
+#include "tile/operand.hpp"
 
 namespace kw::recipe {
 
@@ -22,9 +24,9 @@ struct QuantisingTask {
   ir::Tensor from;
   ir::Expr first_row;  // Of `from`.
   ir::Expr rows;
-  std::optional<ir::Tensor> list;  // Of tiles. It says how many of the rows are in use.
+  std::function<ir::Value(ir::Builder&)> rows_in_use;  // If only the device knows, and they may be fewer.
   ir::Tensor codes;
-  ir::Tensor scales;
+  tile::ScaleOperand scales;
   bool by_blocks;  // Otherwise by rows.
 };
 

@@ -1,7 +1,6 @@
-#include "recipe/moe/quantise.hpp"
+#include "recipe/gemm/convert/quantise.hpp"
 
 #include "recipe/common/launch.hpp"
-#include "recipe/moe/tile_list.hpp"
 #include "tile/divisor.hpp"
 
 namespace kw::recipe {
@@ -67,11 +66,14 @@ class Quantiser {
 
   [[nodiscard]] Value thread() const { return b_.warp() * 32 + b_.lane(); }
 
-  Value rows_in_use() {
-    return task_.list ? TileList(b_, *task_.list).totals().rows : b_.parameter("rows", task_.rows);
-  }
+  Value rows_in_use() { return task_.rows_in_use ? task_.rows_in_use(b_) : b_.parameter("rows", task_.rows); }
   Value offset_in(const ir::Tensor& tensor, Value row, Value column) {
     return widen(row) * b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64) + widen(column);
+  }
+  void store_scale(Value row, Value block, Value scale, Value wanted) {
+    const ir::Tensor& scales = task_.scales.tensor;
+    b_.store(b_.global(scales), task_.scales.transposed ? offset_in(scales, block, row) : offset_in(scales, row, block),
+             4, {scale}, wanted);
   }
   Value exists(Value column) {
     return with_slack(column < b_.parameter("columns", task_.from.columns), {.unit = kPiece});
@@ -90,7 +92,8 @@ class Quantiser {
     constexpr int kTogether = 2;
     constexpr int kLanes = kScaleBlock / kPiece;
     constexpr int kAtOnce = kThreads / kLanes;
-    const tile::Divisor blocks(b_, "blocks_of_a_row", task_.scales.columns);
+    const Expr of_a_row = ceil_divide(task_.from.columns, kScaleBlock);
+    const tile::Divisor blocks(b_, "blocks_of_a_row", of_a_row);
     join_kernel_chain(b_, task_.target);
     const Value rows = rows_in_use();
     struct Loaded {
@@ -108,10 +111,9 @@ class Quantiser {
       const auto [row, block] = place;
       const Quantised made = quantise_block(b_, task_.from.type, task_.codes.type, piece);
       store(row, column, made.codes, (row < rows) & exists(column));
-      b_.store(b_.global(task_.scales), offset_in(task_.scales, row, block), 4, {made.scale},
-               (row < rows) & equal(thread() % kLanes, 0));
+      store_scale(row, block, made.scale, (row < rows) & equal(thread() % kLanes, 0));
     }
-    return ceil_divide(task_.rows * task_.scales.columns, kTogether * kAtOnce);
+    return ceil_divide(task_.rows * of_a_row, kTogether * kAtOnce);
   }
 
   // A block takes a row, and reads it twice.
@@ -140,13 +142,13 @@ class Quantiser {
       b_.sync_block();
       const Values each = b_.load(of_warps, 0, 4 * kWarps, Type::f32);
       const Value scale = scale_for(task_.codes.type, max(max(each[0], each[1]), max(each[2], each[3])));
-      b_.store(b_.global(task_.scales), offset_in(task_.scales, row, b_.integer(0)), 4, {scale}, equal(thread(), 0));
+      store_scale(row, b_.integer(0), scale, equal(thread(), 0));
       for_each_piece([&](Value column, const Values& piece) {
         store(row, column, codes_of(task_.from.type, task_.codes.type, piece, scale), exists(column));
       });
     };
     join_kernel_chain(b_, task_.target);
-    if (task_.list) {
+    if (task_.rows_in_use) {
       b_.when(with_slack(row < b_.first_lane(rows_in_use()), {.if_raised = "no tile reads a row that is not in use"}),
               quantise);
     } else {
