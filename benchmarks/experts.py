@@ -1,167 +1,62 @@
 """Races kw.moe against the serving libraries' whole layers of experts. Needs a Hopper GPU.
 
 Each peer gets all its routes, and the best counts. Run it with --warm first, since the peers compile for minutes.
+Rows are selected by their models, types of weights and numbers of tokens, and by the words uniform and skewed.
 """
 
-import argparse
-import os
 import sys
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import mean
+from typing import Any
 
-import experts_peers
-from experts_layers import SUITE, Row, read_suite
-from experts_race import OURS, PREPARING, TIMING, Outcome, Trying, peer_routes, race_rows, warm
-from workers import Ended, Worker, share_out
+import layers_race
+import torch
+from experts_layers import Batch, Layer, Row, draw_batches, read_row
+from experts_peers import PEERS
+from layers import TOLERANCE, Call, Race
 
-_MOST_PROCESSES = 16  # Each holds a layer, and its activations.
-_PATIENCE_TO_PREPARE = 120  # Seconds, in which all our kernels compile.
+import kernwright as kw
 
-
-def race(rows: Sequence[Row], options: argparse.Namespace) -> Iterator[Outcome]:
-    """When the process ends early, another goes on without whatever was running."""
-    waiting: dict[Row, dict[str, str]] = {row: {} for row in rows}
-    left_out: set[str] = set()
-    while waiting:
-        running = None
-        with closing(Worker(partial(race_rows, waiting, left_out, options))) as worker:
-            patience = _PATIENCE_TO_PREPARE
-            while not isinstance(message := worker.receive(patience), Ended):
-                if isinstance(message, Trying):
-                    running = message.name
-                    patience = _PATIENCE_TO_PREPARE if running == PREPARING else options.patience
-                elif isinstance(message, Outcome):
-                    del waiting[message.row]
-                    yield message
-                else:
-                    print(message, flush=True)
-        if message.failure is None or not waiting:
-            return
-        if running is None:
-            raise SystemExit(f"The race could not start: {message.failure}.")
-        row = next(iter(waiting))
-        if running == PREPARING or running in options.peers:
-            left_out.add(running)
-            print(f"Starting again without {running}: {message.failure}.", flush=True)
-        elif running == TIMING:
-            yield Outcome(row, failures=waiting.pop(row) | {TIMING: message.failure})
-        else:  # Waiting for each row of a model that hangs would cost too much.
-            for other, barred in waiting.items():
-                if other == row or (message.hung and other.model == row.model):
-                    barred[running] = message.failure if other == row else f"left out, since it hung on {row}"
+FP8_TOLERANCE = 0.1  # Such a layer rounds its activations to e4m3 twice, and the reference does not.
 
 
-def describe(outcome: Outcome) -> str:
-    ours = outcome.ours
-
-    def ratio(name: str) -> list[str]:
-        return [f"ratio {value:.3f}"] if (value := outcome.ratio(name)) else []
-
-    parts = [f"ours {ours[OURS]:.1f} us" if OURS in ours else "ours has no result"]
-    parts += [f"{peer} {us:.1f} ({route})" for peer, (us, route) in outcome.peers.items()]
-    parts += ratio(OURS)
-    if outcome.floor:
-        parts.append(f"floor {outcome.floor:.1f}" + (f" ({outcome.floor / ours[OURS]:.0%})" if OURS in ours else ""))
-    lines = [f"{outcome.row}: {', '.join(parts)}"]
-    for name, us in ours.items():
-        lines += [", ".join([f"  {name}: {us:.1f} us", *ratio(name)])] if name != OURS else []
-        lines += [f"    {launch}" for launch in outcome.launches.get(name, ())]
-    failures = outcome.failures
-    lines += [f"  {name}: {why}" for name, why in failures.items() if name == OURS or why != failures.get(OURS)]
-    return "\n".join(lines)
+def _our_weights(layer: Layer) -> dict[str, Any]:
+    """Only MXFP4 is packed."""
+    both = {"gate_up": layer.gate_up, "down": layer.down}
+    if layer.model.weights != "mxfp4":
+        return {name: w.data for name, w in both.items()} | {f"{name}_scale": w.scale for name, w in both.items()}
+    return {name: kw.pack_weight(w.data, w.scale) for name, w in both.items()}
 
 
-def _without_repeats(outcome: Outcome, told: set[str]) -> Outcome:
-    """A failure's traceback is given once."""
-    for name, why in outcome.failures.items():
-        outcome.failures[name] = why.partition("\n")[0][:160] if why in told else why
-    told.update(outcome.failures.values())
-    return outcome
+def _our_call(layer: Layer, config: str | None) -> Call:
+    weights = layer.kept(_our_weights)
+    return lambda batch: kw.moe(batch.x, topk_ids=batch.ids, topk_weights=batch.weights, config=config, **weights)
 
 
-def summarise(outcomes: Sequence[Outcome], configs: Sequence[str]) -> None:
-    for group in dict.fromkeys(outcome.row.group for outcome in outcomes):
-        members = [outcome for outcome in outcomes if outcome.row.group == group]
-        for name in (OURS, *configs):
-            label = f"tokens {group}" + ("" if name == OURS else f" with {name}")
-            ratios = [ratio for outcome in members if (ratio := outcome.ratio(name))]
-            shares = [outcome.floor / outcome.ours[name] for outcome in members if name in outcome.ours]
-            parts = [f"{geometric_mean(ratios):.3f}, worst {min(ratios):.3f}"] if ratios else []
-            if shares:
-                parts.append(f"{geometric_mean(shares):.0%} of the floor")
-                print(f"{label}: {', '.join(parts)}, over {len(ratios or shares)} of {len(members)} rows")
+def _idle_batch(layer: Layer, tokens: int) -> Batch:
+    """With no routes the products have no work, so a kernel that faults does so in its own row."""
+    x = torch.zeros(tokens, layer.model.hidden, dtype=torch.bfloat16, device=layer.device)
+    weights = torch.zeros(tokens, layer.model.top_k, device=layer.device)
+    return Batch(x, torch.full_like(weights, -1, dtype=torch.int32), weights, weights)
 
 
-def warm_peers(rows: Sequence[Row], options: argparse.Namespace) -> int:
-    """Gives 1 unless every route was checked and right."""
-    # Routes do not choose a kernel. Neighbours are of different models, so they seldom compile the same one.
-    sizes = sorted({(row.model, row.tokens): row for row in reversed(rows)}.values(), key=lambda row: row.tokens)
-    tasks = [(row, name) for row in sizes for name in peer_routes(row.model, options.peers)]
-    start, processes = time.monotonic(), min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
-    ended: dict[tuple[Row, str], str | None] = {}
-    for (row, name), failure in share_out(tasks, warm, processes, options.warm):
-        if failure:
-            print(f"{row}: {name}: {'as above' if failure in ended.values() else failure}", flush=True)
-        ended[row, name] = failure
-    right = list(ended.values()).count(None)
-    print(f"{right} of {len(tasks)} routes are compiled and right, after {time.monotonic() - start:.0f} s.")
-    if late := [f"{name} on {row}" for row, name in tasks if (row, name) not in ended]:
-        print(f"Warm again for the {len(late)} that had no time: {', '.join(late[:8])}{', ...' * (len(late) > 8)}")
-    return int(right < len(tasks))
+def _floor(row: Row, batches: Sequence[Batch]) -> float:
+    return row.floor(mean(len(set(batch.ids.flatten().tolist())) for batch in batches))
 
 
-def _selected(suite: Sequence[Row], words: set[str]) -> list[Row]:
-    """Words of one kind, such as numbers of tokens, add rows. Those of different kinds must all hold."""
-    wanted = [words & set(kind) for kind in zip(*(row.traits() for row in suite), strict=True)]
-    return [row for row in suite if all(not of or trait in of for trait, of in zip(row.traits(), wanted, strict=True))]
-
-
-def _read_options() -> tuple[argparse.Namespace, list[Row]]:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help="models, types of weights, numbers of tokens, uniform or skewed")
-    parser.add_argument("--suite", type=Path, default=SUITE, help="a file with the columns of experts.csv")
-    parser.add_argument("--config", action="append", default=[], help="one of ours, to time too; may be repeated")
-    parser.add_argument("--peers", default=",".join(experts_peers.PEERS), help="of %(default)s; or none")
-    parser.add_argument("--turns", type=int, default=5, help="of which the median counts")
-    parser.add_argument("--seconds", type=float, default=0, help="for which kernels at the power limit then run alone")
-    parser.add_argument("--launches", action="store_true", help="print the time of each of our kernels")
-    parser.add_argument("--patience", type=float, default=30, help="the seconds after which a step counts as hung")
-    parser.add_argument("--warm", type=float, metavar="SECONDS", help="only compile and check the peers, for so long")
-    options = parser.parse_intermixed_args()
-    options.peers = [] if options.peers == "none" else options.peers.split(",")
-    if unknown := set(options.peers) - set(experts_peers.PEERS):
-        parser.error(f"there is no peer {unknown.pop()}. Give some of {','.join(experts_peers.PEERS)}, or none.")
-    if options.turns < 1:
-        parser.error(f"--turns is {options.turns}. Give 1 or more.")
-    try:
-        suite = read_suite(options.suite)
-    except (OSError, KeyError, TypeError, ValueError) as failure:
-        parser.error(f"{options.suite} is not a suite ({failure!r}). Give a file like {SUITE}.")
-    words = dict.fromkeys(word for kind in zip(*(row.traits() for row in suite), strict=True) for word in kind)
-    if unknown := set(options.rows) - set(words):
-        parser.error(f"no row has {unknown.pop()}. Give some of {', '.join(words)}.")
-    if not (rows := _selected(suite, set(options.rows))):
-        parser.error(f"no row has all of {', '.join(options.rows)}. Give fewer of them.")
-    return options, rows
-
-
-def main() -> int:
-    """Gives 1 if a row is left without our result."""
-    options, rows = _read_options()
-    if options.warm is not None:
-        return warm_peers(rows, options)
-    outcomes: list[Outcome] = []
-    told: set[str] = set()
-    for outcome in race(rows, options):
-        outcomes.append(_without_repeats(outcome, told))
-        print(describe(outcome), flush=True)
-    summarise(outcomes, options.config)
-    return int(any(OURS not in outcome.ours for outcome in outcomes))
-
+RACE = Race(
+    suite=Path(__file__).with_name("experts.csv"),
+    read_row=read_row,
+    peers=PEERS,
+    layer=Layer,
+    batches=draw_batches,
+    idle_batch=_idle_batch,
+    our_call=_our_call,
+    floor=_floor,
+    tolerance=lambda model: FP8_TOLERANCE if model.fp8 else TOLERANCE,
+    group_label="tokens {}",
+)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(layers_race.main(RACE, __doc__))

@@ -1,33 +1,20 @@
 """A layer of experts: its weights, batches of routed tokens, and the right result."""
 
-from __future__ import annotations
-
-import csv
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
+from layers import BYTE_RATE, E2M1, FLOP_RATE, LAUNCH_TIME, AnyLayer, one_of
 from torch import Tensor
 
-SUITE = Path(__file__).with_name("experts.csv")
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
 BLOCK = 128  # Of fp8's scales.
 MX_BLOCK = 32
 
 _BYTES_OF_WEIGHT = {"bf16": 2.0, "fp8_block": 1 + 4 / BLOCK**2, "mxfp4": 1 / 2 + 1 / MX_BLOCK}
-_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _MX_BIAS = 127
-
-# An H100's, in microseconds.
-_LAUNCH_TIME = 1.7
-_BYTE_RATE = 3.15e6
-_FLOP_RATE = 800e6
-_FP8_FLOP_RATE = 1550e6
-
-Kept = TypeVar("Kept")
+_FP8_FLOP_RATE = 1550e6  # An H100's, in microseconds.
 
 
 @dataclass(frozen=True)
@@ -58,34 +45,24 @@ class Row:
         return f"{self.tokens}" if self.routes == "uniform" else f"{self.tokens} {self.routes}"
 
     def traits(self) -> tuple[str, ...]:
-        """The words that select it."""
         return self.model.name, self.model.weights, str(self.tokens), self.routes
 
     def _arithmetic_time(self) -> float:
         model = self.model
-        return (
-            6 * self.tokens * model.top_k * model.hidden * model.inner / (_FP8_FLOP_RATE if model.fp8 else _FLOP_RATE)
-        )
+        return 6 * self.tokens * model.top_k * model.hidden * model.inner / (_FP8_FLOP_RATE if model.fp8 else FLOP_RATE)
 
     def floor(self, experts_hit: float) -> float:
         moved = experts_hit * 3 * self.model.hidden * self.model.inner * _BYTES_OF_WEIGHT[self.model.weights]
-        return max(_LAUNCH_TIME + moved / _BYTE_RATE, self._arithmetic_time())
+        return max(LAUNCH_TIME + moved / BYTE_RATE, self._arithmetic_time())
 
     def power_bound(self) -> bool:
         return self._arithmetic_time() > self.floor(self.model.experts) / 2
 
 
-def _read_row(cells: dict[str, str]) -> Row:
-    for column, known in (("weights", tuple(_BYTES_OF_WEIGHT)), ("routes", ("uniform", "skewed"))):
-        if cells[column] not in known:
-            raise ValueError(f"{column} is {cells[column]}, and must be one of {', '.join(known)}")
+def read_row(cells: dict[str, str]) -> Row:
+    weights, routes = one_of(cells, "weights", list(_BYTES_OF_WEIGHT)), one_of(cells, "routes", ("uniform", "skewed"))
     sizes = (int(cells[column]) for column in ("experts", "top_k", "hidden", "inner"))
-    return Row(Model(cells["model"], cells["weights"], *sizes), int(cells["tokens"]), cells["routes"])
-
-
-def read_suite(path: Path) -> list[Row]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return [_read_row(cells) for cells in csv.DictReader(file)]
+    return Row(Model(cells["model"], weights, *sizes), int(cells["tokens"]), routes)
 
 
 class Weight(NamedTuple):
@@ -123,25 +100,14 @@ class Batch(NamedTuple):
     logits: Tensor  # For a peer that takes its own top k.
 
 
-Call = Callable[[Batch], Tensor]
-Route = Callable[[], Call]  # A way through a library. It prepares what a server would prepare once.
-
-
-class Layer:
+class Layer(AnyLayer):
     def __init__(self, model: Model, device: str) -> None:
-        self.model, self.device = model, device
+        super().__init__(device)
+        self.model = model
         self.gate_up = _random_weight(model, 2 * model.inner, model.hidden, device)
         self.down = _random_weight(model, model.hidden, model.inner, device)
-        self._kept: dict[object, Any] = {}
-        nibbles = torch.tensor([*_E2M1, *(-value for value in _E2M1)], device=device)
+        nibbles = torch.tensor(E2M1, device=device)
         self._pairs = torch.stack([nibbles.repeat(16), nibbles.repeat_interleave(16)], 1)
-
-    def kept(self, make: Callable[[Layer], Kept]) -> Kept:
-        """Repacked weights serve every number of tokens."""
-        if make not in self._kept:
-            self._kept[make] = make(self)
-        result: Kept = self._kept[make]
-        return result
 
     def _values(self, weight: Weight, expert: int) -> Tensor:
         data = weight.data[expert]
@@ -188,8 +154,3 @@ def draw_batches(row: Row, device: str) -> list[Batch]:
         chosen = noise.gather(1, ids)
         batches.append(Batch(x, ids.int(), chosen.softmax(1), (noise - 20).scatter(1, ids, chosen)))
     return batches
-
-
-def worst_error(out: Tensor, reference: Tensor) -> float:
-    """Of a token, over its own size."""
-    return float(((out.float() - reference).norm(dim=1) / reference.norm(dim=1)).max())

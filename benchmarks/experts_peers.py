@@ -2,13 +2,14 @@
 
 import functools
 import importlib
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from experts_layers import BF16, BLOCK, FP8, MX_BLOCK, Batch, Call, Layer, Weight
+from experts_layers import BF16, BLOCK, FP8, MX_BLOCK, Batch, Layer, Weight
+from humming_parts import chosen_kernel, humming_layer
+from layers import Call, Peer
 from torch import Tensor
 from torch.nn.functional import pad
 from vllm_parts import MOE, QUANTISATION, operators, part, third_party
@@ -125,34 +126,18 @@ def _humming_layers(layer: Layer) -> list[Any]:
         assert w.scale is not None
         inputs = {"dtype": "float8e4m3", "group_size": BLOCK} if layer.model.fp8 else {}
         mxfp4 = {"dtype": "float4e2m1", "group_size": MX_BLOCK, "scale_dtype": "float8e8m0"}
-        made = importlib.import_module("humming.layer").HummingLayer(
-            w.n,
-            w.k,
-            inputs | {"group_size_n": BLOCK} if layer.model.fp8 else mxfp4,
-            inputs,
-            pad_n_to_multiple=256,
-            pad_k_to_multiple=128,
-            num_experts=layer.model.experts,
-            torch_dtype=BF16,
-        )
-        made.weight.data = w.data.view(torch.int32)
-        made.weight_scale.data = w.scale.view(made.weight_scale.dtype)
-        made.transform()
-        return made
+        of_weights = inputs | {"group_size_n": BLOCK} if layer.model.fp8 else mxfp4
+        return humming_layer(w.n, w.k, of_weights, inputs, weight=w.data, weight_scale=w.scale)
 
-    with torch.device(layer.device):
-        return [repacked(layer.gate_up), repacked(layer.down)]
+    return [repacked(layer.gate_up), repacked(layer.down)]
 
 
 class _HummingProduct:
     """With the kernel that Humming's heuristics choose."""
 
     def __init__(self, repacked: Any, routes: int, kind: str) -> None:
-        choose = importlib.import_module("humming.tune").get_heuristics_config
-        tuning = choose(repacked.humming_config, shape_m=routes, gemm_type=kind)
-        self.rows = tuning["block_shape"][0]
+        configs, self.rows = chosen_kernel(repacked, routes, kind)
         self._process = partial(importlib.import_module("humming.forward").may_process_input, repacked.humming_config)
-        configs = {"compute_config": json.dumps({"gemm_type": kind}), "tuning_config": json.dumps(tuning)}
         self._multiply = partial(repacked, valid_shape_m=routes, **configs)
 
     def __call__(self, a: Tensor, processing: Mapping[str, object], **routes: object) -> Tensor:
@@ -280,12 +265,6 @@ def _triton_kernels(layer: Layer, _tokens: int) -> Call:
         return out
 
     return call
-
-
-class Peer(NamedTuple):
-    load: Callable[[], object]
-    weights: tuple[str, ...]
-    routes: Mapping[str, Callable[[Layer, int], Call]]  # Each takes the number of tokens too.
 
 
 PEERS = {

@@ -1,15 +1,16 @@
 import os
 import re
-import subprocess
-import sys
+import runpy
 import time
 from collections import Counter
-from pathlib import Path
+from functools import partial
 
 import pytest
+from program import ROOT
 
 torch = pytest.importorskip("torch")
 experts_layers = pytest.importorskip("experts_layers")
+layers = pytest.importorskip("layers")
 workers = pytest.importorskip("workers")
 
 TINY = """model,weights,experts,top_k,hidden,inner,tokens,routes
@@ -22,28 +23,13 @@ narrow,mxfp4,2,1,128,128,2,uniform
 
 
 @pytest.fixture
-def run(tmp_path):
-    """The race forks, so it gets an interpreter with no threads. Gives the exit status and the lines printed."""
-    (tmp_path / "tiny.csv").write_text(TINY)
-
-    def race(*arguments):
-        script = Path(__file__).with_name("scripted_experts.py")
-        paths = [str(experts_layers.SUITE.parent), str(experts_layers.SUITE.parents[1] / "python")]
-        result = subprocess.run(
-            [sys.executable, script, "--suite", tmp_path / "tiny.csv", *arguments],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            check=False,
-        )
-        return result.returncode, result.stdout
-
-    return race
+def run(run_race):
+    return partial(run_race, "experts", TINY)
 
 
 def test_the_suite_has_five_models_at_each_size_and_their_floors():
-    rows = {str(row): row for row in experts_layers.read_suite(experts_layers.SUITE)}
+    race = runpy.run_path(ROOT / "benchmarks" / "experts.py")["RACE"]  # The tests have an `experts` of their own.
+    rows = {str(row): row for row in race.rows(race.suite)}
     groups = ["1", "16", "128", "128 skewed", "1024", "1024 skewed", "8192", "8192 skewed"]
     assert Counter(row.group for row in rows.values()) == dict.fromkeys(groups, 5)
     assert rows["qwen3_30b_a3b/bf16/1"].floor(8) == pytest.approx(1.7 + 8 * 3 * 2048 * 768 * 2 / 3.15e6)
@@ -73,7 +59,7 @@ def test_the_reference_is_the_plain_sum_over_dequantised_experts(weights):
     )
     gate, up = torch.einsum("th,trnh->trn", batch.x.float(), first[batch.ids]).chunk(2, 2)
     expected = torch.einsum("trn,trhn,tr->th", torch.nn.functional.silu(gate) * up, second[batch.ids], batch.weights)
-    assert experts_layers.worst_error(layer.reference(batch), expected) < 1e-5
+    assert layers.worst_error(layer.reference(batch), expected) < 1e-5
 
 
 def test_ours_gives_the_reference_with_quantised_weights(run):
@@ -85,7 +71,7 @@ def test_ours_gives_the_reference_with_quantised_weights(run):
 def test_the_best_right_route_counts_and_a_crash_or_a_hang_loses_nothing_else(run):
     status, printed = run("small", "--config", "fast", "--patience", "3")
     assert status == 0, printed
-    assert re.search(r"Absent is left out: ModuleNotFoundError.*\n(.*\n)*? +\S*scripted_experts.py:\d+: ", printed)
+    assert re.search(r"Absent is left out: ModuleNotFoundError.*\n(.*\n)*? +\S*scripted_race.py:\d+: ", printed)
     for group in ("3", "3 skewed"):
         assert f"small/bf16/{group}: ours 10.0 us, Plain 20.0 (fast), Frail 15.0 (crash)" in printed
     assert "small/bf16/1: ours 10.0 us, Plain 20.0 (fast), ratio 2.000, floor 1.8 (18%)\n  fast: 5.0 us" in printed
@@ -102,6 +88,15 @@ def test_warming_names_what_failed_and_what_had_no_time(run):
     assert "small/bf16/1: Frail/crash: its process ended with status 3" in printed
     assert "2 of 5 routes are compiled and right" in printed
     assert printed.endswith("the 1 that had no time: Frail/hang on small/bf16/1\n")
+
+
+def test_a_race_that_is_told_to_end_takes_its_worker_with_it(start_race):
+    with start_race("experts", TINY, "small", "3", "--peers", "Frail") as process:
+        worker = next(int(line.split()[1]) for line in process.stdout if line.endswith(" hangs.\n"))
+        process.terminate()
+        assert process.wait() == 1
+        with pytest.raises(ProcessLookupError):
+            os.kill(worker, 0)
 
 
 def test_rows_that_no_word_selects_are_bad_usage(run):

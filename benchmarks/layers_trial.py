@@ -1,4 +1,4 @@
-"""What a process of experts.py does on the GPU: it checks the contenders of a row, and times them."""
+"""What a process of layers_race.py does on the GPU: it checks the contenders of a row, and times them."""
 
 import math
 import sys
@@ -9,31 +9,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from statistics import mean, median
+from statistics import median
 from typing import Any, NamedTuple
 
-import experts_peers
 import torch
-from experts_layers import Batch, Call, Layer, Model, Route, Row, draw_batches, worst_error
+from layers import AnyLayer, AnyModel, AnyRow, Call, Race, Route, worst_error
 from racing import Lap, run_alone, take_turns
 from torch import Tensor
-
-import kernwright as kw
 
 DEVICE = "cuda"
 OURS = "ours"
 PREPARING = "preparing"
 TIMING = "timing"
-TOLERANCE = 0.02
-FP8_TOLERANCE = 0.1  # Such a layer rounds its activations to e4m3 twice, and the reference does not.
 
 
 @dataclass
 class Outcome:
-    row: Row
+    row: AnyRow
     floor: float = 0
     ours: dict[str, float] = field(default_factory=dict)  # Microseconds, for OURS and each config.
     peers: dict[str, tuple[float, str]] = field(default_factory=dict)  # Each one's best time, and that route.
+    beside: dict[str, float] = field(default_factory=dict)  # Ours on other weights of the same sizes.
     failures: dict[str, str] = field(default_factory=dict)
     launches: dict[str, list[str]] = field(default_factory=dict)
 
@@ -63,51 +59,33 @@ def _end_if_spoilt(name: str, why: str) -> None:
         sys.exit(f"{name} has spoilt the GPU's context: {why}")
 
 
-def _our_weights(layer: Layer) -> dict[str, Any]:
-    """Only MXFP4 is packed, since packing gigabytes on the host would take longer than the race."""
-    both = {"gate_up": layer.gate_up, "down": layer.down}
-    if layer.model.weights != "mxfp4":
-        return {name: w.data for name, w in both.items()} | {f"{name}_scale": w.scale for name, w in both.items()}
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(both, pool.map(lambda w: kw.pack_weight(*w), both.values()), strict=True))
-
-
-def our_call(layer: Layer, config: str | None) -> Call:
-    weights = layer.kept(_our_weights)
-    return lambda batch: kw.moe(batch.x, topk_ids=batch.ids, topk_weights=batch.weights, config=config, **weights)
-
-
-def _compile(layer: Layer, tokens: int, config: str | None) -> None:
-    """With no routes the products have no work, so a kernel that faults does so in its own row."""
-    x = torch.zeros(tokens, layer.model.hidden, dtype=torch.bfloat16, device=DEVICE)
-    weights = torch.zeros(tokens, layer.model.top_k, device=DEVICE)
-    our_call(layer, config)(Batch(x, torch.full_like(weights, -1, dtype=torch.int32), weights, weights))
-
-
-def _compile_ours(layers: Mapping[Model, Layer], rows: Sequence[Row], configs: Sequence[str]) -> None:
+def _compile_ours(
+    race: Race, layers: Mapping[AnyModel, AnyLayer], rows: Sequence[AnyRow], configs: Sequence[str]
+) -> None:
     """Failures are dropped, since the race meets them again."""
+    wanted: dict[AnyModel, set[tuple[int, str | None]]] = {model: set() for model in layers}
+    for row in rows:
+        wanted[row.model] |= {(row.tokens, config) for config in (None, *configs)}
+        for model in race.beside(row.model).values():
+            wanted[model].add((row.tokens, None))
 
-    def compile_layer(layer: Layer) -> None:
-        layer.kept(_our_weights)
-        counts = {row.tokens for row in rows if row.model == layer.model}
-        with ThreadPoolExecutor(len(counts) * (1 + len(configs))) as pool:
-            for tokens in counts:
-                for config in (None, *configs):
-                    pool.submit(_compile, layer, tokens, config)
+    def compile_call(layer: AnyLayer, tokens: int, config: str | None) -> None:
+        race.our_call(layer, config)(race.idle_batch(layer, tokens))
+
+    def compile_layer(model: AnyModel) -> None:
+        race.our_call(layers[model], None)  # So that the weights are packed once.
+        with ThreadPoolExecutor(len(wanted[model])) as pool:
+            for tokens, config in wanted[model]:
+                pool.submit(compile_call, layers[model], tokens, config)
 
     with ThreadPoolExecutor(len(layers)) as pool:
-        for layer in layers.values():
-            pool.submit(compile_layer, layer)
+        for model in layers:
+            pool.submit(compile_layer, model)
     torch.cuda.synchronize()
 
 
-def peer_routes(model: Model, peers: Sequence[str]) -> dict[str, Callable[[Layer, int], Call]]:
-    serving = {name: peer for name in peers if model.weights in (peer := experts_peers.PEERS[name]).weights}
-    return {f"{name}/{route}": make for name, peer in serving.items() for route, make in peer.routes.items()}
-
-
-def _checked(route: Route, model: Model, batch: Batch, reference: Tensor) -> Call:
-    call, tolerance = route(), FP8_TOLERANCE if model.fp8 else TOLERANCE
+def _checked(route: Route, batch: object, reference: Tensor, tolerance: float) -> Call:
+    call = route()
     for _ in range(2):  # What a call leaves behind must not spoil the next.
         out = call(batch)
         error = worst_error(out, reference)
@@ -136,24 +114,33 @@ def _launches(lap: Lap, calls: int) -> list[str]:
 
 
 def _race(
-    row: Row, layer: Layer, peers: Sequence[str], barred: Mapping[str, str], options: Namespace
+    race: Race,
+    row: AnyRow,
+    layers: Mapping[AnyModel, AnyLayer],
+    peers: Sequence[str],
+    barred: Mapping[str, str],
+    options: Namespace,
 ) -> Iterator[Trying | Outcome]:
     torch.cuda.empty_cache()  # The last row's graphs have left their pools behind.
-    batches = draw_batches(row, DEVICE)
-    reference = layer.reference(batches[0])
-    outcome = Outcome(row, row.floor(mean(len(set(batch.ids.flatten().tolist())) for batch in batches)))
-    ours: dict[str, Route] = {config or OURS: partial(our_call, layer, config) for config in (None, *options.config)}
+    layer, batches = layers[row.model], race.batches(row, DEVICE)
+    others = {name: layers[model] for name, model in race.beside(row.model).items()}
+    references = {each: each.reference(batches[0]) for each in (layer, *others.values())}
+    outcome = Outcome(row, race.floor(row, batches))
+    ours: dict[str, Route] = {
+        config or OURS: partial(race.our_call, layer, config) for config in (None, *options.config)
+    }
+    beside: dict[str, Route] = {name: partial(race.our_call, other, None) for name, other in others.items()}
     theirs: dict[str, Route] = {
-        name: partial(make, layer, row.tokens) for name, make in peer_routes(row.model, peers).items()
+        name: partial(make, layer, row.tokens) for name, make in race.peer_routes(row.model, peers).items()
     }
     calls, laps = {}, {}  # A lap's graph reads what its call has prepared, so the call must live as long.
-    for name, route in {**ours, **theirs}.items():
+    for name, route in {**ours, **beside, **theirs}.items():
         if name in barred:
             outcome.failures[name] = barred[name]
             continue
         yield Trying(name)
         try:
-            calls[name] = _checked(route, row.model, batches[0], reference)
+            calls[name] = _checked(route, batches[0], references[others.get(name, layer)], race.tolerance(row.model))
             lap = Lap(calls[name], batches)
             lap.microseconds()
             laps[name] = lap
@@ -166,8 +153,10 @@ def _race(
     slowest_first = sorted(times.keys() & theirs.keys(), key=times.__getitem__, reverse=True)
     best = {name.partition("/")[0]: name for name in slowest_first}
     if options.seconds and row.power_bound():
-        times = run_alone({name: laps[name] for name in laps if name in ours or name in best.values()}, options.seconds)
+        finalists = [name for name in laps if name not in theirs or name in best.values()]
+        times = run_alone({name: laps[name] for name in finalists}, options.seconds)
     outcome.ours = {name: times[name] for name in ours if name in times}
+    outcome.beside = {name: times[name] for name in beside if name in times}
     outcome.peers = {peer: (times[best[peer]], best[peer].partition("/")[2]) for peer in peers if peer in best}
     if options.launches:
         outcome.launches = {name: _launches(laps[name], len(batches)) for name in outcome.ours}
@@ -175,42 +164,43 @@ def _race(
 
 
 def race_rows(
-    rows: Mapping[Row, Mapping[str, str]], left_out: set[str], options: Namespace
+    race: Race, rows: Mapping[AnyRow, Mapping[str, str]], left_out: set[str], options: Namespace
 ) -> Iterator[Trying | Outcome | str]:
     """Each row comes with the contenders that have already ended a process, and how."""
     start, peers = time.monotonic(), []
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU. The race needs a Hopper.")
-    layers = {model: Layer(model, DEVICE) for model in dict.fromkeys(row.model for row in rows)}
+    models = dict.fromkeys(model for row in rows for model in (row.model, *race.beside(row.model).values()))
+    layers = {model: race.layer(model, DEVICE) for model in models}
     if PREPARING not in left_out:
         yield Trying(PREPARING)
-        _compile_ours(layers, list(rows), options.config)
+        _compile_ours(race, layers, list(rows), options.config)
     for name in options.peers:
-        if name not in left_out and any(model.weights in experts_peers.PEERS[name].weights for model in layers):
+        if name not in left_out and any(model.weights in race.peers[name].weights for model in layers):
             yield Trying(name)
             try:
-                experts_peers.PEERS[name].load()
+                race.peers[name].load()
                 peers.append(name)
             except Exception as failure:
                 yield f"{name} is left out: {explained(failure)}"
     yield f"Prepared {len(rows)} rows in {time.monotonic() - start:.1f} s, on {torch.cuda.get_device_name()}."
     for row, barred in rows.items():
         yield Trying(TIMING)
-        yield from _race(row, layers[row.model], peers, barred, options)
+        yield from _race(race, row, layers, peers, barred, options)
 
 
 @lru_cache(maxsize=1)
-def _latest_layer(model: Model) -> Layer:
-    return Layer(model, DEVICE)
+def _latest_layer(make: Callable[[Any, str], AnyLayer], model: AnyModel) -> AnyLayer:
+    return make(model, DEVICE)
 
 
-def warm(task: tuple[Row, str]) -> str | None:
+def warm(race: Race, task: tuple[AnyRow, str]) -> str | None:
     """Checks a peer's route on a row, which leaves its kernels in their cache. Gives its failure."""
     row, name = task
     try:
-        layer, batch = _latest_layer(row.model), draw_batches(row, DEVICE)[0]
-        make = peer_routes(row.model, list(experts_peers.PEERS))[name]
-        _checked(partial(make, layer, row.tokens), row.model, batch, layer.reference(batch))
+        layer, batch = _latest_layer(race.layer, row.model), race.batches(row, DEVICE)[0]
+        make = race.peer_routes(row.model, list(race.peers))[name]
+        _checked(partial(make, layer, row.tokens), batch, layer.reference(batch), race.tolerance(row.model))
     except Exception as failure:
         _end_if_spoilt(name, explained(failure))
         return explained(failure)
