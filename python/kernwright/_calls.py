@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, overload
 
-from kernwright import _attention, _gated, _gemm
-from kernwright._activations import GATED
+from kernwright import _attention, _gemm, _products
 from kernwright._attention import Causal
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ def gemm(
     activation: str | None = None,
     out: Tensor | None = None,
     out_dtype: dtype | None = None,
+    quantise: bool = False,
     fast_accum: bool = False,
     batch_invariant: bool = False,
     max_workspace_bytes: int | None = None,
@@ -47,6 +47,7 @@ def gemm(
     one element; [rows, 1]; or [M, ceil(K/128)] with [ceil(N/128), ceil(K/128)]. e8m0: [rows, K/32] or [rows, K/16].
     A 16-bit `a` is multiplied unrounded by packed int4, NVFP4 or MXFP4, or by 8-bit weights, whose float32 scales may
     then also be [N, ceil(K/group)] for a group of 32, 64 or 128.
+    With `quantise`, it is instead quantised for 8-bit weights: by blocks if their scales are, and otherwise by rows.
     `fast_accum` leaves fp8 sums in the tensor cores, which is faster and loses accuracy as K grows.
     `batch_invariant` makes a row's bits the same whatever other rows come with it.
     `max_workspace_bytes` replaces the default limit on a split's workspace.
@@ -63,8 +64,8 @@ def gemm(
     if torch.compiler.is_compiling():
         from kernwright import ops
 
-        return ops.traced_gemm(given, scalars, choices)
-    return (_gated.run if activation in GATED else _gemm.run)(given, scalars, choices)
+        return ops.traced_gemm(given, scalars, choices, bool(quantise))
+    return _products.run(given, scalars, choices, bool(quantise))
 
 
 @overload

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernwright import _attention, _gemm, _launch, _moe, _stock_experts
+from kernwright import _attention, _launch, _moe, _products, _stock_experts
 from kernwright._library import Unsupported
 from kernwright._quantise import dequantise
 from kernwright._tensors import holds_its_data
@@ -62,13 +62,14 @@ def linear(
     out_dtype: torch.dtype,
     batch_invariant: bool,
     target: str | None,
+    quantise: bool = False,
 ) -> Tensor:
-    """`x` is [..., M, K]. With `x_scale`, both scales are for rows. Without it, `x` is not quantised."""
+    """`x` is [..., M, K]. With `x_scale`, both scales are for rows. Without it, only `quantise` quantises `x`."""
     given = (x, weight, None, bias, x_scale, weight_scale, None)
     choices = (None, out_dtype, False, batch_invariant, None, target, None)
     result = _ours(
-        lambda: _signature(target, x, weight, bias, weight_scale),
-        lambda: _gemm.run(given, (1.0, 0.0), choices),
+        lambda: (quantise, _signature(target, x, weight, bias, weight_scale)),
+        lambda: _products.run(given, (1.0, 0.0), choices, quantise),
         batch_invariant,
     )
     if result is not None:

@@ -30,14 +30,17 @@ class _Options(NamedTuple):
     out_dtype: dtype | None
     fast_accum: bool
     batch_invariant: bool
+    quantise: bool
     plan: _launch.PlanOptions
 
 
 @functools.lru_cache(_launch.KEPT_LAYERS)
-def _options(layouts: Layouts | None, choices: tuple[Any, ...]) -> _Options:
+def _options(layouts: Layouts | None, choices: tuple[Any, ...], quantise: bool) -> _Options:
     activation, out_dtype, fast, invariant, *plan = choices
     name = activation_name(activation)
-    return _Options(layouts or Layouts(), name, out_dtype, bool(fast), bool(invariant), _launch.options_of(*plan))
+    return _Options(
+        layouts or Layouts(), name, out_dtype, bool(fast), bool(invariant), quantise, _launch.options_of(*plan)
+    )
 
 
 def added(c: Tensor | None, beta: float) -> tuple[Tensor | None, float]:
@@ -49,19 +52,21 @@ def added(c: Tensor | None, beta: float) -> tuple[Tensor | None, float]:
     return c, float(beta)
 
 
-def run(given: tuple[Any, ...], scalars: tuple[float, float], choices: tuple[Any, ...]) -> Tensor:
+def run(
+    given: tuple[Any, ...], scalars: tuple[float, float], choices: tuple[Any, ...], quantise: bool = False
+) -> Tensor:
     """`given` is a, w, c, bias, a_scale, w_scale and out, and `choices` are as `_options` reads them."""
     a, w, c, bias, a_scale, w_scale, out = given
     layouts = None
     scaled = a_scale is not None or w_scale is not None
     if isinstance(w, _WRAPPERS) or (scaled and (isinstance(a_scale, AiterScale) or isinstance(w_scale, AiterScale))):
         w, a_scale, w_scale, layouts = plain_tensors(a, w, a_scale, w_scale)
-    options = _options(layouts, choices)
+    options = _options(layouts, choices, quantise)
     if out is not None:
         _launch.require_writable("gemm", out)
     results = _native.launcher()(options, scalars, a, w, c, bias, a_scale, w_scale, out)
     if results is None:
-        return _check_and_run((a, w, c, bias, a_scale, w_scale, out), scalars, layouts, choices)
+        return _check_and_run((a, w, c, bias, a_scale, w_scale, out), scalars, layouts, choices, quantise)
     return results[0] if out is None else _launch.written(out)
 
 
@@ -72,7 +77,7 @@ def _route(options: _Options, out_dtype: dtype, views: Sequence[View | None]) ->
     layouts = options.layouts
     of_a = Operand("a", a, a_scale, None, layouts.a_block)
     of_w = Operand("w", w, w_scale, layouts.w, layouts.w_block)
-    rest = (str(out_dtype), options.activation, options.fast_accum, options.batch_invariant)
+    rest = (str(out_dtype), options.activation, options.fast_accum, options.batch_invariant, options.quantise)
     return route(Call(of_a, of_w, c, bias, out, *rest))
 
 
@@ -80,9 +85,13 @@ _remembered_route = functools.lru_cache(_launch.KEPT_LAYERS)(_route)  # For call
 
 
 def _check_and_run(
-    given: tuple[Any, ...], scalars: tuple[float, float], layouts: Layouts | None, choices: tuple[Any, ...]
+    given: tuple[Any, ...],
+    scalars: tuple[float, float],
+    layouts: Layouts | None,
+    choices: tuple[Any, ...],
+    quantise: bool,
 ) -> Tensor:
-    options = _options(layouts, choices)
+    options = _options(layouts, choices, quantise)
     tensors = dict(zip(_NAMES, given, strict=True))
     require_unmarked(tensors, options.layouts)
     device = device_of({name: each for name, each in tensors.items() if each is not None or name in ("a", "w")})
@@ -96,7 +105,7 @@ def _check_and_run(
     copies = dict(chosen.copies)
     if "d" in copies:
         del copies["d"]
-        tensors["out"], options = None, _options(layouts, (choices[0], out_dtype, *choices[2:]))
+        tensors["out"], options = None, _options(layouts, (choices[0], out_dtype, *choices[2:]), quantise)
     elif out is not None:
         # Writing the output must not change an input before it is read. C may be the output itself.
         for name, tensor in zip(_NAMES[:-1], given, strict=False):

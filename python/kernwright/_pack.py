@@ -115,7 +115,7 @@ def _pack_int4(w: Int4, target: str | None) -> PackedWeight:
     order = _order(w)
     encoding = (
         f"int4 group={w.group} zeros={int(w.zeros is not None)} "
-        f"group_scale={type_name('w_scale', str(w.scales.dtype))} reordered={int(order is not None)}"
+        f"group_scale={type_name('w_scale', str(w.scales.dtype))}{'' if order is None else ' reordered=1'}"
     )
     problem = f"gemm m=1 n={n} k={2 * pairs} a=bf16 w={encoding}"
     packed = _blank(w.codes, problem, target)

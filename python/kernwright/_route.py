@@ -6,11 +6,11 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-from kernwright._layout import Matrices, Shape, View, broadcast, matrices_of, place
+from kernwright._layout import FULL_ALIGNMENT, Matrices, Shape, View, broadcast, matrices_of, place
 from kernwright._operand import Operand
-from kernwright._scaling import MX16, TENSOR, Scaling, scalings, simplified
+from kernwright._scaling import MX16, NONE, TENSOR, Scaling, quantised_for, readings, scalings, simplified
 from kernwright._tensors import require_matrix
-from kernwright._types import elements_in_unit, type_name
+from kernwright._types import bytes_in_unit, elements_in_unit, type_name
 
 _MOST_ROWS = 2**31 - 2**16
 
@@ -25,6 +25,7 @@ class Call(NamedTuple):
     activation: str
     fast_accum: bool
     batch_invariant: bool
+    quantise: bool
 
 
 class Route(NamedTuple):
@@ -74,7 +75,8 @@ def _check_others(call: Call, shape: Shape) -> None:
 def _place_inputs(call: Call, batch: Shape, copies: dict[str, Shape]) -> tuple[dict[str, Matrices], dict[str, Scaling]]:
     """Where A, W and their scales lie, and the mode of each tensor of scales."""
     placed, modes = {}, {}
-    for operand, scaling in zip((call.a, call.w), scalings(call.a, call.w, batch), strict=True):
+    both = (NONE, readings(call.w, batch)[0]) if call.quantise else scalings(call.a, call.w, batch)
+    for operand, scaling in zip((call.a, call.w), both, strict=True):
         placed[operand.name] = operand.place_data(batch, copies)
         if operand.scale:
             scale, modes[operand.scale_name] = simplified(operand.scale, scaling, batch)
@@ -102,6 +104,33 @@ def _folded(
     return tall
 
 
+def _stacks(view: View, shape: Shape, run: int = 1) -> bool:
+    """Whether the rows of the whole batch are evenly spaced, by a multiple of `run`."""
+    rows = matrices_of(view.expanded(shape), may_transpose=False)
+    if rows and (batch := math.prod(shape[:-2])) > 1:
+        rows = rows.stacked(batch, *shape[-2:])
+    return rows is not None and rows.leading % run == 0
+
+
+def _as_one_matrix(call: Call, shape: Shape, copies: dict[str, Shape]) -> Call:
+    """The kernel that quantises takes aligned rows and no batch. Tensors that differ are described as their copies."""
+    a, c, out = call.a.data, call.c, call.out
+    if a.alignment < FULL_ALIGNMENT or not _stacks(a, a.shape, FULL_ALIGNMENT // bytes_in_unit(a.dtype)):
+        copies["a"], a = a.shape, View.packed(a.shape, a.dtype)
+    if c and not _stacks(c, shape):
+        copies["c"], c = shape, View.packed(shape, c.dtype)
+    if out and not _stacks(out, shape):
+        copies["d"], out = shape, None
+    return call._replace(a=call.a._replace(data=a), c=c, out=out)
+
+
+def _keys_of_a(call: Call, batch: Shape) -> str:
+    if not call.quantise:
+        return f"a={call.a.type_name()}"
+    code_type, scaling = quantised_for(call.a.dtype, call.w, batch)
+    return f"a={type_name('a', code_type)} {scaling.keys('a_scale')} quantise={call.a.type_name()}"
+
+
 def _quantisation_keys(call: Call, modes: dict[str, Scaling]) -> list[str]:
     keys = [scaling.keys(name) for name, scaling in modes.items() if scaling.mode != "mx"]
     if MX16 in modes.values():
@@ -116,10 +145,12 @@ def route(call: Call) -> Route:
     _check_others(call, shape)
     (m, n), k, batch = shape[-2:], call.a.shape[-1], math.prod(shape[:-2])
     keys = [
-        f"a={call.a.type_name()} w={call.w.type_name()}",
+        f"{_keys_of_a(call, shape[:-2])} w={call.w.type_name()}",
         f"out={type_name('out', call.out_dtype)} activation={call.activation}",
     ]
     copies: dict[str, Shape] = {}
+    if call.quantise:
+        call = _as_one_matrix(call, shape, copies)
     placed, modes = _place_inputs(call, shape[:-2], copies)
     keys += _quantisation_keys(call, modes)
     if call.batch_invariant:

@@ -211,6 +211,21 @@ def scalings(a: Operand, w: Operand, batch: Shape) -> tuple[Scaling, Scaling]:
     return min(pairs, key=lambda pair: (pair[0].mode == "block128", pair[0].mode != pair[1].mode))
 
 
+def quantised_for(a_type: str, w: Operand, batch: Shape) -> tuple[str, Scaling]:
+    """The type of codes and the mode that activations are quantised to, for these weights."""
+    if a_type not in (*SIXTEEN_BIT, F32):
+        raise ValueError(f"a is {a_type}, but quantise=True takes bfloat16, float16 or float32. Leave quantise out.")
+    if w.dtype not in EIGHT_BIT or (w.scale and w.scale.dtype in E8M0):
+        raise Unsupported(
+            f"w is {w.type_name().partition(' ')[0]}, but quantise=True is for fp8 or int8 with float32 scales. Leave "
+            "it out, or quantise a with kernwright.quantise."
+        )
+    scaling = A_BLOCKS if readings(w, batch)[0] == W_BLOCKS else ROW
+    if w.dtype not in FP8:
+        return w.dtype, scaling
+    return "torch.float8_e4m3fnuz" if w.dtype.endswith("fnuz") else "torch.float8_e4m3fn", scaling
+
+
 def simplified(scale: View, scaling: Scaling, batch: Shape) -> tuple[View, Scaling]:
     """A column with the stride 0, which no problem line can describe, is one scale for the tensor."""
     scale = as_matrices(scale)

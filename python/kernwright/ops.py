@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernwright import _attention, _fallback, _gated, _gemm, _grouped, _moe, _stock_experts, _write_cache
+from kernwright import _attention, _fallback, _gemm, _grouped, _moe, _products, _stock_experts, _write_cache
 from kernwright._activations import GATED
 from kernwright._attention import Causal
 from kernwright._quantise import dequantise
@@ -60,12 +60,13 @@ def _run_gemm(
     w_target: str | None = None,
     a_shuffle: Sequence[int] = (),
     w_shuffle: Sequence[int] = (),
+    quantise: bool = False,
 ) -> Tensor:
     weight, scale = joined_weight(w, joined_scale(w_scale, w_shuffle), (w_layout, w_shape, w_dtype, w_target))
     c, beta = _gemm.added(c, beta)
     choices = (activation, out_dtype, fast_accum, batch_invariant, max_workspace_bytes, target, config)
-    run = _gated.run if activation in GATED else _gemm.run
-    return run((a, weight, c, bias, joined_scale(a_scale, a_shuffle), scale, None), (alpha, beta), choices)
+    given = (a, weight, c, bias, joined_scale(a_scale, a_shuffle), scale, None)
+    return _products.run(given, (alpha, beta), choices, quantise)
 
 
 def _named(function: Callable[..., Any], arguments: tuple[Any, ...]) -> dict[str, Any]:
@@ -191,7 +192,7 @@ _register(
     "(Tensor a, Tensor w, Tensor? c=None, Tensor? bias=None, Tensor? a_scale=None, Tensor? w_scale=None, "
     "float alpha=1.0, float beta=0.0, str? activation=None, ScalarType? out_dtype=None, bool fast_accum=False, "
     f"{_COMMON}, str w_layout='plain', SymInt[] w_shape=[], ScalarType? w_dtype=None, str? w_target=None, "
-    "SymInt[] a_shuffle=[], SymInt[] w_shuffle=[]) -> Tensor",
+    "SymInt[] a_shuffle=[], SymInt[] w_shuffle=[], bool quantise=False) -> Tensor",
     _run_gemm,
     _fake_gemm,
 )
@@ -239,7 +240,7 @@ _register(
 _register(
     "linear",
     "(Tensor x, Tensor weight, Tensor? bias, Tensor? x_scale, Tensor? weight_scale, ScalarType out_dtype, "
-    "bool batch_invariant, str? target) -> Tensor",
+    "bool batch_invariant, str? target, bool quantise=False) -> Tensor",
     _fallback.linear,
     lambda x, weight, *rest: x.new_empty((*x.shape[:-1], weight.shape[0]), dtype=rest[3]),
 )
@@ -277,15 +278,17 @@ _register(
 )
 
 
-def traced_gemm(given: tuple[Any, ...], scalars: tuple[float, float], choices: tuple[Any, ...]) -> Tensor:
-    """What `_gemm.run` does while it is compiled."""
+def traced_gemm(
+    given: tuple[Any, ...], scalars: tuple[float, float], choices: tuple[Any, ...], quantise: bool
+) -> Tensor:
+    """What `_products.run` does while it is compiled."""
     a, w, c, bias, a_scale, w_scale, out = given
     w_data, any_w_scale, w_wrapping = split_weight(w, w_scale)
     require_unmarked({"a": a, "a_scale": a_scale, "w_scale": any_w_scale})  # An operator would not see the mark.
     (a_scales, a_shuffle), (w_scales, w_shuffle) = split_scale(a_scale), split_scale(any_w_scale)
     activation, out_dtype, *rest = choices
     out_dtype = out.dtype if out_dtype is None and out is not None else out_dtype
-    values = (*scalars, activation, out_dtype, *rest, *w_wrapping, a_shuffle, w_shuffle)
+    values = (*scalars, activation, out_dtype, *rest, *w_wrapping, a_shuffle, w_shuffle, quantise)
     return delivered(torch.ops.kernwright.gemm(a, w_data, c, bias, a_scales, w_scales, *values), out)
 
 

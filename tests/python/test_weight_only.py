@@ -115,7 +115,7 @@ def test_it_is_compiled_once_for_any_rows(device, kind):
     w = KINDS[kind](71, device)
     torch.compiler.reset()
     fast = torch.compile(lambda a, w: kw.gemm(a, w, out_dtype=F32), fullgraph=True, dynamic=True, backend="aot_eager")
-    for rows, stance in ((5, "default"), (3, "fail_on_recompile")):
+    for rows, stance in ((7, "default"), (3, "fail_on_recompile")):
         a, expected = check(w, rows=rows)
         with torch.compiler.set_stance(stance):
             assert torch.equal(fast(a, w.packed()), expected)
