@@ -55,13 +55,14 @@ build() (
 )
 
 # Sets $python to an interpreter that has the packages of a requirements file, in an environment of our own.
+# Further arguments are for pip.
 python_with() {
   local requirements=$root/$1 stamp=$tools/venv/${1//\//-}
   python=$tools/venv/bin/python
   if ! cmp -s "$requirements" "$stamp"; then
     say "installing the Python packages of $1 into $tools/venv"
     [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv" >&2
-    "$python" -m pip install --quiet --no-compile --disable-pip-version-check -r "$requirements" >&2
+    "$python" -m pip install --quiet --no-compile --disable-pip-version-check "${@:2}" -r "$requirements" >&2
     cp "$requirements" "$stamp"
   fi
 }

@@ -1,0 +1,1 @@
+"""Reads quantised checkpoints: what their configs describe, and the tensors of their layers."""
