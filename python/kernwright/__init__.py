@@ -26,7 +26,9 @@ from kernwright._varlen import attention_schedule, varlen_attention
 from kernwright._write_cache import write_cache
 
 if TYPE_CHECKING:
+    from kernwright._checkpoints.importing import import_weight
     from kernwright._models.attention import register_attention
+    from kernwright._models.loading import load_model
     from kernwright._models.problems import problems_of
     from kernwright._models.swap import swap_linears
 
@@ -36,6 +38,8 @@ _NEED_PYTORCH = {
     "swap_linears": "_models.swap",
     "register_attention": "_models.attention",
     "problems_of": "_models.problems",
+    "load_model": "_models.loading",
+    "import_weight": "_checkpoints.importing",
 }
 
 
@@ -60,6 +64,8 @@ __all__ = [
     "dequantize",
     "gemm",
     "grouped_gemm",
+    "import_weight",
+    "load_model",
     "merge_attention",
     "moe",
     "pack_weight",

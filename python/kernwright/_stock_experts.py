@@ -13,7 +13,7 @@ from kernwright._activations import GATE_FUNCTIONS, GATED, OAI_LIMIT, OAI_SLOPE,
 Matrices = Callable[[int], tuple[Tensor, Tensor]]  # An expert's gate_up and down.
 
 
-def _routes_by_expert(ids: Tensor, experts: int) -> Iterator[tuple[int, Tensor, Tensor]]:
+def routes_by_expert(ids: Tensor, experts: int) -> Iterator[tuple[int, Tensor, Tensor]]:
     """Each expert that is named, its tokens, and its place among each one's routes."""
     for expert in sorted(set(ids.flatten().tolist()).intersection(range(experts))):
         tokens, places = (ids == expert).nonzero(as_tuple=True)
@@ -35,7 +35,7 @@ def result(
 ) -> Tensor:
     ids, weights = routes
     total = x.new_zeros(x.shape, dtype=torch.promote_types(x.dtype, torch.float32))
-    for expert, tokens, places in _routes_by_expert(ids, experts):
+    for expert, tokens, places in routes_by_expert(ids, experts):
         gate_up, down = matrices(expert)
         inner = activated(activation, _product(x[tokens], gate_up, biases[0], expert)).to(x.dtype)
         total.index_add_(0, tokens, _product(inner, down, biases[1], expert) * weights[tokens, places, None])
@@ -91,7 +91,7 @@ def gradients(
     """Of the six tensors from `x` on. Those of the matrices are empty unless they are asked for."""
     blank, *others = blank_gradients(gradient, x, weights, gate_up, down, of_matrices)
     of_x, (of_weights, of_gate_up, of_down, of_gate_up_bias, of_down_bias) = blank.float(), others
-    for expert, tokens, places in _routes_by_expert(ids, len(down)):
+    for expert, tokens, places in routes_by_expert(ids, len(down)):
         rows, arriving = x[tokens], gradient[tokens].float()
         sums = _product(rows, gate_up[expert], gate_up_bias, expert)
         inner = activated(activation, sums).to(x.dtype)

@@ -113,8 +113,8 @@ TEST(ModelConfig, Fp8LeavesTheHeadAloneAndOtherQuantisationIsNoticed) {
   EXPECT_THAT(texts(read(fp8, "in", {.fnuz = true})),
               AllOf(Contains("gemm m=16 n=6144 k=4096 a=e4m3fnuz w=e4m3fnuz out=bf16 scale=block128"),
                     Contains("gemm m=16 n=128256 k=4096 a=bf16 w=bf16 out=bf16")));
-  EXPECT_THAT(read(llama(R"("quantization_config": {"quant_method": "awq"})")).notices,
-              ElementsAre(HasSubstr("'awq'")));
+  EXPECT_THAT(read(llama(R"("quantization_config": {"quant_method": "awq", "version": "gemv"})")).notices,
+              ElementsAre(HasSubstr("awq with version=gemv")));
   EXPECT_THAT(read(llama(R"("quantization_config": {"quant_method": "compressed-tensors", "format": "x"})")).notices,
               ElementsAre(HasSubstr("without config_groups")));
 }

@@ -18,7 +18,7 @@ NAMES |= {(400, 256): "up", (800, 256): "gate_up", (256, 400): "down"}
 MIXTRAL = LLAMA | {"model_type": "mixtral", "intermediate_size": 128, "num_local_experts": 4, "num_experts_per_tok": 2}
 FP8_BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
 
-FP8, INT8, PLAIN = "a=e4m3 w=e4m3 scale=row", "a=i8 w=i8 scale=row", "a=bf16 w=bf16"
+FP8, INT8, PLAIN = "a=e4m3 w=e4m3 scale=row quantise=bf16", "a=i8 w=i8 scale=row quantise=bf16", "a=bf16 w=bf16"
 MXFP4 = "a=bf16 w=mxfp4 preshuffled=1"
 
 
@@ -81,9 +81,13 @@ def test_quantise_follows_swap_linears_on_each_target(tmp_path, quantise, target
         (group("int", "channel", "token"), INT8),
         (group("float", "tensor", "tensor"), "a=e4m3 w=e4m3 scale=tensor"),
         (group("int", "channel", "tensor"), "a=i8 w=i8 a_scale=tensor w_scale=row"),
-        (group("float", "block", "group", block_structure=[128, 128], group_size=128), "a=e4m3 w=e4m3 scale=block128"),
+        (
+            group("float", "block", "group", block_structure=[128, 128], group_size=128),
+            "a=e4m3 w=e4m3 scale=block128 quantise=bf16",
+        ),
         (group("float", "group", None, bits=4, group_size=32), MXFP4),
-        (group("float", "group", "group", bits=4, group_size=32), "a=mxfp4 w=mxfp4 preshuffled=1"),
+        (group("float", "group", "group", bits=4, group_size=32), f"{MXFP4}, a=mxfp4 w=mxfp4 preshuffled=1"),
+        (group("float", "tensor", "tensor", dynamic=True), "a=e4m3 w=e4m3 a_scale=row w_scale=tensor quantise=bf16"),
     ],
 )
 def test_compressed_tensors_schemes(tmp_path, scheme, expected):
@@ -91,13 +95,55 @@ def test_compressed_tensors_schemes(tmp_path, scheme, expected):
     assert formats(tmp_path, LLAMA | compressed(scheme)) == all_but_the_head(expected, down=down)
 
 
+def stored(method, **options):
+    return {"quantization_config": {"quant_method": method} | options}
+
+
+@pytest.mark.parametrize(
+    ("config", "line"),
+    [
+        (stored("awq", version="GEMM"), "a=bf16 w=int4 group=128 zeros=1 group_scale=f16"),
+        (stored("gptq", group_size=32, desc_act=True), "a=bf16 w=int4 group=32 group_scale=f16 reordered=1"),
+        (stored("gptq", group_size=-1, desc_act=True, sym=False), "a=bf16 w=int4 group=-1 zeros=1 group_scale=f16"),
+        (stored("gptq", bits=8, group_size=64), "a=bf16 w=i8 w_scale=group group=64"),
+        (stored("modelopt", quant_algo="NVFP4"), "a=bf16 w=nvfp4 w_scale=tensor"),
+        (stored("modelopt", quant_algo="FP8_PB_WO"), "a=bf16 w=e4m3 w_scale=block128"),
+        (stored("fp8", activation_scheme="static"), "a=e4m3 w=e4m3 scale=tensor"),
+        (compressed(group("int", "group", None, bits=4, group_size=64)), "a=bf16 w=int4 group=64"),
+        (compressed(group("float", "channel", None)), "a=bf16 w=e4m3 w_scale=row"),
+        (compressed(group("float", "tensor_group", "tensor_group", 4, group_size=16)), "a=bf16 w=nvfp4 w_scale=tensor"),
+    ],
+)
+def test_the_schemes_that_load_model_reads(tmp_path, config, line):
+    (expected,) = canonical(tmp_path, [f"gemm m=1 n=1 k=256 {line} out=bf16"])
+    keys = expected.replace(" out=bf16", "").split(maxsplit=4)[4]
+    assert formats(tmp_path, LLAMA | config) == all_but_the_head(keys)
+    if line.startswith("a=bf16"):
+        assert formats(tmp_path, LLAMA | config, target="gfx950") == all_but_the_head(PLAIN)
+
+
+def test_each_maker_has_its_own_way_to_name_layers(tmp_path):
+    fp8 = "a=e4m3 w=e4m3 scale=tensor"
+    skipping = stored("modelopt", quant_algo="FP8", ignore=["*.o_proj", "model.layers.?.mlp.down*", "model.layers.0"])
+    assert formats(tmp_path, LLAMA | skipping) == all_but_the_head(fp8, o=PLAIN, down=PLAIN)
+    layers = {
+        "model": {"quant_algo": "FP8"},
+        "model.layers.1.self_attn.o_proj": {"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"},
+    }
+    mixed = stored("modelopt", quant_algo="MIXED_PRECISION", quantized_layers=layers)
+    assert formats(tmp_path, LLAMA | mixed) == all_but_the_head(fp8, o=f"{FP8}, {fp8}")
+    found = formats(tmp_path, LLAMA | stored("gptq", lm_head=True, dynamic={"-:.*o_proj": {}}))
+    assert (found["o"], found["head"]) == (PLAIN, found["q"])
+    assert "int4" in found["q"]
+
+
 @pytest.mark.parametrize(
     "scheme",
     [
-        group("int", "group", None, bits=4, group_size=128),
+        group("int", "group", None, bits=3, group_size=128),
         group("int", "channel", "token", symmetric=False),
         group("float", "block", "group", block_structure=[64, 64], group_size=128),
-        group("float", "tensor_group", None, bits=4, group_size=16),
+        group("float", "group", None, group_size=32),
     ],
 )
 def test_a_scheme_without_kernels_is_never_taken_for_another(tmp_path, scheme):
@@ -157,7 +203,7 @@ def experts(folder, config, quantise=None, target="sm_90a"):
         ({"dtype": "float16"}, "mxfp4", "dtype=bf16 w=mxfp4 preshuffled=1"),
         ({"intermediate_size": 96}, "mxfp4", "dtype=bf16 w=mxfp4"),
         ({"intermediate_size": 104}, "fp8", "dtype=bf16 w=bf16"),
-        (compressed(group("float", "tensor", "tensor")), None, "dtype=bf16 w=e4m3 scale=tensor"),
+        (compressed(group("float", "tensor", "tensor")), None, "dtype=bf16 w=e4m3 scale=row"),
         (compressed(group("float", "channel", "token"), ignore=["re:.*experts"]), None, "dtype=bf16 w=bf16"),
         (FP8_BLOCKS, "int8", "dtype=bf16 w=e4m3 scale=block128"),
         ({"model_type": "llama4_text", "num_experts_per_tok": 1}, "fp8", "dtype=bf16 w=bf16"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from typing import Any
 
@@ -28,7 +29,7 @@ _HARMLESS = {
     *("return_dict", "output_hidden_states", "output_router_logits"),
 }
 
-_invariant_by_name: dict[str, bool] = {}
+_options_by_name: dict[str, tuple[bool, str | None]] = {}  # Whether it is batch-invariant, and its target.
 
 # The config classes of models that were never made to work with SDPA. They get eager's masks, which are never left
 # out, and are added to the scores.
@@ -115,10 +116,10 @@ def _check_models_as_they_choose() -> None:
     @functools.wraps(approve)
     def get_correct_attn_implementation(model: Any, requested_attention: Any, *rest: Any, **keywords: Any) -> Any:
         name = approve(model, requested_attention, *rest, **keywords)
-        if name not in _invariant_by_name:
+        if name not in _options_by_name:
             return name
         if _has_attention_code_of_its_own(model):
-            _fallback.leave(f"{type(model).__name__} has attention code of its own.", _invariant_by_name[name])
+            _fallback.leave(f"{type(model).__name__} has attention code of its own.", _options_by_name[name][0])
             return "eager"
         if not model._supports_sdpa:
             _EAGER_MASKS.add(type(model.config))
@@ -174,7 +175,15 @@ def register_attention(name: str = "kernwright", *, batch_invariant: bool = Fals
         return made_with_a_note(make, *arguments, **keywords)
 
     _check_models_as_they_choose()
-    _invariant_by_name[name] = batch_invariant
+    _options_by_name[name] = (batch_invariant, target)
     AttentionInterface.register(name, forward)
     AttentionMaskInterface.register(name, make_mask)
     return name
+
+
+def registered_for(batch_invariant: bool, target: str | None) -> str:
+    """Models look a name up in every call, so one that has other options must not be registered again."""
+    options = (batch_invariant, target)
+    names = itertools.chain(["kernwright"], (f"kernwright_{number}" for number in itertools.count(2)))
+    free = next(name for name in names if _options_by_name.get(name, options) == options)
+    return register_attention(free, batch_invariant=batch_invariant, target=target)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from kernwright._checkpoints.schemes import Scheme
 from kernwright._library import Unsupported
 from kernwright._quantise import quantise_to_fit
 from kernwright._scaling import MX32, ROW
@@ -26,6 +27,12 @@ class Format:
     checkpoint_format: str
     weights: Mapping[str, Any]
     inputs: Mapping[str, Any] | None
+
+    @property
+    def scheme(self) -> Scheme:
+        if self is MXFP4:
+            return Scheme("compressed-tensors", self.element, group=MX_BLOCK)
+        return Scheme("compressed-tensors", self.element, "row", inputs="row")
 
     def shapes(self, outputs: int, inputs: int) -> tuple[tuple[int, int], tuple[int, int]]:
         """Of a layer's codes and of its scales."""

@@ -49,10 +49,10 @@ class Layer(nn.Linear):
     def product(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         raise NotImplementedError
 
-    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, *scales: Tensor, out: torch.dtype) -> Tensor:
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None = None) -> Tensor:
+        """With the `scale` of 8-bit weights, `x` is quantised."""
         run = torch.ops.kernwright.linear if torch.compiler.is_compiling() else _fallback.linear
-        x_scale, weight_scale = scales or (None, None)
-        return run(x, weight, bias, x_scale, weight_scale, out, self.batch_invariant, self.target)
+        return run(x, weight, bias, None, scale, x.dtype, self.batch_invariant, self.target, scale is not None)
 
     def forward(self, input: Tensor) -> Tensor:
         x, weight, bias = input, self._parameter(), self.bias
@@ -87,13 +87,20 @@ class Linear(Layer):
 
     def product(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         assert weight is not None
-        return self._linear(x, weight, bias, out=x.dtype)
+        return self._linear(x, weight, bias)
 
     def _load_from_state_dict(self, state: MutableMapping[str, Any], prefix: str, *rest: Any) -> None:
         if stored := weights_in(entries_of(state, prefix)):  # PyTorch would take the codes for the values.
             rest[-1].append(f"{prefix}weight is in {stored.format.name}, but the layer is not quantised. {SWAP_ALIKE}")
         else:
             super()._load_from_state_dict(state, prefix, *rest)  # type: ignore[no-untyped-call, unused-ignore]
+
+
+class TransposedLinear(Linear):
+    """GPT-2's Conv1D, whose weight keeps its shape of [inputs, outputs]."""
+
+    def _parameter(self) -> Tensor:
+        return self.weight.mT
 
 
 SWAP_ALIKE = "Give swap_linears the same quantise and keep as when the model was saved."

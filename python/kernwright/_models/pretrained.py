@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from kernwright._library import Unsupported
 from kernwright._models.expert_probe import are_experts
 from kernwright._models.formats import FORMATS, INT8, MXFP4, Format
+from kernwright._models.held import Held
 
 _FUSED_EXPERTS = r".*\.experts(\..*)?$"
 
@@ -130,6 +131,9 @@ def _wrap(base: Any) -> None:
 
     @functools.wraps(save)
     def save_pretrained(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        for module in model.modules():  # Before any file is written, which may be the checkpoint's own.
+            if isinstance(module, Held):
+                raise module.refusal_to_save()
         description, keywords = quantization_config(model), _with_experts_as_values(model, keywords)
         if description is None:
             return save(model, *arguments, **keywords)

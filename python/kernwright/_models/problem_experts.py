@@ -7,13 +7,13 @@ from typing import Any
 
 from torch import nn
 
-from kernwright._activations import GATE_FUNCTIONS
+from kernwright._checkpoints.schemes import Scheme
 from kernwright._library import Unsupported
 from kernwright._models.expert_probe import activation_of
-from kernwright._models.formats import MX_BLOCK
-from kernwright._models.problem_formats import Format, Formats
-from kernwright._models.survey import holds_experts
-from kernwright._tiles import SIDE
+from kernwright._models.frozen import splits_a_tile
+from kernwright._models.imported import MULTIPLES, ImportedExperts, objection_to_moe
+from kernwright._models.problem_formats import Formats, int4_keys, scale_keys
+from kernwright._models.survey import holds_experts, scheme_held_by
 
 _MOST_EXPERTS = 8192
 _MOST_TOP_K = 64
@@ -49,13 +49,29 @@ def _activation(module: Any, top_k: int) -> str:
     raise Unsupported("it is not known to compute what kernwright.moe does.")
 
 
-def _weight_keys(format: Format | None, dtype: str, sizes: tuple[int, int], activation: str, turned: bool) -> str:
-    # What cannot be quantised stays as it is, in swap_linears too.
-    if format is None or any(size % (MX_BLOCK if format.w == "mxfp4" else 16) for size in sizes):
+def _weight_keys(scheme: Scheme | None, dtype: str, sizes: tuple[int, int], activation: str, turned: bool) -> str:
+    # What swap_linears cannot quantise stays as it is.
+    if scheme is None or any(size % MULTIPLES[scheme.element] for size in sizes):
         return f"dtype={dtype} w={dtype}" + " trans_gate_up=1 trans_down=1" * turned
-    if format.w != "mxfp4":
-        return f"dtype={dtype} w={format.w} scale={format.w_scale}"
-    return "dtype=bf16 w=mxfp4" + " preshuffled=1" * (activation not in GATE_FUNCTIONS or sizes[1] % SIDE == 0)
+    if scheme.element == "mxfp4":
+        return "dtype=bf16 w=mxfp4" + " preshuffled=1" * (not splits_a_tile(activation, sizes[1]))
+    if scheme.element == "int4":
+        return f"dtype={dtype} {int4_keys(scheme, dtype)}"
+    keys = f"dtype={dtype} w={scheme.element} {scale_keys('scale', scheme.by_row(), max(sizes))}"
+    return keys + " weight_only=1" * (scheme.has_eight_bits and not scheme.inputs)
+
+
+def _scheme(name: str, module: Any, formats: Formats, activation: str, sizes: tuple[int, int]) -> Scheme | None:
+    """A checkpoint stores each matrix of an expert as a layer."""
+    held = scheme_held_by(module)
+    stored = {held or formats.stored(f"{name}.0.{matrix}") for matrix in ("up_proj", "down_proj")}
+    swapped = formats.for_experts(name) if _is_swappable(module) else None
+    scheme, *others = {each or swapped for each in stored}
+    if scheme and any(stored) and (objection := objection_to_moe(scheme, activation, *sizes)):
+        raise Unsupported(objection)
+    if others or (isinstance(module, ImportedExperts) and not module.runs_whole):
+        raise Unsupported("no kernel takes an expert's matrices in two formats.")
+    return scheme
 
 
 def _keys(model: nn.Module, name: str, formats: Formats, dtype: str, target: str) -> str:
@@ -69,10 +85,8 @@ def _keys(model: nn.Module, name: str, formats: Formats, dtype: str, target: str
         hidden, inner = inner, hidden
     if hidden % 8 or inner % 8 or experts > _MOST_EXPERTS or top_k > _MOST_TOP_K:
         raise Unsupported(f"no kernel takes {top_k} of {experts} experts of {hidden} by {inner}.")
-    format, *others = formats.of_experts(name, vars(module).get("kernwright_format"), swappable)
-    if others:
-        raise Unsupported("no kernel takes an expert's matrices in two formats.")
-    weights = _weight_keys(format, dtype, (hidden, inner), activation, swappable and module.is_transposed)
+    scheme = _scheme(name, module, formats, activation, (hidden, inner))
+    weights = _weight_keys(scheme, dtype, (hidden, inner), activation, swappable and module.is_transposed)
     keys = f"experts={experts} top_k={top_k} hidden={hidden} inner={inner} {weights} activation={activation}"
     return keys + " bias=1" * (swappable and module.has_bias)
 

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from kernwright._checkpoints.schemes import KEPT, Scheme
 from kernwright._library import Unsupported, packed_bytes, target_name
 from kernwright._models.formats import MX_BLOCK
+from kernwright._models.imported import MULTIPLES
 from kernwright._models.problem_experts import expert_layers
-from kernwright._models.problem_formats import KEPT, Format, Formats
-from kernwright._models.survey import Attention, Product, attentions_of, pretrained_within, products_of, skeleton
+from kernwright._models.problem_formats import Formats, int4_keys, scale_keys
+from kernwright._models.survey import Attention, attentions_of, pretrained_within, products_of, skeleton
 from kernwright._tensors import target_for
 
 _TOKENS = tuple(2**power for power in range(14))
@@ -21,22 +23,33 @@ _MOST_SEQUENCES = 256
 _LONGEST = 2**29
 
 
-def _takes(target: str, weights: str) -> bool:
+def _takes(target: str, types: str) -> bool:
     try:
-        packed_bytes(f"gemm m=1 n=1 k={MX_BLOCK} w={weights}", target)
+        packed_bytes(f"gemm m=1 n=1 k={MX_BLOCK} {types}", target)
     except Unsupported:
         return False
     return True
 
 
-def _input_keys(product: Product, format: Format | None, dtype: str, target: str) -> str:
-    # What cannot be MXFP4 stays as it is, in swap_linears too.
-    if format is None or (format.w == "mxfp4" and (product.inputs % MX_BLOCK != 0 or not _takes(target, "mxfp4"))):
-        return f"a={dtype} w={dtype}"
-    if format.w == "mxfp4":
-        return f"a={format.a} w=mxfp4 preshuffled={'aiter' if target.startswith('gfx') else 1}"
-    codes = "e4m3fnuz" if format.w == "e4m3" and not _takes(target, "e4m3") else format.w
-    return f"a={codes} w={codes} a_scale={format.a_scale} w_scale={format.w_scale}"
+def _input_keys(k: int, scheme: Scheme | None, dtype: str, target: str) -> list[str]:
+    """What cannot be quantised is listed in 16 bits, as swap_linears leaves it."""
+    plain = [f"a={dtype} w={dtype}"]
+    if scheme is None or (not scheme.has_eight_bits and k % MULTIPLES[scheme.element] != 0):
+        return plain
+    if scheme.element == "mxfp4":
+        packed = f"w=mxfp4 preshuffled={'aiter' if target.startswith('gfx') else 1}"
+        inputs = ["bf16", *[scheme.inputs] * bool(scheme.inputs)]
+        return [f"a={a} {packed}" for a in inputs] if _takes(target, "w=mxfp4") else plain
+    if scheme.inputs:
+        codes = "e4m3fnuz" if scheme.element == "e4m3" and not _takes(target, "w=e4m3") else scheme.element
+        in_a_kernel = scheme.inputs != "tensor" and target == "sm_90a" and k % 8 == 0
+        keys = f"a={codes} w={codes} a_scale={scheme.inputs} w_scale={scheme.scaling}"
+        return [keys + f" quantise={dtype}" * in_a_kernel]
+    if target != "sm_90a":
+        return plain
+    if scheme.element == "int4":
+        return [f"a={dtype} {int4_keys(scheme, dtype)} reordered={int(scheme.reordered and k > scheme.group)}"]
+    return [f"a={dtype} w={scheme.element} {scale_keys('w_scale', scheme, k)}"]
 
 
 def _gemm_lines(model: nn.Module, formats: Formats, dtype: str, target: str, whole: Container[str]) -> Iterator[str]:
@@ -47,13 +60,17 @@ def _gemm_lines(model: nn.Module, formats: Formats, dtype: str, target: str, who
     for product in products_of(model):
         if product.holder == "experts" and product.modules[0].rsplit(".", 2)[0] in whole:
             continue
-        format, *others = {formats.of(module, product) for module in product.modules}
+        scheme, *others = {formats.of(module, product) for module in product.modules}
         if others:
             continue  # They cannot be fused.
-        keys = f"n={product.outputs} k={product.inputs} {_input_keys(product, format, dtype, target)} out={dtype}"
-        for m in _TOKENS:
-            if m <= _MOST_SEQUENCES or product.modules not in heads:
-                yield f"gemm m={m} {keys}{' bias=1' if product.bias else ''}"
+        n, k = product.outputs, product.inputs
+        if scheme and product.holder == "experts":
+            scheme = scheme.by_row()
+            n //= 2 if product.has_halves and scheme.splits_a_block(n // 2) else 1
+        for inputs in _input_keys(k, scheme, dtype, target):
+            for m in _TOKENS:
+                if m <= _MOST_SEQUENCES or product.modules not in heads:
+                    yield f"gemm m={m} n={n} k={k} {inputs} out={dtype}{' bias=1' if product.bias else ''}"
 
 
 def _attention_lines(attention: Attention, dtype: str, decodes: bool, reads_masks: bool) -> Iterator[str]:

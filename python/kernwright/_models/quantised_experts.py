@@ -8,26 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernwright._activations import GATE_FUNCTIONS
-from kernwright._models import expert_weights, pretrained
-from kernwright._models.expert_probe import matrix_names
-from kernwright._models.experts import CODES, SCALES, Experts
+from kernwright._models import expert_weights
+from kernwright._models.experts import CODES, SCALES
 from kernwright._models.formats import FORMATS, MXFP4, Format, Weights
+from kernwright._models.frozen import FrozenExperts, splits_a_tile
 from kernwright._models.layers import NARROW, SWAP_ALIKE, entries_of
 from kernwright._models.mxfp4_tiles import untiled_batch
-from kernwright._models.read_only import ReadOnly
 from kernwright._moe import moe
 from kernwright._pack import pack_weight
 from kernwright._packed import PackedWeight
-from kernwright._tiles import SIDE
 
 
-class QuantisedExperts(Experts):
+class QuantisedExperts(FrozenExperts):
     """As in a quantised linear layer, its buffers hold bits as integers, and its state dict suits any layout."""
 
     kernwright_format: str
-    shapes: dict[str, tuple[int, ...]]  # Of each matrix, as [experts, outputs, inputs].
-    like_weight: Tensor  # Empty. It follows the model's type, as the weights would have.
 
     @property
     def format(self) -> Format:
@@ -35,9 +30,7 @@ class QuantisedExperts(Experts):
 
     @property
     def _is_packed(self) -> bool:
-        """Packed, the second half of gate_up must start on a tile."""
-        halved = self.kernwright_activation in GATE_FUNCTIONS
-        return self.format is MXFP4 and not (halved and self.shapes["down_proj"][2] % SIDE != 0)
+        return self.format is MXFP4 and not splits_a_tile(self.kernwright_activation, self.shapes["down_proj"][2])
 
     def _laid_out(self, weights: Weights) -> tuple[Tensor, Tensor | None]:
         if self._is_packed:
@@ -47,18 +40,11 @@ class QuantisedExperts(Experts):
 
     def hold(self, both: Sequence[Weights]) -> None:
         """In place of its parameters."""
-        before: dict[str, Any] = {name: self._parameters.pop(name) for name in matrix_names(self)}
         self.kernwright_format = both[0].format.name
-        self.shapes = {name: tuple(self.turned(matrices).shape) for name, matrices in before.items()}
-        self.register_buffer("like_weight", before["down_proj"].detach().new_empty(0), persistent=False)
+        self.release_parameters(both[0].codes.device)
         for name, weights in zip(self.shapes, both, strict=True):
             for suffix, bits in zip((CODES, SCALES), self._laid_out(weights), strict=True):
                 self.register_buffer(name + suffix, bits, persistent=False)
-        pretrained.describe_when_saving()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        pretrained.describe_when_saving()
 
     def _stored(self, name: str) -> tuple[Tensor, Tensor]:
         """The codes and the scales, in no target's layout."""
@@ -69,22 +55,6 @@ class QuantisedExperts(Experts):
 
     def dequantised(self, name: str, dtype: torch.dtype) -> Tensor:
         return expert_weights.values_of(*self._stored(name), dtype)
-
-    def _values(self, name: str) -> Tensor:
-        if name not in vars(self).get("shapes", ()):
-            raise AttributeError(name)
-        like, (experts, n, k) = self.like_weight, self.shapes[name]
-        if torch.compiler.is_compiling():  # The compiler drops what is not read.
-            return self.turned(self.dequantised(name, like.dtype))
-        shape = (experts, k, n) if self.is_transposed else (experts, n, k)
-        return ReadOnly(lambda: self.turned(self.dequantised(name, like.dtype)).contiguous(), shape, like)
-
-    gate_up_proj = property(lambda self: self._values("gate_up_proj"))
-    up_proj = property(lambda self: self._values("up_proj"))
-    down_proj = property(lambda self: self._values("down_proj"))
-
-    def _matrices(self) -> list[Tensor | None]:
-        return [None, None]
 
     def _working_type(self, x: Tensor) -> torch.dtype:
         return x.dtype if x.dtype in NARROW and self.format is not MXFP4 else torch.bfloat16

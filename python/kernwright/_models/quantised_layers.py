@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import MutableMapping
 from typing import Any
 
@@ -13,11 +12,10 @@ from kernwright._aiter import AiterWeight
 from kernwright._calls import gemm
 from kernwright._convert import convert_fp8
 from kernwright._library import HEADER_BYTES, target_name
-from kernwright._models import pretrained
 from kernwright._models.formats import FORMATS, FP8, MXFP4, SCALE_KEY, Format, Weights, weights_in
-from kernwright._models.layers import SWAP_ALIKE, Layer, entries_of
+from kernwright._models.frozen import FrozenLayer
+from kernwright._models.layers import SWAP_ALIKE, entries_of
 from kernwright._models.mxfp4_tiles import untiled
-from kernwright._models.read_only import ReadOnly
 from kernwright._models.released_state import released_weights
 from kernwright._pack import pack_weight
 from kernwright._packed import PackedWeight
@@ -25,14 +23,13 @@ from kernwright._quantise import dequantise
 from kernwright._tensors import target_for
 
 
-class Quantised(Layer):
+class Quantised(FrozenLayer):
     """Its buffers are in the target's layout, and hold bits as integers, which `model.to(dtype)` leaves alone.
     Its state dict is that of compressed-tensors instead, whatever the target is."""
 
     kernwright_format: str
     codes: Tensor
     scales: Tensor | None
-    like_weight: Tensor  # Empty. It follows the model's type, as the weight would have.
 
     @property
     def format(self) -> Format:
@@ -55,18 +52,6 @@ class Quantised(Layer):
         _, codes, scales = self.weights()
         run = torch.ops.kernwright.dequantise if torch.compiler.is_compiling() else dequantise
         return run(codes, scales, dtype=dtype)
-
-    @property
-    def weight(self) -> Tensor:  # type: ignore[override]
-        """The values that the codes stand for."""
-        like = self.like_weight
-        if torch.compiler.is_compiling():  # The compiler drops what is not read.
-            return self.dequantised(like.dtype)
-        return ReadOnly(lambda: self.dequantised(like.dtype), (self.out_features, self.in_features), like)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        pretrained.describe_when_saving()
 
     def _save_to_state_dict(self, state: MutableMapping[str, Any], prefix: str, keep_vars: bool) -> None:
         format, codes, scales = self.weights()
@@ -139,16 +124,8 @@ class EightBitLinear(Quantised):
         return Weights(self.format, self.codes.view(self.code_type), self.scales.view(torch.float32))
 
     def product(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        integers = self.code_type == torch.int8
-        largest = 127.0 if integers else torch.finfo(self.code_type).max
-        # As few operations as may be, since without torch.compile each is a launch.
         values = x.float() if x.dtype == torch.float64 else x
-        peak = torch.linalg.vector_norm(values, math.inf, -1, keepdim=True, dtype=torch.float32)
-        scale = peak.clamp_min(2.0**-100) / largest
-        codes = ((values / scale).round() if integers else values / scale).to(self.code_type)
-        return self._linear(
-            codes, self.codes.view(self.code_type), bias, scale, self.scales.view(torch.float32), out=x.dtype
-        )
+        return self._linear(values, self.codes.view(self.code_type), bias, self.scales.view(torch.float32)).to(x.dtype)
 
 
 class Mxfp4Linear(Quantised):

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernwright._checkpoints.schemes import Scheme
 from kernwright._library import Unsupported
+from kernwright._models.formats import FORMATS
+from kernwright._models.imported import ImportedExperts, ImportedLinear
+from kernwright._models.layers import TransposedLinear
 
 _RECORDER = "kernwright_survey"
 
@@ -33,7 +37,8 @@ class Product(NamedTuple):
     inputs: int
     bias: bool
     holder: Holder
-    swapped_to: str | None = None  # If swap_linears has quantised it already.
+    held: Scheme | None = None  # If it is quantised already.
+    has_halves: bool = False  # It is an expert's gate and up.
 
 
 class Attention(NamedTuple):
@@ -50,7 +55,7 @@ class Attention(NamedTuple):
     plain: bool  # It has no position bias.
 
 
-def _class_for(config: Any) -> Any:
+def class_for(config: Any) -> Any:
     import transformers
 
     for name in config.architectures or ():
@@ -68,7 +73,7 @@ def _class_for(config: Any) -> Any:
 def skeleton(config: Any, kind: Any = None) -> nn.Module:
     """The model on the meta device."""
     with torch.device("meta"):
-        model: nn.Module = (kind or _class_for(config))._from_config(
+        model: nn.Module = (kind or class_for(config))._from_config(
             copy.deepcopy(config), attn_implementation="eager", dtype=torch.bfloat16
         )
     return model.eval()
@@ -83,8 +88,15 @@ def holds_experts(module: nn.Module) -> bool:
     return getattr(getattr(module, "down_proj", None), "ndim", 0) == 3
 
 
+def scheme_held_by(module: nn.Module) -> Scheme | None:
+    if isinstance(module, ImportedLinear | ImportedExperts):
+        return module.scheme
+    return FORMATS[name].scheme if (name := vars(module).get("kernwright_format")) else None
+
+
 def _experts(name: str, module: Any) -> Iterator[Product]:
     weights = {key: weight for key, weight in module.named_parameters(recurse=False) if weight.dim() == 3}
+    weights |= {key: getattr(module, key) for key in vars(module).get("shapes", ())}
     # Each is [experts, outputs, inputs] or its transpose. Only the gate and up together have twice the inner width.
     transposed = getattr(module, "is_transposed", None)
     if transposed is None:
@@ -92,7 +104,8 @@ def _experts(name: str, module: Any) -> Iterator[Product]:
     for key, weight in weights.items():
         outputs, inputs = (weight.mT if transposed else weight).shape[1:]
         bias = getattr(module, f"{key}_bias", None) is not None
-        yield Product((f"{name}.0.{key.replace('gate_up', 'up')}",), outputs, inputs, bias, "experts")
+        modules = (f"{name}.0.{key.replace('gate_up', 'up')}",)
+        yield Product(modules, outputs, inputs, bias, "experts", scheme_held_by(module), key == "gate_up_proj")
 
 
 def _product(name: str, module: Any) -> Product | None:
@@ -100,11 +113,9 @@ def _product(name: str, module: Any) -> Product | None:
     routes = kind.__name__.endswith("Router")
     bias = getattr(module, "bias", None) is not None
     if isinstance(module, nn.Linear):
-        swapped = kind is nn.Linear or kind.__module__.startswith("kernwright.")
+        swapped = kind is nn.Linear or (kind.__module__.startswith("kernwright.") and kind is not TransposedLinear)
         holder: Holder = "linear" if swapped else "router" if routes else "other"
-        return Product(
-            (name,), module.out_features, module.in_features, bias, holder, vars(module).get("kernwright_format")
-        )
+        return Product((name,), module.out_features, module.in_features, bias, holder, scheme_held_by(module))
     if getattr(getattr(module, "weight", None), "ndim", 0) != 2:
         return None
     rows, columns = module.weight.shape
@@ -116,10 +127,7 @@ def _product(name: str, module: Any) -> Product | None:
 def _fusions(parent: str, products: dict[str, Product]) -> Iterator[Product]:
     for group in _FUSED:
         parts = [products[name] for child in group if (name := f"{parent}.{child}".lstrip(".")) in products]
-        if (
-            len(parts) == len(group)
-            and len({(part.inputs, part.bias, part.holder, part.swapped_to) for part in parts}) == 1
-        ):
+        if len(parts) == len(group) and len({(part.inputs, part.bias, part.holder, part.held) for part in parts}) == 1:
             names = tuple(part.modules[0] for part in parts)
             yield parts[0]._replace(modules=names, outputs=sum(part.outputs for part in parts))
 

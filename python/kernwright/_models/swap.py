@@ -9,13 +9,14 @@ import torch
 from torch import nn
 
 from kernwright import _fallback
+from kernwright._checkpoints.schemes import KEPT
 from kernwright._library import Unsupported
-from kernwright._models import compressed, pretrained, swap_experts
+from kernwright._models import compressed, swap_experts
 from kernwright._models.expert_probe import are_experts
 from kernwright._models.formats import FORMATS, MXFP4, Format, Weights, quantised
 from kernwright._models.forwards import become, has_other_forward
-from kernwright._models.layers import Layer, Linear
-from kernwright._models.problem_formats import KEPT
+from kernwright._models.imported import ImportedExperts, ImportedLinear
+from kernwright._models.layers import Layer, Linear, TransposedLinear
 from kernwright._models.quantised_experts import QuantisedExperts
 from kernwright._models.quantised_layers import EightBitLinear, Mxfp4Linear, Quantised
 from kernwright._tensors import target_for
@@ -25,7 +26,7 @@ def _has_foreign_forward(layer: nn.Module) -> bool:
     return has_other_forward(layer, nn.Linear.forward, Layer.forward) and not compressed.is_compressed(layer)
 
 
-def _hold(layer: nn.Module, weights: Weights, dtype: torch.dtype, target: str | None) -> None:
+def hold(layer: nn.Module, weights: Weights, dtype: torch.dtype, target: str | None) -> None:
     """Nothing changes if the target refuses the weights."""
     kind = Mxfp4Linear if weights.format is MXFP4 else EightBitLinear
     layout = kind.laid_out(weights, target_for(target, weights.codes))
@@ -33,16 +34,15 @@ def _hold(layer: nn.Module, weights: Weights, dtype: torch.dtype, target: str | 
     become(layer, kind)
     assert isinstance(layer, Quantised)
     layer.hold(*layout)
-    layer.register_buffer("like_weight", weights.codes.new_empty(0, dtype=dtype), persistent=False)
+    layer.freeze(weights.codes.new_empty(0, dtype=dtype))
     layer.kernwright_format = weights.format.name
-    pretrained.describe_when_saving()
 
 
 def _quantise(name: str, layer: nn.Linear, format: Format, target: str | None) -> None:
     try:
         if [key for key, _ in layer.named_parameters(recurse=False) if key != "bias"] != ["weight"]:
             raise Unsupported("it has parameters besides its weight and bias, as after pruning. Remove those first.")
-        _hold(layer, quantised(layer.weight, format), layer.weight.dtype, target)
+        hold(layer, quantised(layer.weight, format), layer.weight.dtype, target)
     except Unsupported as refusal:
         warnings.warn(f"{name} stays in {layer.weight.dtype}: {refusal}", stacklevel=3)
 
@@ -63,6 +63,19 @@ def _formats_held(model: nn.Module) -> dict[str, Format]:
                 )
             held[name] = format
     return held
+
+
+def _formats_imported(model: nn.Module, target: str | None) -> dict[str, str]:
+    """Of the layers that only `load_model` makes."""
+    imported = {
+        name: each for name, each in model.named_modules() if isinstance(each, ImportedLinear | ImportedExperts)
+    }
+    for name, module in imported.items():
+        if target != module.target:
+            raise ValueError(
+                f"target is {target!r}, but {name} was loaded for {module.target!r}. Give it to load_model."
+            )
+    return {name: module.scheme.element for name, module in imported.items()}
 
 
 def _require_ready(layers: dict[str, nn.Module], changed: Iterable[str]) -> None:
@@ -99,10 +112,12 @@ def swap_linears(
     held = _formats_held(model)
     experts = {name: module for name, module in model.named_modules() if are_experts(module)}
     wanted = {name for name in (*layers, *experts) if quantise and not f".{name}".endswith(kept)}
-    for name in wanted & held.keys():
-        if held[name].name != quantise:
+    wanted -= {name for name, layer in layers.items() if isinstance(layer, TransposedLinear)}
+    imported = _formats_imported(model, target)
+    for name, element in ({name: format.name for name, format in held.items()} | imported).items():
+        if name in wanted and (element != quantise or name in imported):
             raise ValueError(
-                f"quantise is {quantise!r}, but {name or 'the layer'} is in {held[name].name} already. Leave quantise "
+                f"quantise is {quantise!r}, but {name or 'the layer'} is in {element} already. Leave quantise "
                 "out, or start from weights that are not quantised."
             )
     _require_ready({**layers, **experts}, wanted | held.keys())
@@ -125,10 +140,10 @@ def swap_linears(
             continue
         if isinstance(layer, Quantised):
             if target != layer.target:
-                _hold(layer, layer.weights(), layer.like_weight.dtype, target)
+                hold(layer, layer.weights(), layer.like_weight.dtype, target)
         elif name in held:
-            _hold(layer, compressed.weights_of(layer, held[name]), dtype, target)
-        else:
+            hold(layer, compressed.weights_of(layer, held[name]), dtype, target)
+        elif not isinstance(layer, Layer):
             become(layer, Linear)
         vars(layer).update(batch_invariant=batch_invariant, target=target)
         if name in wanted and name not in held:

@@ -1,5 +1,7 @@
 #include "import/model/experts.hpp"
 
+#include <algorithm>
+
 #include "problem/gemm/packing.hpp"
 
 namespace kw::import::model {
@@ -12,7 +14,7 @@ int packing_multiple(Activation activation) { return gates_by_halves(activation)
 void quantise(ExpertsReading& reading, const Format& format, int parts) {
   MoeProblem& problem = reading.problem;
   const bool mxfp4 = format.w == DataType::mxfp4;
-  const int multiple = mxfp4 ? 32 : 16;
+  const int multiple = format.multiple();
   if (mxfp4 && parts > 1 && problem.hidden % multiple == 0 && problem.inner % multiple != 0) {
     const int64_t padded = round_up(problem.inner, packing_multiple(problem.activation));
     reading.notices.push_back(fmt::format("--tp {} leaves each expert a width of {}, which is padded to {} for mxfp4.",
@@ -24,12 +26,29 @@ void quantise(ExpertsReading& reading, const Format& format, int parts) {
                                           problem.hidden, problem.inner, name_of(format.w), multiple));
     return;
   }
-  const bool packed = mxfp4 && problem.inner % packing_multiple(problem.activation) == 0;
+  const bool packed = is_4_bit(format.w) && (!mxfp4 || problem.inner % packing_multiple(problem.activation) == 0);
+  const int64_t longest = std::max(problem.hidden, problem.inner);
   problem.gate_up.w = problem.down.w = {.type = format.w, .shuffle = packed ? Shuffle::packed : Shuffle::none};
-  problem.scaling = format.w_scaling;
+  problem.scaling = format.by_row().scaling_for(longest);
+  problem.group = format.group_for(longest, problem.x.type);
+  problem.weight_only = !is_4_bit(format.w) && format.a_scaling == Scaling::none;
   if (mxfp4) problem.x.type = problem.out.type = DataType::bf16;
-  if (format.a == DataType::mxfp4)
+  if (format.a_scaling == Scaling::mx)
     reading.notices.emplace_back("no kernel for experts takes mxfp4 inputs, so theirs are listed in bf16.");
+}
+
+// load_model runs any others one by one.
+void require_kernels(const MoeProblem& problem, const Format& stored, int parts) {
+  const bool halves = gates_by_halves(problem.activation);
+  const bool is_padded = stored.w == DataType::mxfp4 && parts > 1;
+  if (stored.limits_inputs) fail(ErrorKind::unsupported, "their activations have a limit.");
+  if (stored.reordered) fail(ErrorKind::unsupported, "their groups are reordered.");
+  if (problem.hidden % stored.multiple() != 0 || (problem.inner % stored.multiple() != 0 && !is_padded))
+    fail(ErrorKind::unsupported, "{} needs widths that are multiples of {}.", name_of(stored.w), stored.multiple());
+  if (is_always_packed(stored.w) && halves && problem.inner % kTileSide != 0)
+    fail(ErrorKind::unsupported, "{} needs a gate whose rows are a multiple of {}.", name_of(stored.w), kTileSide);
+  if (halves && stored.splits_a_block(problem.inner))
+    fail(ErrorKind::unsupported, "a block of scales would span the gate and the up.");
 }
 
 }  // namespace
@@ -53,6 +72,8 @@ ExpertsReading read_experts(const Experts& experts, const Quantisation& quantisa
                           .gate_up = weights,
                           .down = weights,
                           .activation = experts.activation}};
+  if (const std::optional<Format> stored = quantisation.stored_format_of(experts.gate_up.modules.front()))
+    require_kernels(reading.problem, *stored, parts);
   if (format) quantise(reading, *format, parts);
   MoeProblem& problem = reading.problem;
   if (experts.down.bias) problem.gate_up.bias = problem.down.bias = problem.x.type;

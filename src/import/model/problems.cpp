@@ -50,10 +50,11 @@ class Writer {
 
     GemmProblem problem{.n = linear.outputs, .k = linear.inputs, .batch_invariant = options_.batch_invariant};
     problem.set_inputs(type_, type_);
-    if (format) quantise(problem, *format);
     problem.d.type = problem.c.type = type_;
     if (linear.bias) problem.bias = type_;
-    for (problem.m = 1; problem.m <= most_tokens; problem.m *= 2) add(problem, linear.count);
+    for (GemmProblem each : format ? quantised(problem, *format) : std::vector{problem}) {
+      for (each.m = 1; each.m <= most_tokens; each.m *= 2) add(each, linear.count);
+    }
   }
 
   void add_experts(const Experts& experts) {
@@ -62,7 +63,13 @@ class Writer {
       reading = read_experts(experts, quantisation_, type_, options_.tensor_parallel.value_or(1), target_);
     } catch (const Error& error) {
       note(fmt::format("each expert is listed as GEMMs of its own, and not as moe: {}", error.what()));
-      for (const Linear* linear : {&experts.gate_up, &experts.down}) add_linear(*linear, kMostTokens);
+      Linear gate_up = experts.gate_up;
+      const std::optional<Format> format = quantisation_.stored_format_of(gate_up.modules.front());
+      if (format && is_gated(experts.activation) && format->splits_a_block(gate_up.outputs / 2)) {
+        gate_up.outputs /= 2;
+        gate_up.count *= 2;
+      }
+      for (const Linear& linear : {gate_up, experts.down}) add_linear(linear, kMostTokens);
       return;
     }
     for (const std::string& notice : reading.notices) note(notice);
@@ -121,18 +128,32 @@ class Writer {
     }
   }
 
-  // What cannot be MXFP4 stays as it is, in swap_linears too.
-  void quantise(GemmProblem& problem, const Format& format) {
-    const auto flavoured = [&](DataType type) { return is_fp8(type) ? in_flavour(type, target_.can.fnuz) : type; };
-    if (format.w == DataType::mxfp4) {
-      if (!target_.can.mx) return note(fmt::format("{} has no mxfp4, so those layers stay in 16 bits.", target_.name));
-      if (problem.k % problem.mx_block != 0)
-        return note(fmt::format("layers with {} inputs stay in 16 bits, since mxfp4 has blocks of 32.", problem.k));
-      problem.w.shuffle = target_.can.tensor_copy ? Shuffle::packed : Shuffle::aiter;
+  // What cannot be quantised stays as it is, in swap_linears too.
+  std::vector<GemmProblem> quantised(GemmProblem problem, const Format& format) {
+    const bool mxfp4 = format.w == DataType::mxfp4;
+    const bool weight_only = mxfp4 || format.a_scaling == Scaling::none;
+    if (mxfp4 ? !target_.can.mx : weight_only && !target_.can.tensor_copy) {
+      note(fmt::format("{} has no {}{}, so those layers stay in 16 bits.", target_.name, name_of(format.w),
+                       is_4_bit(format.w) ? "" : " for 16-bit activations"));
+      return {problem};
     }
-    problem.set_inputs(flavoured(format.a), flavoured(format.w));
-    problem.a_scaling = format.a_scaling;
-    problem.w_scaling = format.w_scaling;
+    if (is_4_bit(format.w) && problem.k % format.multiple() != 0) {
+      note(fmt::format("layers with {} inputs stay in 16 bits, since {} has blocks of {}.", problem.k,
+                       name_of(format.w), format.multiple()));
+      return {problem};
+    }
+    const DataType w = is_fp8(format.w) ? in_flavour(format.w, target_.can.fnuz) : format.w;
+    if (mxfp4) problem.w.shuffle = target_.can.tensor_copy ? Shuffle::packed : Shuffle::aiter;
+    problem.set_inputs(mxfp4 ? DataType::bf16 : weight_only ? type_ : w, w);
+    problem.a_scaling = weight_only ? Scaling::none : format.a_scaling;
+    problem.w_scaling = format.scaling_for(problem.k);
+    problem.group = format.group_for(problem.k, type_);
+    const bool in_each_call = problem.a_scaling == Scaling::row || problem.a_scaling == Scaling::block128;
+    if (in_each_call && target_.can.tensor_copy && problem.k % 8 == 0) problem.quantised_from = type_;
+    if (format.a_scaling != Scaling::mx) return {problem};
+    GemmProblem of_server = problem;  // load_model leaves the activations in 16 bits.
+    of_server.set_inputs(w, w);
+    return {problem, of_server};
   }
 
   [[nodiscard]] AttentionProblem sized(const Attention& attention, int64_t batch, int64_t queries, int64_t keys) const {
