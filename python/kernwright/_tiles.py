@@ -1,4 +1,4 @@
-"""The tiles of packed 4-bit weights, as src/problem/gemm/packing.hpp describes them, in PyTorch's operations.
+"""The tiles of packed 4-bit weights, as src/problem/gemm/tiles.hpp describes them, in PyTorch's operations.
 
 A matrix is panels of 64 rows, and a panel is a run of cells: codes in tiles of 64 x 64, and then their scales. The
 functions for each format take [matrices, rows, ...], and give the parts of the cells, each as [panels, cells, bytes].

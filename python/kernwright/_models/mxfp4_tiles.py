@@ -1,4 +1,4 @@
-"""Reads MXFP4 back from the tiles that src/problem/gemm/packing.hpp describes."""
+"""Reads MXFP4 back from the tiles that src/problem/gemm/tiles.hpp describes."""
 
 from __future__ import annotations
 
