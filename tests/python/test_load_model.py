@@ -53,7 +53,7 @@ def check(device, tmp_path, monkeypatch):
             logits = model(ids).logits
         monkeypatch.delenv("KERNWRIGHT_RECORD")
         assert error(logits.cpu(), reference.float()(ids.cpu()).logits) < bound
-        assert counts(launched) == (products, model.config.num_hidden_layers)
+        assert counts(launched) == (products, model.config.get_text_config().num_hidden_layers)
         if listed:
             for name, source in {"of_model": model, "of_config": folder}.items():
                 (tmp_path / name).write_text("\n".join(kw.problems_of(source)))
@@ -135,6 +135,55 @@ def test_experts_that_no_kernel_takes_run_one_by_one(check, tmp_path, make, inne
         check(*saved, bound, products)
 
 
+@pytest.mark.parametrize("model_type", ["granitemoe", "llama4_text"])
+def test_experts_that_only_the_quantiser_split(check, tmp_path, model_type):
+    reference = stock(model_type, **MIXTURE, intermediate_size_mlp=128)
+    tensors = dict(reference.state_dict())
+    (name,) = {key.removesuffix(".down_proj") for key in tensors if key.endswith(".down_proj")}
+    both = (
+        *tensors.pop(f"{name}.gate_up_proj").chunk(2, 1 + (model_type == "llama4_text")),
+        tensors.pop(f"{name}.down_proj"),
+    )
+    for role, matrices in zip(("gate", "up", "down"), both, strict=True):
+        for expert, matrix in enumerate(matrices):
+            made = INT4(matrix.clone())
+            matrix.copy_(made.values)
+            tensors |= {f"{name}.{expert}.{role}_proj.{key}": each for key, each in made.tensors.items()}
+    folder = makers.write(tmp_path, reference.config.to_dict() | {"quantization_config": made.config}, tensors)
+    if model_type == "granitemoe":
+        check(folder, reference, products=6, listed=False)
+    else:
+        with pytest.raises(kw.Unsupported, match="cannot run those of Llama4ForCausalLM"):
+            kw.load_model(folder, device="cpu")
+
+
+def test_a_checkpoint_with_the_keys_of_an_earlier_transformers(check, tmp_path):
+    text = stock("gemma3_text").config.to_dict()
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    plain = transformers.Gemma3ForConditionalGeneration(config).bfloat16()
+    folder, reference = checkpoint(tmp_path, plain, INT4, r"^language_model\.model\..*_proj\.weight$")
+    check(folder, reference, listed=False)
+
+
+@pytest.mark.parametrize("target", [None, "gfx942"])
+@torch.no_grad()
+def test_activations_saturate_at_a_stored_scale_or_limit(tmp_path, target):
+    def limited(weight):
+        made = compressed(weight, "FP8_DYNAMIC")
+        return made._replace(config={"quant_method": "fbgemm_fp8", "activation_scale_ub": 28.0})
+
+    x = torch.zeros(1, 128, dtype=BF16)
+    x[0, :2] = torch.tensor([1000, -14])
+    for make in [partial(compressed, preset="FP8"), limited][: 1 if target else 2]:
+        folder, reference = checkpoint(tmp_path, stock(), make)
+        layers = (
+            each.model.layers[0].mlp.up_proj for each in (kw.load_model(folder, device="cpu", target=target), reference)
+        )
+        ours, theirs = layers
+        assert error(ours(x), theirs(x.clamp(max=448 / 16))) < 2**-7
+
+
 def test_gpt_oss(check, tmp_path):
     reference = stock("gpt_oss", **MIXTURE, intermediate_size=96)
     reference.save_pretrained(tmp_path)
@@ -180,6 +229,7 @@ def test_gpt2s_layers_are_ours_and_are_saved_as_they_came(check, tmp_path):
     assert all(torch.equal(before[key].bfloat16(), after[key]) for key in before)
 
 
+@pytest.mark.parametrize("device", ["cpu"])  # Machines with a card may have no network.
 def test_a_real_checkpoint_from_the_hub(check):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
@@ -236,6 +286,7 @@ def test_saving_comes_back_bit_for_bit_or_is_refused_before_it_writes(tmp_path):
         kw.swap_linears(model, "fp8")
 
 
+@pytest.mark.filterwarnings("ignore:.* is held in torch.bfloat16")
 def test_no_tensor_is_missing_misshapen_or_left_over(tmp_path):
     folder, _ = checkpoint(tmp_path, stock("mixtral", **MIXTURE), INT4)
     config, tensors = makers.read(folder)

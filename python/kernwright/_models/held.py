@@ -18,6 +18,8 @@ from kernwright._quantise import dequantise
 from kernwright._tensors import movable, target_for
 
 _ROWS_AT_A_TIME = 1024
+# FNUZ has twice the scale, and so must saturate at half the code.
+_RANGES = {torch.int8: (-128, 127), torch.float8_e4m3fn: (-448, 448), torch.float8_e4m3fnuz: (-224, 224)}
 
 
 def _bits(scales: Tensor | None) -> Tensor | None:
@@ -92,8 +94,7 @@ class Held(nn.Module):
     def _input(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """With its scale, if the checkpoint stores one. What lies beyond that scale's range saturates."""
         if (scale := _scales(self.input_scale)) is not None:
-            limits = (torch.iinfo if self.code_type == torch.int8 else torch.finfo)(self.code_type)
-            scaled = (x / scale).clamp(limits.min, limits.max)
+            scaled = (x / scale).clamp(*_RANGES[self.code_type])
             return (scaled.round() if self.code_type == torch.int8 else scaled).to(self.code_type), scale
         if limit := self.scheme.input_limit:
             x = x.clamp(-limit, limit)

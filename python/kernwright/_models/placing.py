@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from typing import Any
 
 from torch import nn
 
+from kernwright._activations import GATE_FUNCTIONS
 from kernwright._checkpoints.files import Shards
 from kernwright._checkpoints.importing import split_key
 from kernwright._library import Unsupported
@@ -78,12 +80,29 @@ class Renaming:
         return converter.source_patterns.index(pattern), len(converter.source_patterns)
 
 
-def _can_take_over(module: nn.Module) -> bool:
+@functools.lru_cache(1)  # A module has hundreds of matrices, which come together.
+def _activation(module: nn.Module) -> str | None:
+    """None for experts that cannot be taken over."""
     try:
-        activation_of(module)
+        return activation_of(module)
     except Unsupported:
-        return False
-    return True
+        return None
+
+
+def _part_by_its_name(model: nn.Module, renaming: Renaming, source: Source) -> tuple[int, int] | None:
+    """Quantisers split even the experts of a model that is published with them fused. transformers cannot undo it."""
+    found = re.fullmatch(r"(.*)\.\d+\.(gate|up|down)_proj", source.name)
+    down = renaming.of(f"{found[1]}.down_proj")[0] if found else None
+    if found is None or down not in renaming.state:
+        return None
+    name = str(down).rpartition(".")[0]
+    if _activation(model.get_submodule(name)) not in GATE_FUNCTIONS:
+        raise Unsupported(
+            f"{source.name} is a quantised expert, but Kernwright cannot run those of {type(model).__name__} from "
+            "separate matrices. Use a checkpoint whose experts are not quantised."
+        )
+    source.parameter = f"{name}.{'down' if found[2] == 'down' else 'gate_up'}_proj"
+    return {"gate": (0, 2), "up": (1, 2), "down": (0, 1)}[found[2]]
 
 
 def _require_every_expert(sources: list[Source], experts: int, parts: int) -> None:
@@ -100,17 +119,19 @@ def _require_every_expert(sources: list[Source], experts: int, parts: int) -> No
 def place(model: nn.Module, renaming: Renaming, sources: list[Source], plain_keys: Iterable[str]) -> Placing:
     placing, of_experts, parts = Placing(), defaultdict[str, list[Source]](list), dict[str, int]()
     for source in sources:
-        is_batch = "blocks" in source.keys or ("scales" in source.keys and source.name in renaming.state)
+        is_batch = "blocks" in source.keys
         source.parameter, pattern = renaming.of(source.name if is_batch else f"{source.name}.weight")
+        named = None if source.parameter in renaming.state else _part_by_its_name(model, renaming, source)
         if source.parameter not in renaming.state:
             placing.strays.append(source)
             continue
         name = source.parameter.rpartition(".")[0]
         module = model.get_submodule(name)
-        part = renaming.part_of_an_expert(pattern) if pattern else None
+        is_by_rows = pattern and not getattr(module, "is_transposed", True)
+        part = named or (renaming.part_of_an_expert(pattern) if pattern and is_by_rows else None)
         if pattern is None and type(module).__name__ in _LINEAR:
             placing.linear[name] = source
-        elif are_experts(module) and (is_batch or (part and not getattr(module, "is_transposed", True))):
+        elif are_experts(module) and (is_batch or part):
             if part:
                 source.place = int(re.findall(r"\.(\d+)\.", source.name)[-1]), part[0]
                 parts[source.parameter] = part[1]
@@ -121,7 +142,7 @@ def place(model: nn.Module, renaming: Renaming, sources: list[Source], plain_key
     partly_plain = {renaming.of(key)[0] for key in plain_keys} if of_experts else set()
     for name, found in of_experts.items():
         module = model.get_submodule(name)
-        wanted = [f"{name}.{matrix}" for matrix in matrix_names(module)] if _can_take_over(module) else []
+        wanted = [f"{name}.{matrix}" for matrix in matrix_names(module)] if _activation(module) else []
         if not wanted or partly_plain.intersection(wanted):
             placing.others += found
             continue
