@@ -6,7 +6,7 @@
 #include "cli/job.hpp"
 #include "cli/keeping.hpp"
 #include "print/cuda.hpp"
-#include "problem/gemm/packed_header.hpp"
+#include "problem/gemm/packing.hpp"
 #include "recipe/gemm/names.hpp"
 #include "runtime/loaded_plan.hpp"
 #include "runtime/verdict.hpp"
@@ -51,6 +51,10 @@ JsonObject argument_for(int offset, std::string_view kind, const ir::BoundTensor
     if (matrix.shuffle != Shuffle::packed) continue;
     if (tensor.name == headers_of(weights)) name = weights;
     if (tensor.name == weights) past_header = kPackedHeaderBytes;
+  }
+  if (tensor.name == kColumnOrder) {
+    name = "w";
+    past_header = kPackedHeaderBytes + start_of_order(*problem.gemm());
   }
   JsonObject argument;
   argument.set("offset", offset).set("kind", kind).set("tensor", tensor.workspace_offset ? "workspace" : name);

@@ -25,31 +25,35 @@ class Box {
     const int64_t head = map_.rank == 4 ? step.uniform(first_coordinate + 2) : 0;
     const int64_t entry = map_.rank >= 3 ? step.uniform(first_coordinate + map_.rank - 1) : 0;
     plane_ = entry * tensor_.heads + head;
+    heads_left_ = tensor_.heads - head;
     if (column_ * size_ % kChunk != 0) {
       fault("misaligned", "a box of {} starts at column {}, which is not a multiple of 16 bytes", tensor_.name,
             column_);
     }
     // The engine would fill or clip these too, but no kernel means to ask for them.
-    if (column_ < 0 || row_ < -map_.rows_before || head < 0 || head >= tensor_.heads || entry < 0 ||
+    if (column_ < 0 || row_ < -map_.rows_before || head < 0 || (heads_left_ <= 0 && map_.box_heads == 1) || entry < 0 ||
         entry >= tensor_.batch) {
       fault("out_of_bounds", "a box starts at column {}, row {}, matrix {} of {}, which has {} matrices", column_, row_,
             plane_, tensor_.name, tensor_.planes());
     }
   }
 
-  [[nodiscard]] int64_t bytes() const { return rows_ * row_bytes_; }
+  [[nodiscard]] int64_t bytes() const { return map_.box_heads * rows_ * row_bytes_; }
 
   /// Visits each 16-byte chunk with its place in shared memory, its place in the tensor, and its bytes that exist.
   template <typename Visit>
   void each_chunk(Block& block, int64_t address, const Visit& visit) const {
     if (!step_.machine.numeric && step_.machine.hazards == nullptr) return;
     const Place start = step_.shared_place(block, 0);
-    for (int64_t row = 0; row < rows_; ++row) {
-      const int64_t present = row_ + row >= 0 && row_ + row < tensor_.rows ? (tensor_.columns - column_) * size_ : 0;
-      const Place global = present > 0 ? step_.global_place(map_.tensor, plane_, row_ + row, column_) : Place{};
+    for (int64_t line = 0; line < map_.box_heads * rows_; ++line) {
+      const int64_t head = line < rows_ ? 0 : line / rows_;
+      const int64_t row = row_ + line - head * rows_;
+      const int64_t present =
+          row >= 0 && row < tensor_.rows && head < heads_left_ ? (tensor_.columns - column_) * size_ : 0;
+      const Place global = present > 0 ? step_.global_place(map_.tensor, plane_ + head, row, column_) : Place{};
       for (int64_t byte = 0; byte < row_bytes_; byte += kChunk) {
         const int64_t valid = std::clamp<int64_t>(present - byte, 0, kChunk);
-        visit(start.after(swizzled(address + row * row_bytes_ + byte, map_.swizzle_bytes)),
+        visit(start.after(swizzled(address + line * row_bytes_ + byte, map_.swizzle_bytes)),
               valid > 0 ? global.after(byte) : Place{}, valid);
       }
     }
@@ -65,6 +69,7 @@ class Box {
   int64_t column_;
   int64_t row_;
   int64_t plane_;
+  int64_t heads_left_;
 };
 
 // The swizzle permutes chunks within 128 bytes, so a box occupies whole multiples of that.
@@ -84,7 +89,7 @@ std::string_view broken_rule(const ir::TensorMap& map, const ir::BoundTensor& te
       (map.rank == 4 && !legal_stride(tensor.head_stride))) {
     return "a stride is not a multiple of 16 bytes below 2^40";
   }
-  if (box_rows < 1 || box_rows > 256 || map.box_columns < 1 || map.box_columns > 256)
+  if (box_rows < 1 || box_rows > 256 || map.box_columns < 1 || map.box_columns > 256 || map.box_heads > 256)
     return "a side of the box is not from 1 to 256";
   if (row_bytes % kChunk != 0) return "a row of the box is not a multiple of 16 bytes";
   if (map.swizzle_bytes != 0 && row_bytes != map.swizzle_bytes) return "a row of the box is not as wide as the swizzle";

@@ -102,8 +102,9 @@ Global Builder::steering(const Tensor& input) {
 }
 
 Map Builder::map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes,
-                 int rows_before) {
-  return {append(kernel_.maps, {global(tensor).index, rank, box_columns, box_rows, swizzle_bytes, rows_before})};
+                 int rows_before, int box_heads) {
+  return {
+      append(kernel_.maps, {global(tensor).index, rank, box_columns, box_rows, swizzle_bytes, rows_before, box_heads})};
 }
 
 Shared Builder::shared(const std::string& name, int64_t bytes, int alignment) {

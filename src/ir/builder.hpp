@@ -74,8 +74,8 @@ class Builder {
   /// page table. The verifier's witnesses must supply them. What the plan writes itself needs no such declaration.
   Global steering(const Tensor& input);
 
-  Map map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes,
-          int rows_before = 0);
+  Map map(const Tensor& tensor, int rank, int box_columns, const Expr& box_rows, int swizzle_bytes, int rows_before = 0,
+          int box_heads = 1);
   Shared shared(const std::string& name, int64_t bytes, int alignment);
   Shared shared_at(const std::string& name, int64_t offset, int64_t bytes);  // May overlay other buffers.
   Barriers barriers(const std::string& name, int count);

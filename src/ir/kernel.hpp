@@ -126,6 +126,7 @@ struct TensorMap {
   Expr box_rows;
   int swizzle_bytes;    // 0, 32, 64 or 128.
   int rows_before = 0;  // How far before the first row a box may start.
+  int box_heads = 1;    // At rank 4, a box may take several. They follow each other in shared memory.
 };
 
 struct Kernel {

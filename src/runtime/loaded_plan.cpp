@@ -27,7 +27,8 @@ device::TensorMapShape tensor_map_shape(const ir::BoundLaunch& launch, size_t in
                       wide(tensor.batch)},
           .stride_bytes = {wide(tensor.leading * size), wide((heads ? tensor.head_stride : tensor.batch_stride) * size),
                            wide(tensor.batch_stride * size)},
-          .box = {static_cast<uint32_t>(map.box_columns), static_cast<uint32_t>(launch.box_rows[index]), 1, 1},
+          .box = {static_cast<uint32_t>(map.box_columns), static_cast<uint32_t>(launch.box_rows[index]),
+                  static_cast<uint32_t>(map.box_heads), 1},
           .swizzle_bytes = map.swizzle_bytes};
 }
 

@@ -14,15 +14,23 @@ BoxTiles::BoxTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape)
       // Filling rows that lie past the edge is slow, so an operand smaller than its tile gets a smaller box.
       box_rows_(transposed() || shape.sharers > 1 || shape.zero_filled ? ir::Expr(slice_rows_)
                                                                        : min(operand.outer(), slice_rows_)),
-      map_(b.map(operand.tensor, operand.has_heads ? 4 : (batched_ ? 3 : 2), panel_depth_, box_rows_, kRowBytes,
-                 shape.zero_filled ? (transposed() ? shape.depth : shape.outer) : 0)) {}
+      pieces_(shape.depth * 8 / panel_depth_ / shape.sharers),
+      map_(shuffled() ? b.map(operand.tensor, 4, 2 * panel_depth_, shape.outer / 16, 0, 0, pieces_)
+                      : b.map(operand.tensor, operand.has_heads ? 4 : (batched_ ? 3 : 2), panel_depth_, box_rows_,
+                              kRowBytes, shape.zero_filled ? (transposed() ? shape.depth : shape.outer) : 0)) {}
 
 ir::Expr BoxTiles::stage_bytes() const {
-  if (transposed() || shape().sharers > 1 || shape().zero_filled) return tile_bytes();
+  if (transposed() || shuffled() || shape().sharers > 1 || shape().zero_filled) return tile_bytes();
   return box_rows_ * (int64_t{shape().depth} / panel_depth_ * kRowBytes * runs_);
 }
 
 std::vector<BoxTiles::Box> BoxTiles::boxes(const TileCorner& corner, const Share& share) const {
+  if (shuffled()) {  // Blocks that share a tile each fetch a slice of its depth.
+    const Value first = shape().sharers > 1 ? share.slice * pieces_ : b_.integer(0);
+    return {{first * (16 * shape().outer),
+             {b_.integer(0), corner.outer / 16, corner.depth / (panel_depth_ / 8) + first,
+              batched_ ? corner.plane : b_.integer(0)}}};
+  }
   const Value first_row = shape().sharers > 1 ? share.slice * slice_rows_ : b_.integer(0);
   const int run = shape().outer / runs_;
   std::vector<Box> all;

@@ -36,6 +36,7 @@ class BoxTiles : public SwizzledTiles {
   bool batched_;
   int slice_rows_;
   ir::Expr box_rows_;
+  int pieces_;  // Of a box, if the operand is shuffled.
   ir::Map map_;
 };
 

@@ -1,4 +1,4 @@
-// wgmma's descriptors of shared memory whose rows are 128 bytes long and swizzled.
+// wgmma's descriptors of shared memory.
 #pragma once
 
 #include "ir/builder.hpp"
@@ -13,11 +13,17 @@ inline ir::Value descriptor_start(ir::Builder& b, ir::Shared buffer) {
   return (b.address_of(buffer) & kAddressMask) / kDescriptorUnit;
 }
 
-/// Of what lies `bytes` after `start`. A transposed operand has `between_panels` bytes from 64 of its columns to the
-/// next.
+/// Of what lies `bytes` after `start`, in swizzled rows of 128 bytes. A transposed operand has `between_panels` bytes
+/// from 64 of its columns to the next.
 inline ir::Value swizzled_descriptor(ir::Value start, int bytes, int between_panels = 0) {
   constexpr int kHighWord = 1 << 30 | kSwizzleAlignment / kDescriptorUnit;  // The swizzle, and the step of eight rows.
   return join_words(start + (bytes / kDescriptorUnit + (between_panels / kDescriptorUnit << 16)), kHighWord);
+}
+
+/// The same for rows of 16 bytes with no swizzle, whose next 16 bytes along K lie `between_pieces` further on.
+inline ir::Value plain_descriptor(ir::Value start, int bytes, int between_pieces) {
+  constexpr int kEightRows = 8;
+  return join_words(start + (bytes / kDescriptorUnit + (between_pieces / kDescriptorUnit << 16)), kEightRows);
 }
 
 }  // namespace kw::tile

@@ -12,10 +12,21 @@ struct MatrixOperand {
   int row_alignment = 0;    // Bytes, up to 16, that the start of every stored row is aligned to.
   int whole_bytes = 0;      // The same, and the length of a row is a multiple of it too.
   bool has_heads = false;
-  bool shuffled = false;  // In aiter's layout, which only wavefronts read in place.
+  bool shuffled = false;  // In aiter's layout. For the copy engine, the tensor is then as `in_bands` gives it.
 
   [[nodiscard]] const ir::Expr& outer() const { return transposed ? tensor.columns : tensor.rows; }
 };
+
+/// aiter's layout has *bands* of 16 rows, which are runs of *pieces*: 16 bytes of each row. This takes the bands for
+/// rows, and their pieces for heads. `depth` must be whole pieces.
+inline ir::Tensor in_bands(ir::Tensor shuffled, const ir::Expr& depth) {
+  const int run = 16 / bytes_of(shuffled.type);
+  shuffled.rows = floor_divide(shuffled.rows, 16);
+  shuffled.leading = shuffled.leading * 16;
+  shuffled.heads = floor_divide(depth, run);
+  shuffled.columns = shuffled.head_stride = 16 * run;
+  return shuffled;
+}
 
 /// The scales of such an operand, one word each: a row for every `block_rows` of its outer extent, and a column for
 /// each block of depth. Its strides are run-time arguments.

@@ -6,7 +6,8 @@
 namespace kw::tile {
 
 /// A *panel* is 128 bytes of depth. Plain, it is `outer` such rows. Transposed, it is a square of 64 rows of depth for
-/// every 64 of `outer`. Either way a row is 128 bytes, and `outer` advances 128 bytes a step on average.
+/// every 64 of `outer`. Either way a row is 128 bytes, and `outer` advances 128 bytes a step on average. A
+/// shuffled operand has no swizzle: its panel is eight runs of `outer` rows of 16 bytes.
 class SwizzledTiles {
  public:
   static constexpr int kRowBytes = 128;  // The widest swizzle.
@@ -30,6 +31,7 @@ class SwizzledTiles {
   [[nodiscard]] ir::Shared buffer() const { return buffer_; }
   [[nodiscard]] int64_t offset() const { return b_.declared().buffers[buffer_.index].offset; }
   [[nodiscard]] bool transposed() const { return transposed_; }
+  [[nodiscard]] bool shuffled() const { return shuffled_; }
   [[nodiscard]] int panel_bytes(int outer) const;
   [[nodiscard]] int tile_bytes() const { return shape_.depth / panel_depth_ * panel_bytes(shape_.outer); }
 
@@ -49,6 +51,7 @@ class SwizzledTiles {
   Shape shape_;
   int panel_depth_;
   bool transposed_;
+  bool shuffled_;
   ir::Shared buffer_;
 };
 

@@ -119,7 +119,6 @@ void validate_quantising(const GemmProblem& problem, DataType from) {
          "quantise={} with a={} and a_scale={}: A is quantised from bf16 or f16, to e4m3 or i8, by row or block128.",
          name_of(from), name_of(problem.a.type), name_of(problem.a_scaling));
   }
-  if (problem.k == 0) fail(ErrorKind::unsupported, "k=0 leaves nothing to quantise. Give 8 or more.");
   if (problem.batch != 1 || problem.a.transposed || row_alignment(problem.tensors().at("a")) < kFullAlignment) {
     fail(ErrorKind::unsupported,
          "quantise={} takes one matrix A, whose rows run along K and are aligned to 16 bytes. Copy A, and fold any "
@@ -130,6 +129,10 @@ void validate_quantising(const GemmProblem& problem, DataType from) {
 
 void validate_depth(const GemmProblem& problem) {
   const int multiple = problem.depth_multiple();
+  if (problem.k == 0 && (problem.quantised_from || (problem.weight_only() && !is_mx(problem.w.type)))) {
+    fail(ErrorKind::unsupported, "k=0 leaves nothing to decode or to quantise. Give {} or more, or 16-bit weights.",
+         multiple);
+  }
   if (problem.k % multiple == 0) return;
   if (is_mx(problem.w.type)) {
     bad_input("k={0} splits a block of {1}: it must be a multiple of {2}. Pad it with zeros to {3}.", problem.k,

@@ -51,6 +51,11 @@ int Arithmetic::most_decoded_depth() const {
   return is_4_bit(code) ? kMostBoxRows / (cell().bytes() / kPackedRowBytes) * cell().depth() : 1024;
 }
 
+bool maps_shuffled_weights(const GemmProblem& problem, Family family) {
+  return problem.w.shuffle == Shuffle::aiter && family != Family::staged && !is_4_bit(problem.w.type) &&
+         !problem.weight_only() && problem.mx_block == 32 && problem.k * bytes_of(problem.w.type) % kFullAlignment == 0;
+}
+
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family) {
   const Matrix matrix = problem.tensors().at(input);
   if (matrix.type == DataType::f32 || is_always_packed(matrix.type)) return Conversion::none;
@@ -61,6 +66,7 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
     const bool ready = matrix.shuffle == Shuffle::packed && Arithmetic(problem, family).decodes_w;
     return ready ? Conversion::none : Conversion::mxfp4;
   }
+  if (input == "w" && maps_shuffled_weights(problem, family)) return Conversion::none;
   if (matrix.shuffle == Shuffle::aiter || problem.mx_block != 32) return Conversion::gather;
   if (is_16_bit(matrix.type))
     return family != Family::staged && row_alignment(matrix) < kFullAlignment ? Conversion::repack : Conversion::none;
@@ -69,6 +75,8 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
 }
 
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config) {
+  const bool takes_bands = config.tile.n % 16 == 0 && 8 % config.cluster.m == 0;
+  if (input == "w" && maps_shuffled_weights(problem, config.family) && !takes_bands) return Conversion::gather;
   if (!config.on_wavefronts() || problem.a.type == DataType::f32) return conversion_of(problem, input, config.family);
   const Matrix matrix = problem.tensors().at(input);
   const bool whole_vectors = piece_bytes(problem, matrix) == kFullAlignment;
@@ -99,8 +107,8 @@ bool splits_lines(const GemmProblem& problem, Family family) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
   return std::ranges::any_of(std::array{"a", "w"}, [&](const char* name) {
     const Matrix& input = tensors.at(name);
-    return conversion_of(problem, name, family) == Conversion::none && row_alignment(input) == kFullAlignment &&
-           input.leading * bytes_of(input.type) % 128 != 0;
+    return conversion_of(problem, name, family) == Conversion::none && input.shuffle != Shuffle::aiter &&
+           row_alignment(input) == kFullAlignment && input.leading * bytes_of(input.type) % 128 != 0;
   });
 }
 

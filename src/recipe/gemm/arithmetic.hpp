@@ -35,7 +35,7 @@ struct Arithmetic {
   /// Whether no family but the skinny one can take W. MXFP4 can be decoded into the workspace for the others.
   [[nodiscard]] bool only_skinny() const { return decodes_w && code != DataType::mxfp4; }
 
-  /// What the depth of a stage must be a multiple of, and the most that it can be, if W is decoded.
+  /// If W is decoded: what the depth of a stage must be a multiple of, unless it is one packed tile, and the most.
   [[nodiscard]] int decoded_depth() const { return is_4_bit(code) ? cell().depth() : kPackedRowBytes; }
   [[nodiscard]] int most_decoded_depth() const;
 
@@ -65,6 +65,9 @@ enum class Conversion : uint8_t {
   reorder,   // Gathers A's columns in the order of W's.
   quantise,  // Makes A's codes and scales.
 };
+
+/// Whether the copy engine can read weights in aiter's layout where they lie, if a tile takes whole bands of 16 rows.
+bool maps_shuffled_weights(const GemmProblem& problem, Family family);
 
 /// `input` is "a" or "w".
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family);

@@ -80,7 +80,7 @@ Work DenseScheduler::locate(Value index) const {
   work.row = origin("last_row", tile.row * config.cluster.m + rank_.m, config.tile.m, Expr::symbol("m"),
                     task_.a.transposed ? kBoxStart : 1);
   work.column = origin("last_column", tile.column * config.cluster.n + rank_.n, config.tile.n, Expr::symbol("n"),
-                       std::max(kBoxStart, task_.column_granule()));
+                       std::max(task_.w.shuffled ? 16 : kBoxStart, task_.column_granule()));
 
   const Expr all_steps = ceil_divide(task_.depth, config.tile.k);
   work.first_step = b_.integer(0);

@@ -69,10 +69,10 @@ MatrixOperand PlanBuilder::in_place(const std::string& name, const Stored& sourc
   MatrixOperand operand{source.tensor, source.transposed, source.batched, row_alignment(matrix), whole_bytes(matrix)};
   if (task_.config.family == Family::staged && task_.config.copy == tile::CopyMethod::registers)
     assume_aligned(operand.tensor.columns, matrix.type, operand.whole_bytes);
-  if (task_.config.on_wavefronts()) {
-    operand.shuffled = source.shuffle == Shuffle::aiter;
+  operand.shuffled = source.shuffle == Shuffle::aiter;
+  if (task_.config.on_wavefronts() || operand.shuffled)
     assume_depth_multiple(kFullAlignment / bytes_of(matrix.type) * elements_in_unit(matrix.type));
-  }
+  if (!task_.config.on_wavefronts() && operand.shuffled) operand.tensor = tile::in_bands(operand.tensor, task_.depth);
   return operand;
 }
 
@@ -121,7 +121,8 @@ MatrixOperand PlanBuilder::reordered(const Stored& source) {
 
 // Kernels read block scales fastest where those of neighbouring rows lie together.
 MatrixOperand PlanBuilder::quantised(const Stored& source) {
-  const MatrixOperand codes = allocate_rows(source, problem_.a.type, task_.depth, false);
+  MatrixOperand codes = allocate_rows(source, problem_.a.type, task_.depth, false);
+  codes.whole_bytes = kPiece;
   const bool by_blocks = problem_.a_scaling == Scaling::block128;
   const Expr blocks = by_blocks ? ceil_divide(task_.depth, kScaleBlock) : 1;
   assume("grid", source.outer * blocks, 1 << 30, "the number of A's scales", "Run the problem in parts.");

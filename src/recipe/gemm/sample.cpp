@@ -59,7 +59,7 @@ void sample_quantised(Rng& rng, GemmProblem& problem) {
 void sample_narrow_weights(Rng& rng, GemmProblem& problem) {
   using enum DataType;
   problem.set_inputs(problem.a.type, rng.among({int4, int4, int4, nvfp4, e4m3, e4m3, e5m2, i8}));
-  if (problem.w.type == e4m3 && problem.k > 0 && rng.one_in(2)) {
+  if (problem.w.type == e4m3 && rng.one_in(2)) {
     problem.quantised_from = std::exchange(problem.a.type, problem.w.type = rng.among({e4m3, e4m3, i8}));
     problem.a_scaling = problem.w_scaling = problem.w.type == i8 || rng.one_in(2) ? Scaling::row : Scaling::block128;
     problem.batch = 1;
@@ -67,7 +67,7 @@ void sample_narrow_weights(Rng& rng, GemmProblem& problem) {
     std::tie(problem.w_scaling, problem.group) = sample_weight_scales(rng, problem.a.type, problem.w.type);
     problem.group.reordered = problem.w.type == int4 && problem.batch == 1 && rng.one_in(3);
   }
-  problem.k = round_up(problem.k, problem.depth_multiple());
+  problem.k = round_up(std::max<int64_t>(problem.k, 1), problem.depth_multiple());
 }
 
 void sample_scale_layouts(Rng& rng, GemmProblem& problem) {

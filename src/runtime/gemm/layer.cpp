@@ -9,7 +9,7 @@ namespace {
 auto traits_of(const GemmProblem& of) {
   const recipe::Arithmetic arithmetic(of, recipe::Family::skinny);
   return std::tuple(of.batch, of.a.transposed, of.w.transposed, of.batch_invariant, bytes_of(arithmetic.a),
-                    arithmetic.decodes_w, arithmetic.w_bytes(), arithmetic.period, arithmetic.scaling,
+                    arithmetic.decodes_w, arithmetic.decodes_tiles(), arithmetic.period, arithmetic.scaling,
                     arithmetic.stretch);
 }
 

@@ -3,7 +3,6 @@
 #include <bit>
 #include <tuple>
 
-#include "problem/gemm/tiles.hpp"
 #include "runtime/operations.hpp"
 
 namespace kw::runtime {
@@ -17,8 +16,8 @@ constexpr int64_t kFirstRange = 8;
 auto traits_of(const GroupedProblem& of) {
   const GemmProblem& gemm = of.gemm;
   return std::tuple(of.groups, gemm.n, gemm.k, kw::traits_of(gemm.w.type).bits, is_fp8(gemm.w.type), gemm.w.transposed,
-                    gemm.weight_only(), Cell::of(gemm.w.type, gemm.group).bytes(), gemm.w_scaling == Scaling::block128,
-                    gemm.fast_accum, gates_by_halves(gemm.activation));
+                    gemm.weight_only(), gemm.w_scaling == Scaling::block128, gemm.fast_accum,
+                    gates_by_halves(gemm.activation));
 }
 
 int64_t last_of_range(int64_t size) {

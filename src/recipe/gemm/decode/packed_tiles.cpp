@@ -32,7 +32,8 @@ ir::Tensor packed_tiles_apart(ir::Tensor of_one, const Expr& members, const Expr
 PackedTiles::PackedTiles(ir::Builder& b, const tile::MatrixOperand& operand, const Cell& cell,
                          tile::BoxTiles::Shape shape, bool may_overhang)
     : b_(b),
-      cell_(cell),
+      stored_(cell),
+      cell_{shape.depth == kTileSide ? 1 : cell.tiles, cell.scale_lines, cell.zero_lines},
       batched_(operand.batched),
       apart_(lie_apart(operand.tensor)),
       may_overhang_(may_overhang),
@@ -40,30 +41,46 @@ PackedTiles::PackedTiles(ir::Builder& b, const tile::MatrixOperand& operand, con
       all_panels_(apart_ ? operand.tensor.heads : ceil_divide(Expr::symbol("n"), kTileSide)),
       panels_(shape.outer / kTileSide),
       run_(shape.halves ? panels_ / 2 : panels_),
-      panel_bytes_(static_cast<int>(cell.panel_bytes(shape.depth))),
-      map_(b.map(operand.tensor, apart_ ? 4 : 3, kPackedRowBytes, panel_bytes_ / kPackedRowBytes, 0)),
+      panel_bytes_(static_cast<int>(cell_.panel_bytes(shape.depth))),
+      map_(b.map(operand.tensor, apart_ ? 4 : 3, kPackedRowBytes,
+                 (cell_ == cell ? panel_bytes_ : kTileBytes) / kPackedRowBytes, 0)),
       buffer_(
-          b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * panels_ * panel_bytes_, kPackedRowBytes)) {}
+          b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * panels_ * panel_bytes_, kPackedRowBytes)) {
+  if (cell_ != cell)
+    scales_map_ = b.map(operand.tensor, apart_ ? 4 : 3, kPackedRowBytes, cell.scale_lines + cell.zero_lines, 0);
+}
 
 // A panel past the last repeats it. Its sums are never stored.
-Values PackedTiles::box_corner(const tile::TileCorner& corner, int panel) const {
+void PackedTiles::for_each_box(const tile::TileCorner& corner, const Visit& visit) const {
   const Value panels = b_.parameter(panels_name_, all_panels_);
-  Value plane = (panel < run_ ? corner.outer : corner.second_outer) / kTileSide;
-  if (panel % run_ > 0 || may_overhang_) plane = min(plane + panel % run_, panels - 1);
-  const Value row = corner.depth / cell_.depth() * (cell_.bytes() / kPackedRowBytes);
-  if (apart_) return {b_.integer(0), row, plane, corner.plane};
-  return {b_.integer(0), row, batched_ ? corner.plane * panels + plane : plane};
+  const Value cell = corner.depth / stored_.depth() * (stored_.bytes() / kPackedRowBytes);
+  for (int panel = 0; panel < panels_; ++panel) {
+    Value plane = (panel < run_ ? corner.outer : corner.second_outer) / kTileSide;
+    if (panel % run_ > 0 || may_overhang_) plane = min(plane + panel % run_, panels - 1);
+    const auto at = [&](Value row) -> Values {
+      if (apart_) return {b_.integer(0), row, plane, corner.plane};
+      return {b_.integer(0), row, batched_ ? corner.plane * panels + plane : plane};
+    };
+    const int offset = panel * panel_bytes_;
+    visit(map_, offset, at(scales_map_ ? cell + corner.depth / kTileSide % 2 * (kTileBytes / kPackedRowBytes) : cell));
+    if (scales_map_) visit(*scales_map_, offset + kTileBytes, at(cell + stored_.code_bytes() / kPackedRowBytes));
+  }
+}
+
+void PackedTiles::prefetch_map() const {
+  b_.map_prefetch(map_);
+  if (scales_map_) b_.map_prefetch(*scales_map_);
 }
 
 void PackedTiles::prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& /*alone*/) const {
-  for (int panel = 0; panel < panels_; ++panel) b_.tensor_prefetch(map_, box_corner(corner, panel));
+  for_each_box(corner, [&](ir::Map map, int /*offset*/, const Values& at) { b_.tensor_prefetch(map, at); });
 }
 
 void PackedTiles::load(Value stage, const tile::TileCorner& corner, ir::Barriers landed,
                        const tile::BoxTiles::Share& /*alone*/) const {
-  for (int panel = 0; panel < panels_; ++panel)
-    b_.tensor_load(buffer_, stage * (panels_ * panel_bytes_) + panel * panel_bytes_, map_, box_corner(corner, panel),
-                   landed, stage);
+  for_each_box(corner, [&](ir::Map map, int offset, const Values& at) {
+    b_.tensor_load(buffer_, stage * (panels_ * panel_bytes_) + offset, map, at, landed, stage);
+  });
 }
 
 Decoder PackedTiles::decoder(const TileFormat& format) const {

@@ -28,7 +28,8 @@ struct TileFormat {
   float shortfall = 1;  // As a `Decoder`'s.
 };
 
-/// Packed weights in each stage of a ring. The methods are those of `BoxTiles`.
+/// Packed weights in each stage of a ring. The methods are those of `BoxTiles`. A stage is whole cells deep, or one
+/// tile. If that is half of a cell, its scales come in a box of their own.
 class PackedTiles {
  public:
   /// `may_overhang`: a whole tile may lie past N, as those of a cluster's last blocks do.
@@ -36,7 +37,7 @@ class PackedTiles {
               bool may_overhang);
 
   [[nodiscard]] ir::Expr stage_bytes() const { return int64_t{panels_} * panel_bytes_; }
-  void prefetch_map() const { b_.map_prefetch(map_); }
+  void prefetch_map() const;
 
   // As BoxTiles has them, but no other block shares these tiles.
   void prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& alone) const;
@@ -46,10 +47,12 @@ class PackedTiles {
   [[nodiscard]] Decoder decoder(const TileFormat& format) const;
 
  private:
-  [[nodiscard]] ir::Values box_corner(const tile::TileCorner& corner, int panel) const;
+  using Visit = std::function<void(ir::Map map, int offset, const ir::Values& corner)>;
+  void for_each_box(const tile::TileCorner& corner, const Visit& visit) const;
 
   ir::Builder& b_;
-  Cell cell_;
+  Cell stored_;
+  Cell cell_;  // As it lies in a stage.
   bool batched_;
   bool apart_;
   bool may_overhang_;
@@ -59,6 +62,7 @@ class PackedTiles {
   int run_;  // Panels that follow each other.
   int panel_bytes_;
   ir::Map map_;
+  std::optional<ir::Map> scales_map_;
   ir::Shared buffer_;
 };
 

@@ -68,8 +68,9 @@ class Repair {
   Value defined_of(const Side& side) { return share_.rows.exists() ? left_of(side) : outer_of(side); }
 
   Value outer_of(const Side& side) {
-    return side.gathered.exists() ? side.gathered
-                                  : b_.parameter(side.operand.tensor.name + "_outer", side.operand.outer());
+    if (side.gathered.exists()) return side.gathered;
+    const tile::MatrixOperand& operand = side.operand;
+    return b_.parameter(operand.tensor.name + "_outer", operand.shuffled ? ir::Expr::symbol("n") : operand.outer());
   }
 
   // How many of the tile's rows or columns are real.
@@ -143,10 +144,8 @@ class Repair {
     const tile::Position<Value> lane = tile::lane_position(b_, map);
     const Value leading = b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
     const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
-    const auto start_of = [&](Value row) {
-      return (side.operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0))) + widen(row) * leading +
-             widen(depth + lane.column);
-    };
+    const Value matrix = side.operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0));
+    const auto start_of = [&](Value row) { return matrix + widen(row) * leading + widen(depth + lane.column); };
     const Value start = start_of(side.origin + first + lane.row);
     const Value rows = left_of(side) - first - lane.row;
     const Value left = b_.parameter("repair_depth", task_.depth) - depth - lane.column;
@@ -156,9 +155,13 @@ class Repair {
       const auto [down, along] = tile::element_position(map, index);
       if (side.gathered.exists() && !starts.contains(down))
         starts[down] = start_of(source_of(side, side.origin + first + lane.row + down));
-      const Value byte =
-          b_.load(b_.global(tensor), (side.gathered.exists() ? starts[down] : start + leading * down) + along, 1,
-                  Type::i32, (down < rows) & (along < left))[0];
+      Value offset = (side.gathered.exists() ? starts[down] : start + leading * down) + along;
+      if (side.operand.shuffled) {
+        const Value row = side.origin + first + lane.row + down;
+        const Value k = depth + lane.column + along;
+        offset = matrix + widen(row / 16) * leading + widen(k / 16) * 256 + widen(row % 16 * 16 + k % 16);
+      }
+      const Value byte = b_.load(b_.global(tensor), offset, 1, Type::i32, (down < rows) & (along < left))[0];
       if (index % 4 == 0) words.push_back(byte);
       if (index % 4 != 0) words.back() = words.back() | byte << 8 * (index % 4);
     }

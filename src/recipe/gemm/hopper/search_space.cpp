@@ -143,6 +143,7 @@ int skinny_depth(const Config& config, const GemmProblem& problem, const Arithme
 }  // namespace
 
 int least_depth(const Arithmetic& arithmetic, int teams) {
+  if (teams == 1 && arithmetic.decodes_tiles()) return kTileSide;
   return std::lcm(panel_depth(arithmetic) * teams, arithmetic.decodes_w ? arithmetic.decoded_depth() : 1);
 }
 
@@ -192,6 +193,7 @@ int width_step(const GemmProblem& problem, Family family) {
   const bool square_boxes = problem.w.transposed && is_16_bit(problem.w.type);
   if (square_boxes || arithmetic.decodes_w) return 64;
   const bool in_sixteens = arithmetic.a == DataType::i8 || arithmetic.scaling == BlockScaling::floats;
+  if (maps_shuffled_weights(problem, family)) return 16;
   return family == Family::specialised && in_sixteens ? 16 : 8;  // Narrower runs of one scale cost more than they gain.
 }
 

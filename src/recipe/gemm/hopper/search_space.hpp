@@ -25,7 +25,7 @@ std::vector<Config> smallest_tiles_of(const Config& base, const GemmProblem& pro
 /// The depth beyond which more stages are not expected to help.
 int most_useful_stages(const Config& config, const GemmProblem& problem);
 
-/// Of a skinny tile. Any other depth is a multiple of it.
+/// Of a skinny tile. It may be doubled any number of times.
 int least_depth(const Arithmetic& arithmetic, int teams);
 
 }  // namespace kw::recipe

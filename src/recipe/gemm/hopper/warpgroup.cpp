@@ -22,7 +22,10 @@ void check_warpgroup_columns(const GemmTask& task, std::string_view what, int n,
 std::vector<ir::Precondition> limits_of_tensor_maps(const GemmTask& task) {
   constexpr int64_t kMostMapStride = (int64_t{1} << 40) - 16;  // Bytes.
   const std::string way_out = "Use family=staged.";
-  const Expr elements = min(min(Expr::symbol("m"), Expr::symbol("n")), min(Expr::symbol("k"), Expr::symbol("batch")));
+  // Where no other family serves, an empty result is no obstacle: a launch with no blocks is left out.
+  const Expr k = Expr::symbol("k");
+  const Expr elements =
+      task.arithmetic.only_skinny() ? k : min(min(Expr::symbol("m"), Expr::symbol("n")), min(k, Expr::symbol("batch")));
   std::vector<ir::Precondition> limits;
   limits.push_back({"empty", 1 - min(elements, 1), 0, "the number of empty tensors",
                     "The copy engine cannot take an m, n, k or batch of 0. " + way_out});
@@ -34,7 +37,8 @@ std::vector<ir::Precondition> limits_of_tensor_maps(const GemmTask& task) {
 }
 
 void check_decoded_depth(const Arithmetic& arithmetic, const Config& config, ShapeRules& rules) {
-  rules.multiple("the tile's K, for these weights,", config.tile.k, arithmetic.decoded_depth());
+  if (config.tile.k != kTileSide || !arithmetic.decodes_tiles())
+    rules.multiple("the tile's K, for these weights,", config.tile.k, arithmetic.decoded_depth());
   rules.at_most("the tile's K, for these weights,", config.tile.k, arithmetic.most_decoded_depth());
 }
 
