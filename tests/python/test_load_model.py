@@ -15,6 +15,7 @@ from models import counts, error, tokens
 from program import rows
 
 import kernwright as kw
+from kernwright._models.filling import Filler
 from kernwright._native import launches
 
 BF16, F16 = torch.bfloat16, torch.float16
@@ -355,3 +356,16 @@ def test_it_needs_no_quantisers_package_and_shows_its_progress(tmp_path, monkeyp
         monkeypatch.setitem(sys.modules, name, None)
     kw.load_model(folder, device="cpu")
     assert "Packing weights: 100%" in capsys.readouterr().err
+
+
+def test_the_values_of_quantised_weights_never_take_memory(tmp_path, monkeypatch):
+    folder, _ = checkpoint(tmp_path, stock("mixtral", **MIXTURE), INT4)
+    pack, sizes = Filler._pack, []
+
+    def measured(filler, model, placing):
+        sizes.extend(each.untyped_storage().nbytes() for name, each in model.named_parameters() if "_proj" in name)
+        pack(filler, model, placing)
+
+    monkeypatch.setattr(Filler, "_pack", measured)
+    kw.load_model(folder, device="cpu")
+    assert sizes == [2] * 6
