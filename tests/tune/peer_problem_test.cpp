@@ -25,15 +25,20 @@ TEST(PeerProblem, DequantisedWeightsAreSharedOnlyIfTheirScalesAre) {
   EXPECT_EQ(peer_of("a=bf16 w=mxfp4 batch=2 stride_w=0"), "a=bf16 w=bf16 out=bf16 batch=2");
 }
 
+TEST(PeerProblem, NarrowWeightsAreDequantisedToTheTypeOfA) {
+  EXPECT_EQ(peer_of("a=f16 w=int4 zeros=1"), "a=f16 w=f16 out=f16");
+  EXPECT_EQ(peer_of("a=bf16 w=e4m3 scale=block128"), "a=bf16 w=bf16 out=bf16");
+}
+
 TEST(PeerProblem, F32InputsStayAsTheyAreAndNeedAnF32Output) {
   EXPECT_EQ(peer_of("a=f32 trans_a=1"), "a=f32 w=f32 out=f32 trans_a=1");
   EXPECT_EQ(peer_of("a=f32 out=bf16"), "none");
 }
 
 TEST(PeerProblem, ThereIsNoneForWhatTheLibraryLacks) {
-  for (const char* keys :
-       {"preshuffled=aiter", "a=e4m3 preshuffled=aiter", "a=e4m3 a_scale=row w_scale=tensor",
-        "a=e4m3 scale=row batch=2", "a=i8", "a=i8 scale=row", "a=mxfp8", "a=mxfp8 w=mxfp4", "a=mxfp4"})
+  for (const char* keys : {"preshuffled=aiter", "a=e4m3 preshuffled=aiter", "a=e4m3 a_scale=row w_scale=tensor",
+                           "a=e4m3 scale=row batch=2", "a=i8", "a=i8 scale=row", "a=mxfp8", "a=mxfp8 w=mxfp4",
+                           "a=mxfp4", "w=int4 reordered=1", "w=nvfp4 scale=tensor", "a=e4m3 scale=row quantise=bf16"})
     EXPECT_EQ(peer_of(keys), "none") << keys;
 }
 

@@ -97,6 +97,13 @@ TEST(Workbench, PassesAQuantisedKernelOnlyIfItReadsItsInputsAsTheyLie) {
       {"a=e4m3 scale=block128 batch=2 stride_w=0", "a=e4m3 scale=block128 batch=2 stride_w=0 trans_a_scale=1"},
       {"a=i8 scale=row out=f32 preshuffled=aiter", "a=i8 a_scale=row w_scale=tensor out=f32 preshuffled=aiter"},
       {"a=i8 out=i32 trans_w=1 align_a=1", "a=i8 out=i32 align_a=1"},
+      {"a=e4m3 scale=block128 preshuffled=aiter", "a=e4m3 scale=block128 preshuffled=aiter trans_a_scale=1"},
+      {"w=int4 zeros=1 reordered=1", "w=int4 zeros=1"},
+      {"a=f16 w=int4 group=32 group_scale=bf16", "a=f16 w=int4 group=32 group_scale=bf16 trans_a=1"},
+      {"a=f16 w=nvfp4 scale=row", "a=f16 w=nvfp4 scale=tensor"},
+      {"a=bf16 w=i8 scale=group group=64", "a=bf16 w=i8 scale=group group=128"},
+      {"a=e4m3 scale=block128 quantise=bf16", "a=e4m3 scale=block128 quantise=f16 out=bf16"},
+      {"a=i8 scale=row quantise=f16 out=f32", "a=i8 a_scale=row w_scale=tensor quantise=f16 out=f32"},
       {"a=mxfp8 mx_block=16", "a=mxfp8"},
       {"a=bf16 w=mxfp4", "a=bf16 w=mxfp4 trans_w_scale=1"},
       {"a=bf16 w=mxfp4 preshuffled=1", "a=bf16 w=mxfp4 preshuffled=1 trans_a=1"},
@@ -117,7 +124,7 @@ TEST(Workbench, AgreesWithThePeerOnQuantisedProblems) {
   if (platform.device == nullptr || !peer_version()) GTEST_SKIP() << "needs a Hopper GPU and cuBLASLt";
   for (const std::string keys : {"a=e4m3", "a=e5m2 w=e4m3 scale=tensor", "a=e4m3 scale=row lda_scale=3 preshuffled=1",
                                  "a=e4m3 scale=row fast_accum=1", "a=e4m3 scale=block128", "a=i8 out=i32",
-                                 "a=bf16 w=mxfp4", "a=bf16 w=mxfp4 preshuffled=1"}) {
+                                 "a=bf16 w=mxfp4", "a=bf16 w=mxfp4 preshuffled=1", "w=int4 zeros=1", "a=f16 w=nvfp4"}) {
     Workbench bench(*platform.device, parse_problem("gemm m=64 n=384 k=1152 " + keys));
     EXPECT_TRUE(best_peer(bench).has_value()) << keys;
   }

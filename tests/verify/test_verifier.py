@@ -32,6 +32,11 @@ MUTATED = [
     (f"{LARGE} a=bf16 w=mxfp4 preshuffled=1", "family=skinny tile=16x64x384 k_groups=3 split_k=2 reduce=cluster"),
     (f"{LARGE} a=bf16 w=mxfp4 lda=4100", "family=skinny tile=144x256x64 waves=1x8 k_groups=1 stages=2 split_k=1"),
     (f"{LARGE} a=mxfp4 preshuffled=aiter shuffle_w_scale=aiter", "family=staged tile=32x32x32 waves=2x1 split_k=1"),
+    (f"{LARGE} w=int4 zeros=1 reordered=1", "tile=16x128x64 waves=1x4 k_groups=1 stages=2 split_k=1"),
+    (f"{LARGE} a=f16 w=nvfp4 scale=row", "tile=8x64x128 waves=1x4 k_groups=2 stages=2 split_k=2 reduce=workspace"),
+    (f"{LARGE} a=f16 w=i8 scale=group group=32", "tile=8x64x128 waves=1x4 k_groups=2 stages=2 split_k=2 reduce=cluster"),
+    (f"{LARGE} a=e4m3 scale=row quantise=f16 preshuffled=aiter", "family=skinny tile=8x32x128 cluster=2x1 split_k=1"),
+    (f"{LARGE} a=e4m3 scale=block128 quantise=bf16", "family=staged tile=128x32x128 waves=2x2 split_k=1"),
     (f"{LARGE} a=mxfp8 mx_block=16 ldd=4097", "family=specialised tile=64x72x128 split_k=1"),
     (f"{LARGE} a=mxfp8 w=mxfp4 preshuffled=1", "family=staged tile=32x32x64 split_k=1"),
     (f"{PREFILL} head_dim=64 causal=1 lse=1", "family=specialised tile=128x64x64 ahead=16"),
@@ -57,6 +62,7 @@ MUTATED = [
     (f"{STEP} head_dim=16 head_dim_v=264 page_size=16 lse=1", "tile=64x32x384 stages=2 ahead=0"),
     (f"{LARGE} groups=8 activation=swiglu bias=1", "tile=64x128x64 waves=1x4 stages=2 widths=2 schedule=plain"),
     (f"{LARGE} a=bf16 w=mxfp4 activation=swiglu_oai out=f32", "tile=16x64x64 waves=1x4 stages=2"),
+    (f"{LARGE} a=bf16 w=e4m3 scale=block128 groups=4 activation=swiglu", "tile=16x128x128 waves=1x4 stages=2"),
     (f"{LAYER} w=e4m3 scale=row global_experts=16", "tile=16x128x128 waves=1x4 stages=2"),
 ]
 

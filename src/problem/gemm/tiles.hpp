@@ -82,7 +82,7 @@ constexpr uint32_t kNan = 0xff;
 namespace int4_tile {
 
 constexpr int kUsualZero = 8;
-constexpr int kMostZero = 16;  // GPTQ's first format stores one less, in four bits.
+constexpr int kMostZero = 16;  // Some readers of GPTQ's first format take its largest code for this.
 
 /// The least number whose last bit is worth 1. A code in its low bits is added to it.
 constexpr uint32_t base(DataType type) { return type == DataType::bf16 ? 0x4300 : 0x6400; }

@@ -135,8 +135,15 @@ MatrixOperand PlanBuilder::quantised(const Stored& source) {
                                             .leading = align_up(source.outer, 4)});
   made_scales_ = {scales, /*transposed=*/true};
   conversions_.emplace_back([=](const GemmTask& task) {
-    return quantising_launch(
-        {task.target, source.tensor, 0, source.outer, {}, codes.tensor, {scales, true}, by_blocks});
+    return quantising_launch({task.target,
+                              source.tensor,
+                              0,
+                              source.outer,
+                              {},
+                              codes.tensor,
+                              {scales, true},
+                              by_blocks,
+                              task.depth_multiple});
   });
   return codes;
 }

@@ -48,6 +48,7 @@ std::vector<Shape> shapes_for(const Tiling& tiling, int across, int most_groups)
           {every_width(tiling), 2, 1, tiling.k + 17, 1},
           {{0, 2 * tiling.m + tiling.m / 2 + 3, 0, 3, 0}, 19, across + 1, 1, 2},  // Two bands.
           {{2, 0, 3, 4}, 3, across + across / 2 + 1, 3 * tiling.k - 1, 1, 3},
+          {{1, 1, 1, 1}, 0, 1, 1, 3},  // Two blocks need no more rounds than three.
           {many, 2 * kSortingThreads - 2 * tiling.m, 1, 1, 3}};
 }
 

@@ -39,6 +39,12 @@ TEST(ProblemLine, QuantisedKeysSurviveARoundTrip) {
            "a=e4m3 w=e4m3 out=bf16 scale=block128 batch=2 stride_a_scale=9 stride_w_scale=0",
            "a=mxfp8 w=mxfp8_e5m2 out=f32 mx_block=16 trans_w_scale=1",
            "a=bf16 w=mxfp4 out=bf16 batch=2 ldw=66 stride_w=200 align_w=1",
+           "a=f16 w=int4 out=f16 group=32 zeros=1 group_scale=bf16 reordered=1",
+           "a=bf16 w=int4 out=f32 w_scale=row group=-1 batch=2 stride_w=0",
+           "a=bf16 w=nvfp4 out=bf16 w_scale=tensor",
+           "a=f16 w=i8 out=f16 w_scale=group group=64 preshuffled=1",
+           "a=bf16 w=e4m3 out=bf16 w_scale=block128",
+           "a=i8 w=i8 out=f16 scale=row quantise=f16",
            "a=mxfp8 w=mxfp4 out=bf16 preshuffled=1 wide_scales=1",
            "a=mxfp4 w=mxfp4 out=bf16 preshuffled=aiter shuffle_a_scale=aiter shuffle_w_scale=aiter ldw_scale=16",
        }) {
@@ -52,6 +58,34 @@ TEST(ProblemLine, SpellingsOfOneQuantisedProblemGiveOneText) {
                                  "a=e4m3 scale=tensor a_scale=row w_scale=row preshuffled=0 shuffle_a_scale=none"}) {
     EXPECT_EQ(to_text(parse_problem("gemm m=2 n=3 k=4 " + keys)), "gemm m=2 n=3 k=4 a=e4m3 w=e4m3 out=bf16 scale=row");
   }
+}
+
+TEST(ProblemLine, NarrowWeightsMeetBf16AndTakeTheCommonScaleAlone) {
+  for (const std::string keys : {"w=int4 scale=row", "a=bf16 w=int4 w_scale=row group=128 zeros=0 preshuffled=1"}) {
+    EXPECT_EQ(to_text(parse_problem("gemm m=2 n=3 k=8 " + keys)),
+              "gemm m=2 n=3 k=8 a=bf16 w=int4 out=bf16 w_scale=row group=128");
+  }
+}
+
+TEST(ProblemLine, NarrowWeightsThatNoKernelTakesAreRefusedWithTheWayOut) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"k=64 w=int4 group=48", "32, 64 or a multiple of 128"},
+      {"k=60 w=int4", "Pad it with zeros to 64"},
+      {"k=40 w=nvfp4", "Pad it with zeros to 48"},
+      {"k=0 w=nvfp4", "Give 16 or more"},
+      {"k=64 w=int4 preshuffled=aiter", "Leave preshuffled out"},
+      {"k=64 w=int4 group_scale=f32", "Give bf16 or f16"},
+      {"k=64 w=int4 reordered=1 batch=2", "stride_w=0"},
+      {"k=64 w=int4 reordered=1 groups=2", "an ordinary GEMM for each matrix"},
+      {"k=64 a=e4m3 w=int4", "with a in bf16 or f16"},
+      {"k=64 a=e4m3 scale=group", "only 8-bit weights have those"},
+      {"k=64 a=bf16 w=i8 scale=group group=-1", "w_scale=row"},
+      {"k=64 a=e4m3 scale=tensor quantise=bf16", "by row or block128"},
+      {"k=64 a=e4m3 scale=row quantise=bf16 lda=68", "aligned to 16 bytes"}};
+  for (const auto& [keys, way_out] : cases)
+    EXPECT_THAT(error_of(ErrorKind::unsupported, [&] { parse_problem("gemm m=2 n=4 " + keys); }), HasSubstr(way_out));
+  EXPECT_THAT(error_of(ErrorKind::input, [] { parse_problem("gemm m=2 n=4 k=64 w=nvfp4 zeros=1"); }),
+              HasSubstr("zeros is for w=int4"));
 }
 
 }  // namespace

@@ -123,7 +123,7 @@ class Quantiser {
     const Value row = b_.block();
     const auto for_each_piece = [&](const std::function<void(Value, const Values&)>& visit) {
       b_.loop(0, b_.parameter("columns", task_.from.columns), kTogether * kThreads * kPiece, [&](Value first) {
-        b_.note_loop_slack({.unit = kPiece, .if_raised = "columns past the last are masked"});
+        b_.note_loop_slack({.unit = task_.column_multiple, .if_raised = "columns past the last are masked"});
         std::vector<std::pair<Value, Values>> loaded;
         for (int i = 0; i < kTogether; ++i) {
           const Value column = first + (thread() + i * kThreads) * kPiece;

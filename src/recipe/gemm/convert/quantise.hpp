@@ -27,7 +27,8 @@ struct QuantisingTask {
   std::function<ir::Value(ir::Builder&)> rows_in_use;  // If only the device knows, and they may be fewer.
   ir::Tensor codes;
   tile::ScaleOperand scales;
-  bool by_blocks;  // Otherwise by rows.
+  bool by_blocks;                // Otherwise by rows.
+  int column_multiple = kPiece;  // That the plan assumes.
 };
 
 ir::Launch quantising_launch(const QuantisingTask& task);

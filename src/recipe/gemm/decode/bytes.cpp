@@ -30,13 +30,16 @@ Values read_codes(ir::Builder& b, const BoxTiles& w, Value stage, Value row, Val
   return pairs;
 }
 
-// They come straight from global memory, at any strides. One that does not exist is 0.
+// They come straight from global memory, at any strides. Past the end of K they are 0. A block of rows past the last
+// takes another's, since its sums are never stored.
 Value read_scale(ir::Builder& b, const WeightScales& scales, Value plane, Value row, Value k) {
   const tile::ScaleOperand& all = scales.operand;
-  const Value down = all.block_rows == 1 ? row : row / all.block_rows;
+  const Value down = all.block_rows == 1 ? row : row / all.block_rows % all.rows(b);
   const Value across = k / scales.depth;
   const Value offset = all.start_of(b, plane) + widen(down) * all.row_step(b) + widen(across) * all.column_step(b);
-  return b.load(b.global(all.tensor), offset, 4, ir::Type::f32, (down < all.rows(b)) & (across < all.columns(b)))[0];
+  const Value within = across < all.columns(b);
+  return b.load(b.global(all.tensor), offset, 4, ir::Type::f32,
+                all.block_rows == 1 ? within & (down < all.rows(b)) : within)[0];
 }
 
 }  // namespace
