@@ -47,7 +47,7 @@ void floats(Bench& t, Builder& b) {
                 scale_pair(bits & 0x01c001c0, (t.id % 256) * 0x00800080 | (t.id / 256 % 2 * 0x00400040), by_high)});
     if (b.declared().wavefronts) continue;
     t.emit_all({scale_pair(pairs, bits, by_high, DataType::f16),
-                scale_pair(bits & 0x0e000e00, t.id * 0x00800080 & 0x7f807f80, by_high, DataType::f16)});
+                scale_pair(bits & 0x0e000e00, t.id % 256 * 0x00800080, by_high, DataType::f16)});
     for (const DataType format : {DataType::bf16, DataType::f16}) {
       t.emit_all({subtract_from_pair(pairs, bits, by_high, format),
                   subtract_from_pair(pairs, pairs ^ (bits & 0x001f001f), by_high, format)});

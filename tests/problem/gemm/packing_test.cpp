@@ -17,7 +17,7 @@ const std::byte* bytes_in(const std::vector<Element>& elements) {
   return reinterpret_cast<const std::byte*>(elements.data());
 }
 
-TEST(Packing, GroupsOf128CostNoMoreThanTheirScales) {
+TEST(PackedTiles, GroupsOf128CostNoMoreThanTheirScales) {
   constexpr int64_t kWeights = 4096L * 4096;
   const auto beyond_codes = [](const std::string& keys) {
     return packed_bytes(source_of("n=4096 k=4096 " + keys)) - kWeights / 2 - kPackedHeaderBytes;
@@ -28,7 +28,7 @@ TEST(Packing, GroupsOf128CostNoMoreThanTheirScales) {
   EXPECT_EQ(beyond_codes("w=nvfp4"), kWeights / 16);
 }
 
-TEST(Packing, RefusesZeroPointsAndOrdersThatMeanNothing) {
+TEST(PackedTiles, RefusesZeroPointsAndOrdersThatMeanNothing) {
   const GemmProblem source = source_of("n=1 k=8 w=int4 zeros=1 reordered=1");
   const std::vector<uint8_t> codes(4);
   const std::vector<uint16_t> scales(1);
@@ -48,7 +48,7 @@ TEST(Packing, RefusesZeroPointsAndOrdersThatMeanNothing) {
       HasSubstr("the pointer to zeros is null"));
 }
 
-TEST(Packing, HeadersTellEachLayoutOfInt4Apart) {
+TEST(PackedTiles, HeadersTellEachLayoutOfInt4Apart) {
   const auto tag = [](const std::string& keys) {
     return PackedHeader::of(source_of("n=64 k=256 w=int4 " + keys), "sm_90a").tag;
   };

@@ -21,7 +21,7 @@ TEST(Validation, TypesAndScalesWithoutKernelsAreUnsupported) {
                  {"a=f32 out=i32", "out=i32: there are no kernels"},
                  {"a=f32 scale=row", "32-bit inputs are not scaled"},
                  {"a=f32 preshuffled=aiter", "preshuffled=aiter with w=f32"},
-                 {"a=bf16 w=e4m3", "a=bf16 with w=e4m3"},
+                 {"a=e4m3 w=bf16", "a=e4m3 with w=bf16"},
                  {"a=e4m3 w=e4m3fnuz", "fp8 of one flavour"},
                  {"a=mxfp4 w=mxfp8", "a=mxfp4 with w=mxfp8"},
                  {"a=f16 w=mxfp4", "a=f16 with w=mxfp4"},
