@@ -27,7 +27,6 @@ class SwizzledTiles {
 
   SwizzledTiles(ir::Builder& b, const MatrixOperand& operand, Shape shape);
 
-  [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] ir::Shared buffer() const { return buffer_; }
   [[nodiscard]] int64_t offset() const { return b_.declared().buffers[buffer_.index].offset; }
   [[nodiscard]] bool transposed() const { return transposed_; }
@@ -45,6 +44,9 @@ class SwizzledTiles {
 
   /// Moves a start from `stage` to the next one of the ring.
   [[nodiscard]] ir::Value next_start(ir::Value start, ir::Value stage) const;
+
+ protected:
+  [[nodiscard]] const Shape& shape() const { return shape_; }
 
  private:
   ir::Builder& b_;

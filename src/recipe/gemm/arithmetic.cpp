@@ -11,7 +11,11 @@ namespace kw::recipe {
 
 Arithmetic::Arithmetic(const GemmProblem& problem, Family family)
     : a(element_type(problem.a.type)), w(element_type(problem.w.type)), code(problem.w.type), group(problem.group) {
-  if (is_mx(problem.a.type) && is_fp8(a)) {  // No bf16 holds every MXFP8 value, so the scales go on the sums.
+  const bool mxfp8 = is_mx(problem.a.type) && is_fp8(a);
+  if (mxfp8 && is_fp8(w) && family == Family::skinny && problem.mx_block == 32 && !problem.a.transposed) {
+    a = w = DataType::bf16;
+    decodes_w = true;
+  } else if (mxfp8) {  // The scales go on the sums.
     period = 32;
     scaling = BlockScaling::halves;
     stretch = period / problem.mx_block;
@@ -43,7 +47,7 @@ double Arithmetic::w_bytes() const {
 double Arithmetic::decoding_effort() const {
   if (code == DataType::int4) return group.scales == a ? 1.1 : 2.2;
   if (code == DataType::nvfp4) return a == DataType::bf16 ? 1.1 : 1.6;
-  return code == DataType::mxfp4 ? 1 : 1.6;
+  return code == DataType::mxfp4 ? 1 : (is_mx(code) ? 2.4 : 1.6);
 }
 
 int Arithmetic::most_decoded_depth() const {
@@ -53,7 +57,8 @@ int Arithmetic::most_decoded_depth() const {
 
 bool maps_shuffled_weights(const GemmProblem& problem, Family family) {
   return problem.w.shuffle == Shuffle::aiter && family != Family::staged && !is_4_bit(problem.w.type) &&
-         !problem.weight_only() && problem.mx_block == 32 && problem.k * bytes_of(problem.w.type) % kFullAlignment == 0;
+         !Arithmetic(problem, family).decodes_w && problem.mx_block == 32 &&
+         problem.k * bytes_of(problem.w.type) % kFullAlignment == 0;
 }
 
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family) {
@@ -61,6 +66,8 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
   if (matrix.type == DataType::f32 || is_always_packed(matrix.type)) return Conversion::none;
   if (input == "a" && problem.quantised_from) return Conversion::quantise;
   if (input == "a" && problem.group.reordered) return Conversion::reorder;
+  if (input == "a" && is_fp8(element_type(matrix.type)) && Arithmetic(problem, family).decodes_w)
+    return Conversion::dequantise;
   if (matrix.transposed && Arithmetic(problem, family).only_skinny()) return Conversion::gather;
   if (matrix.type == DataType::mxfp4) {
     const bool ready = matrix.shuffle == Shuffle::packed && Arithmetic(problem, family).decodes_w;

@@ -32,10 +32,13 @@ struct Arithmetic {
   [[nodiscard]] bool decodes_tiles() const { return decodes_w && is_4_bit(code); }
   [[nodiscard]] Cell cell() const { return Cell::of(code, group); }
 
-  /// Whether no family but the skinny one can take W. MXFP4 can be decoded into the workspace for the others.
-  [[nodiscard]] bool only_skinny() const { return decodes_w && code != DataType::mxfp4; }
+  /// Whether no family but the skinny one can take W. The others have ways of their own with MX types.
+  [[nodiscard]] bool only_skinny() const { return decodes_w && !is_mx(code); }
 
-  /// If W is decoded: what the depth of a stage must be a multiple of, unless it is one packed tile, and the most.
+  /// Whether the skinny family walks its tiles in bands, as it must where M is large and W is not small.
+  [[nodiscard]] bool skinny_has_bands() const { return decodes_w && code != DataType::mxfp4; }
+
+  /// If W is decoded: what the depth of a stage must be a multiple of, unless it is one tile, and the most.
   [[nodiscard]] int decoded_depth() const { return is_4_bit(code) ? cell().depth() : kPackedRowBytes; }
   [[nodiscard]] int most_decoded_depth() const;
 
@@ -59,11 +62,12 @@ Arithmetic arithmetic_of(const GemmProblem& problem, const Config& config);
 /// What a helper kernel must do to an input, into the workspace, before the family's kernel can read it.
 enum class Conversion : uint8_t {
   none,
-  repack,    // Aligns the rows of a plain 16-bit matrix.
-  gather,    // Makes aligned rows along K from any other layout of 8 or 16 bits.
-  mxfp4,     // Packs or decodes.
-  reorder,   // Gathers A's columns in the order of W's.
-  quantise,  // Makes A's codes and scales.
+  repack,      // Aligns the rows of a plain 16-bit matrix.
+  gather,      // Makes aligned rows along K from any other layout of 8 or 16 bits.
+  mxfp4,       // Packs or decodes.
+  dequantise,  // MXFP8 to bf16.
+  reorder,     // Gathers A's columns in the order of W's.
+  quantise,    // Makes A's codes and scales.
 };
 
 /// Whether the copy engine can read weights in aiter's layout where they lie, if a tile takes whole bands of 16 rows.

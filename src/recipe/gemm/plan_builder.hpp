@@ -37,6 +37,7 @@ class PlanBuilder {
   tile::MatrixOperand repacked(const tile::MatrixOperand& operand);
   tile::MatrixOperand allocate_rows(const Stored& source, DataType type, const ir::Expr& columns, bool batched);
   tile::MatrixOperand converted_mxfp4(const std::string& name, const Stored& codes);
+  tile::MatrixOperand dequantised(const Stored& codes);
   tile::MatrixOperand reordered(const Stored& source);
   tile::MatrixOperand quantised(const Stored& source);
   tile::ScaleOperand scales(const std::string& name);

@@ -19,6 +19,7 @@ MatrixOperand PlanBuilder::input(const std::string& name) {
     case Conversion::none: return in_place(name, source);
     case Conversion::repack: return repacked(in_place(name, source));
     case Conversion::mxfp4: return converted_mxfp4(name, source);
+    case Conversion::dequantise: return dequantised(source);
     case Conversion::reorder: return reordered(source);
     case Conversion::quantise: return quantised(source);
     case Conversion::gather: break;
@@ -111,6 +112,18 @@ MatrixOperand PlanBuilder::converted_mxfp4(const std::string& name, const Stored
   conversions_.emplace_back([=](const GemmTask& task) { return mxfp4_launch(task, codes, its_scales, copy.tensor); });
   if (copy.tensor.type != DataType::mxfp4) copy.tensor.columns = task_.depth;
   return copy;
+}
+
+MatrixOperand PlanBuilder::dequantised(const Stored& codes) {
+  const Stored of_a = stored_scales("a");
+  const Stored of_w = stored_scales("w");
+  task_.mxfp8 = {.a = {codes.tensor, false, codes.batched},
+                 .a_scales = std::bind_front(&Stored::load_scale, of_a),
+                 .w_scales = std::bind_front(&Stored::load_scale, of_w),
+                 .scale_tensors = {of_a.tensor, of_w.tensor}};
+  const MatrixOperand rows = allocate_rows(codes, task_.arithmetic.a, task_.depth, codes.batched || of_a.batched);
+  conversions_.emplace_back([=](const GemmTask& task) { return mxfp8_launch(task, codes, of_a, rows.tensor); });
+  return rows;
 }
 
 MatrixOperand PlanBuilder::reordered(const Stored& source) {

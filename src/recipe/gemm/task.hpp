@@ -47,6 +47,17 @@ struct WeightScales {
   int depth;  // Of a block.
 };
 
+/// MXFP8 as the caller holds it, for a kernel that decodes W and whose A was decoded into the workspace.
+struct Mxfp8Inputs {
+  /// Loads an e8m0, in any layout. One that does not exist gives 0.
+  using Scales = std::function<ir::Value(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value block)>;
+
+  tile::MatrixOperand a;
+  Scales a_scales;
+  Scales w_scales;
+  std::vector<ir::Tensor> scale_tensors;
+};
+
 struct GemmTask {
   const Target& target;
   Config config;
@@ -57,6 +68,7 @@ struct GemmTask {
   tile::MatrixOperand w;  // With `arithmetic.decodes_tiles()`, as `packed_tiles` describes it.
   std::optional<BlockScales> scales;
   std::optional<WeightScales> weight_scales;
+  std::optional<Mxfp8Inputs> mxfp8;
   Destination out;                    // With `config.uses_partials()`, one plane of sums for each part and matrix.
   std::optional<ir::Tensor> headers;  // Of packed MXFP4 that the kernel decodes itself.
   TileSchedulerMaker make_scheduler;

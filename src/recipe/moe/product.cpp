@@ -8,6 +8,7 @@
 
 #include "recipe/common/register_split.hpp"
 #include "recipe/gemm/decode/formats.hpp"
+#include "recipe/gemm/decode/mxfp4.hpp"
 #include "recipe/gemm/hopper/overflow_repair.hpp"
 #include "recipe/gemm/hopper/skinny_loop.hpp"
 #include "recipe/gemm/packed_headers.hpp"
@@ -144,19 +145,17 @@ class Product {
     const auto decode = [&](const Decoder& decoder) {
       by_width([&](int width) { loop_of(width).decode(decoder, fragment_sets()); });
     };
-    const auto* rows = std::get_if<tile::BoxTiles>(&stages_.w());
     const auto* tiles = std::get_if<PackedTiles>(&stages_.w());
-    if (!gemm_.arithmetic.decodes_w) {
+    if (const auto* w = std::get_if<tile::BoxTiles>(&stages_.w())) {
       by_width([&](int width) {
         if (gemm_.arithmetic.period > 0)
-          return loop_of(width).promote(*rows, scratch(width), stages_.w_scales(), stages_.a_scales());
-        loop_of(width).multiply(*rows, [&](const Registers& last) { release(last.get()); });
+          return loop_of(width).promote(*w, scratch(width), stages_.w_scales(), stages_.a_scales());
+        loop_of(width).multiply(*w, [&](const Registers& last) { release(last.get()); });
       });
-    } else if (rows != nullptr) {
-      decode(byte_decoder(b_, gemm_, *rows, stages_.corner_of(tile, b_.integer(0))));
-    } else if (task_.plain_scales) {
-      decode(std::get<mxfp4::PlainTiles>(stages_.w())
-                 .decoder(*task_.plain_scales, stages_.corner_of(tile, b_.integer(0))));
+    } else if (const auto* rows = std::get_if<RowTiles>(&stages_.w())) {
+      const tile::TileCorner corner = stages_.corner_of(tile, b_.integer(0));
+      decode(task_.plain_scales ? plain_mxfp4_decoder(b_, *task_.plain_scales, *rows, corner)
+                                : byte_decoder(b_, gemm_, *rows, corner));
     } else if (gemm_.headers) {
       b_.when(
           has_wide_scales(b_, *gemm_.headers, tile.matrix),

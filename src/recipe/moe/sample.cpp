@@ -48,8 +48,6 @@ Config sample_config(Rng& rng, const GemmProblem& gemm) {
       16 * config.waves.n *
           (gates_by_halves(gemm.activation) && (config.waves.n == 4 || config.widths > 1) ? 2 : rng.between(1, 2)),
       128 / bytes_of(arithmetic.a) * rng.among({1, 1, 2})};
-  if (arithmetic.decodes_w && !arithmetic.decodes_tiles())
-    config.tile.k = round_up(config.tile.k, arithmetic.decoded_depth());
   if (arithmetic.decodes_w || arithmetic.period > 0 || rng.one_in(2)) config.schedule = Schedule::drain;
   config.group_m = rng.among({1, 3, 16, kAllRows});
   config.prefetch = rng.between(0, 3);

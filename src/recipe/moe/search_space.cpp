@@ -23,7 +23,7 @@ std::vector<Config> skinny_tiles(const GemmProblem& gemm) {
     for (const auto& [columns, waves] : {std::pair(64, 4), {128, 4}, {128, 8}, {256, 8}}) {
       for (const int panels : {1, 2, 3, 4, 5}) {
         if (panels % 2 == 1 && panels > 1 && !gemm.tiled()) continue;
-        if (panels * panel % least != 0 && (panels > 1 || !gemm.tiled())) continue;
+        if (panels * panel % least != 0 && panels > 1) continue;
         if (arithmetic.decodes_w && rows > 128 && panels > 1) continue;  // Those spill.
         configs.push_back({.family = Family::skinny,
                            .tile = {rows, columns, panels * panel},

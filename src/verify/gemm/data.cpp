@@ -87,7 +87,8 @@ class Filler {
                                  : codes[zero ? 0 : random_() % codes.size()];
           if (fine && (column % 2 == 0) == (name == "a")) code = made_fine(code);
           if (huge_scales_ && (input || scales))
-            code = encode(matrix.type, decode(matrix.type, code) * (input ? 0x1p-9F : 0x1p66F));
+            code = encode(matrix.type, decode(matrix.type, code) *
+                                           (input ? 0x1p-9F : (matrix.type == DataType::e8m0 ? 0x1p63F : 0x1p66F)));
           std::memcpy(&bytes[matrix.offset(plane, row, column) * size], &code, size);
         }
       }

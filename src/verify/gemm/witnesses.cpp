@@ -126,6 +126,13 @@ std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan,
     shapes.push_back({tiling.m, tiling.n, int64_t{tiling.stages + 1} * tiling.k, 1});
   }
   const Shape multiples = multiples_of(real, plan, shapes[1], wavefronts ? tiling.k : 1);
+  // A kernel that decodes MXFP8 reads the caller's scales itself.
+  const bool repairs_mxfp8 = is_fp8(element_type(real.w.type)) && is_mx(real.w.type) &&
+                             std::ranges::any_of(plan.launches, [](const ir::Launch& launch) {
+                               return !launch.kernel.maps.empty() &&
+                                      std::ranges::count(launch.kernel.tensors, "w_scale", &ir::Tensor::name) > 0;
+                             });
+  if (repairs_mxfp8) shapes.push_back({3, 5, 512 + 32, shapes.front().parts});  // A's first kernel takes two runs.
   std::vector<Witness> found;
   for (Shape shape : shapes) {
     shape.m = round_up(shape.m, multiples.m);
@@ -135,8 +142,8 @@ std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan,
       Witness witness = witness_of(model, shape);
       if (ir::unmet_precondition(plan, witness.sizes)) continue;
       found.push_back(witness);
-      witness.huge_scales =
-          real.a_scaling == Scaling::block128 && !real.quantised_from && shape.cancelling_depth == 0 && !wavefronts;
+      witness.huge_scales = (repairs_mxfp8 || real.a_scaling == Scaling::block128) && !real.quantised_from &&
+                            shape.cancelling_depth == 0 && !wavefronts;
       if (witness.huge_scales) found.push_back(std::move(witness));
     }
   }
@@ -149,6 +156,9 @@ emulator::Controls controls_of(const Witness& witness, const GemmProblem& proble
     const auto scale = std::bit_cast<int32_t>(witness.huge_scales ? 0x1p66F : 0.25F);
     controls["w_scale"] = [scale](int64_t /*offset*/) { return scale; };
   }
+  if (problem.a_scaling == Scaling::mx)
+    controls["a_scale"] =
+        controls["w_scale"] = [code = witness.huge_scales ? 190 : 127](int64_t /*offset*/) { return code; };
   // Weights that were packed for another problem may hold anything where the order should be.
   if (problem.group.reordered) {
     controls[kColumnOrder] = [k = problem.k](int64_t column) {

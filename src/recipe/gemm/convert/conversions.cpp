@@ -22,20 +22,6 @@ Value start_of(ir::Builder& b, const ir::Tensor& tensor, Value plane) {
   return widen(plane) * b.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
 }
 
-// The word at a byte of the lane's run, put together from pieces. `load(byte)` gives a piece's words.
-Values assembled(int bytes, int piece, const std::function<Values(int)>& load) {
-  Values words;
-  for (int byte = 0; byte < bytes; byte += piece) {
-    const Values loaded = load(byte);
-    if (byte % 4 == 0) {
-      words.insert(words.end(), loaded.begin(), loaded.end());
-    } else {
-      words.back() = words.back() | loaded[0] << 8 * (byte % 4);
-    }
-  }
-  return words;
-}
-
 }  // namespace
 
 Value Stored::offset(ir::Builder& b, Value plane, Value row, Value column) const {
@@ -69,6 +55,28 @@ Value Stored::scale_offset(ir::Builder& b, Value plane, Value row, Value block) 
          widen(block % 4 * 64 + row % 16 * 4 + block / 4 % 2 * 2 + row / 16 % 2);
 }
 
+Value Stored::load_scale(ir::Builder& b, Value plane, Value row, Value block) const {
+  const ir::Slack slack{.if_raised = shuffle == Shuffle::aiter ? "the layout is padded" : nullptr};
+  const Value row_exists = with_slack(row < b.parameter(tensor.name + "_outer", outer), slack);
+  const Value block_exists = block < b.parameter("blocks", floor_divide(Expr::symbol("k"), 32));
+  return b.load(b.global(tensor), scale_offset(b, plane, row, block), 1, Type::i32, row_exists & block_exists)[0];
+}
+
+Values Stored::load_run(ir::Builder& b, Value plane, Value row, Value column, int bytes,
+                        const std::function<Value(int)>& wanted) const {
+  Values words;
+  for (int byte = 0; byte < bytes; byte += piece_bytes) {
+    const Value from = offset(b, plane, row, column + byte / bytes_of(tensor.type));
+    const Values loaded = b.load(b.global(tensor), from, piece_bytes, Type::i32, wanted(byte));
+    if (byte % 4 == 0) {
+      words.insert(words.end(), loaded.begin(), loaded.end());
+    } else {
+      words.back() = words.back() | loaded[0] << 8 * (byte % 4);
+    }
+  }
+  return words;
+}
+
 // Each lane writes one sector. Neighbouring lanes take what lies together in the source.
 ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::Tensor& rows) {
   constexpr int kSector = 32;
@@ -86,16 +94,13 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
   const Value row_exists = row < b.parameter("rows", rows.rows);
   const Value column = sector * (read_bytes / size);
   const Value left = select(row_exists, b.parameter("k", Expr::symbol("k")) - column, 0);
-  const ir::Global from = b.global(source.tensor);
   join_kernel_chain(b, task.target);
 
   const ir::Slack slack{
       .unit = source.piece_bytes / size,
       .if_raised = source.shuffle == Shuffle::aiter ? "padding that is read meets the other input's zeros" : nullptr};
-  Values words = assembled(read_bytes, source.piece_bytes, [&](int byte) {
-    return b.load(from, source.offset(b, run.plane, row, column + byte / size), source.piece_bytes, Type::i32,
-                  with_slack(left > byte / size, slack));
-  });
+  Values words = source.load_run(b, run.plane, row, column, read_bytes,
+                                 [&](int byte) { return with_slack(left > byte / size, slack); });
   words.resize(kSector / 4, b.integer(0));
   const Value to = start_of(b, rows, run.plane) + widen(row) * leading_of(b, rows) + widen(sector * (kSector / size));
   const Value wanted = row_exists & (sector < b.parameter("sectors", sectors));

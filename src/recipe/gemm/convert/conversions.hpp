@@ -23,6 +23,13 @@ struct Stored {
   /// Of an e8m0, in any layout. Packed weights hold their own.
   [[nodiscard]] ir::Value scale_offset(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value block) const;
 
+  /// The e8m0 itself, or 0 if there is no such row or block.
+  [[nodiscard]] ir::Value load_scale(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value block) const;
+
+  /// So many bytes of a row, piece by piece. `wanted` says whether the piece at a byte exists.
+  [[nodiscard]] ir::Values load_run(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value column, int bytes,
+                                    const std::function<ir::Value(int byte)>& wanted) const;
+
   /// Of the tile of packed weights that holds a row, `along` tiles along K.
   [[nodiscard]] ir::Value tile_offset(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value along) const;
 };
@@ -36,6 +43,9 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
 
 /// Copies a 16-bit A to rows whose columns are in the order that the packed weights give.
 ir::Launch reorder_launch(const GemmTask& task, const Stored& source, const ir::Tensor& rows);
+
+/// Writes MXFP8 as bf16, with `kMxfp8Gain`.
+ir::Launch mxfp8_launch(const GemmTask& task, const Stored& codes, const Stored& scales, const ir::Tensor& rows);
 
 /// Writes MXFP4 in the type of `converted`: as packed tiles, as scaled bf16, or as e4m3 without its
 /// scales. Rows of the last two are a multiple of 64 long.

@@ -1,5 +1,7 @@
 // Weights of 8 bits are read from the same plain rows that the tensor cores take them from when A has 8 bits too. So
 // one copy of a layer serves both. Every code is exact in f16, and also in bf16.
+#include <cmath>
+
 #include "recipe/gemm/decode/formats.hpp"
 
 namespace kw::recipe {
@@ -7,7 +9,6 @@ namespace {
 
 using ir::Value;
 using ir::Values;
-using tile::BoxTiles;
 
 // Two bytes, as two f16.
 Value widened(DataType code, Value bytes) {
@@ -16,18 +17,6 @@ Value widened(DataType code, Value bytes) {
   if (code == DataType::e5m2) return apart << 8;
   constexpr int kMiddle = 0x64806480;  // 1024 + 128. The last bit of such a number is worth 1.
   return subtract_from_pair(apart ^ kMiddle, kMiddle, false, DataType::f16);
-}
-
-Values read_codes(ir::Builder& b, const BoxTiles& w, Value stage, Value row, Value along) {
-  const Value start = stage * w.tile_bytes();
-  const Value mine = along / 2 * w.panel_bytes(w.shape().outer) + row * BoxTiles::kRowBytes + b.lane() % 4 * 2;
-  Values pairs;
-  for (int i = 0; i < kFragmentWords; ++i) {
-    const Value chunk = (along % 2 * 4 + i / 4) ^ b.lane() / 4;
-    const int further = i % 2 * 8 * BoxTiles::kRowBytes + i / 2 % 2 * 8;
-    pairs.push_back(b.load(w.buffer(), start + (mine + chunk * 16) + further, 2, ir::Type::i32)[0]);
-  }
-  return pairs;
 }
 
 // They come straight from global memory, at any strides. Past the end of K they are 0. A block of rows past the last
@@ -44,31 +33,43 @@ Value read_scale(ir::Builder& b, const WeightScales& scales, Value plane, Value 
 
 }  // namespace
 
-Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const BoxTiles& w, const tile::TileCorner& corner) {
-  const int groups = task.weight_scales ? ceil_div(kTileSide, task.weight_scales->depth) : 0;  // Of a tile's row.
+Value decoded_bytes(DataType code, DataType to, Value bytes, Value factor) {
+  const Value halves = widened(element_type(code), bytes);
+  if (!factor.exists() && to == DataType::f16) return halves;
+  const auto value = [&](Value half) {
+    return factor.exists() ? unpack(DataType::f16, half) * factor : unpack(DataType::f16, half);
+  };
+  return pack(to, value(halves), value(halves >> 16));
+}
+
+Value gained_scale(Value code) {
+  const Value exponent = code + kMxfp8Gain;
+  return unpack(DataType::bf16,
+                select(equal(exponent >> 8, 0), exponent << 7, select(equal(code, 0xff), 0x7fc0, 0x7f80)));
+}
+
+Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const RowTiles& w, const tile::TileCorner& corner) {
+  const int block = task.mxfp8 ? 32 : (task.weight_scales ? task.weight_scales->depth : 0);
+  const int groups = block > 0 ? ceil_div(kTileSide, block) : 0;  // Of a tile's row.
   const auto read = [&b, &task, &w, corner, groups](Value stage, Value step, Value panel, Value along) {
-    const Value row = panel * kTileSide + b.warp() % 4 * 16 + b.lane() / 4;
-    Values words = read_codes(b, w, stage, row, along);
-    for (int i = 0; task.weight_scales && i < 2 * groups; ++i) {
+    Values words = w.read(stage, panel, along);
+    for (int i = 0; i < 2 * groups; ++i) {
+      const Value row = tile::source_of(corner, w.shape(), w.row_in(panel)) + i % 2 * 8;
       const Value k = corner.depth + step * w.shape().depth + along * kTileSide + i / 2 * (kTileSide / groups);
-      words.push_back(
-          read_scale(b, *task.weight_scales, corner.plane, tile::source_of(corner, w.shape(), row) + i % 2 * 8, k));
+      if (task.weight_scales) words.push_back(read_scale(b, *task.weight_scales, corner.plane, row, k));
+      if (task.mxfp8) words.push_back(gained_scale(task.mxfp8->w_scales(b, corner.plane, row, k / 32)));
     }
     return words;
   };
   const auto decode = [code = task.arithmetic.code, to = task.arithmetic.a, groups](const Values& words) {
     Values pairs;
     for (int i = 0; i < kFragmentWords; ++i) {
-      const Value halves = widened(code, words[i]);
-      const auto value = [&](Value half) {
-        const Value plain = unpack(DataType::f16, half);
-        return groups == 0 ? plain : plain * words[kFragmentWords + i * groups / kFragmentWords * 2 + i % 2];
-      };
-      pairs.push_back(groups == 0 && to == DataType::f16 ? halves : pack(to, value(halves), value(halves >> 16)));
+      const Value factor = groups == 0 ? Value() : words[kFragmentWords + i * groups / kFragmentWords * 2 + i % 2];
+      pairs.push_back(decoded_bytes(code, to, words[i], factor));
     }
     return pairs;
   };
-  return {read, decode};
+  return {read, decode, task.mxfp8 ? std::ldexp(1.0F, -2 * kMxfp8Gain) : 1};
 }
 
 }  // namespace kw::recipe

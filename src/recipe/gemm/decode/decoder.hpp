@@ -17,7 +17,7 @@ struct Decoder {
   /// Gives the pairs of wgmma's four fragments.
   std::function<ir::Values(const ir::Values& read)> decode;
 
-  float shortfall = 1;  // That the sums lack afterwards, beyond `Arithmetic::factor`.
+  float shortfall = 1;  // The sums are multiplied by it as soon as the loop ends.
 };
 
 }  // namespace kw::recipe

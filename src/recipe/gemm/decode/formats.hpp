@@ -1,7 +1,8 @@
-// The formats of weights that only ever meet 16-bit activations, and are only ever decoded in registers.
+// The formats of weights that are decoded in registers, but for packed MXFP4.
 #pragma once
 
 #include "recipe/gemm/decode/packed_tiles.hpp"
+#include "recipe/gemm/decode/row_tiles.hpp"
 #include "recipe/gemm/task.hpp"
 
 namespace kw::recipe {
@@ -18,7 +19,19 @@ inline TileFormat format_of(ir::Builder& b, const Arithmetic& arithmetic) {
                                            : nvfp4_format(arithmetic.a);
 }
 
-/// For plain rows of 8 bits. `corner` is that of the first step.
-Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const tile::BoxTiles& w, const tile::TileCorner& corner);
+// For plain rows. `corner` is that of the first step.
+Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const RowTiles& w, const tile::TileCorner& corner);
+Decoder plain_mxfp4_decoder(ir::Builder& b, const ir::Tensor& scales, const RowTiles& w,
+                            const tile::TileCorner& corner);
+
+/// The two 8-bit codes in the low half of a word, times an f32 if that exists, as a pair of a 16-bit type.
+ir::Value decoded_bytes(DataType code, DataType to, ir::Value bytes, ir::Value factor);
+
+/// MXFP8 is decoded to bf16 at 2 to this power times its value, which makes even the least a normal number. The largest
+/// become infinite, and `repair_overflows` works out the sums that they spoil.
+constexpr int kMxfp8Gain = 17;
+
+/// The f32 that an e8m0 stands for, with that gain.
+ir::Value gained_scale(ir::Value code);
 
 }  // namespace kw::recipe

@@ -20,23 +20,32 @@ Value is_spoilt(Value sum) { return not_equal(sum * 0.0F, 0.0F); }
 
 class Repair {
  public:
-  Repair(ir::Builder& b, const GemmTask& task, const BlockScales& scales, const Work& work, const WarpShare& share)
+  Repair(ir::Builder& b, const GemmTask& task, const Work& work, const WarpShare& share)
       : b_(b),
         task_(task),
         work_(work),
         share_(share),
-        w_scales_(scales.w),
-        rows_{task.a, scales.a, work.row, task.config.tile.m, share.rows},
-        columns_{task.w, scales.w, work.column, task.config.tile.n},
+        rows_{task.a, {}, work.row, task.config.tile.m, share.rows},
+        columns_{task.w, {}, work.column, task.config.tile.n},
         instruction_(instruction_for(task, share.transposed)),
         lane_(tile::lane_position(b, instruction_.sum)) {
+    if (task.scales) {
+      rows_.scales = task.scales->a;
+      columns_.scales = w_scales_ = task.scales->w;
+    }
+    if (task.mxfp8) {
+      rows_.operand = task.mxfp8->a;
+      rows_.codes = task.mxfp8->a_scales;
+      columns_.codes = task.mxfp8->w_scales;
+      for (const ir::Tensor& scales : task.mxfp8->scale_tensors) b.steering(scales);
+    }
     if (share.transposed) std::swap(rows_, columns_);
   }
 
   void run(const std::vector<Registers>& sums) {
     // With no steps, nothing has waited for the kernel that wrote the scales.
     b_.when(any_spoilt(sums) & not_equal(work_.steps, 0), [&] {
-      b_.when(w_scales_reach_one(), [&] {
+      b_.when(task_.mxfp8 ? any_code_is_large() : w_scales_reach_one(), [&] {
         for (int block = 0; block < std::ssize(sums); ++block) redo(first_row(block), sums[block]);
       });
     });
@@ -47,12 +56,13 @@ class Repair {
     tile::MatrixOperand operand;
     tile::ScaleOperand scales;
     Value origin;
-    int extent;      // Of the tile.
-    Value gathered;  // The number of its rows, if they are.
+    int extent;                 // Of the tile.
+    Value gathered;             // The number of its rows, if they are.
+    Mxfp8Inputs::Scales codes;  // In place of `scales`.
   };
 
   static const MatrixInstruction& instruction_for(const GemmTask& task, bool transposed) {
-    const auto [a, w] = std::pair(task.arithmetic.a, task.arithmetic.w);
+    const auto [a, w] = std::pair((task.mxfp8 ? task.mxfp8->a : task.a).tensor.type, task.w.tensor.type);
     const auto* found = task.target.instruction(MatrixScope::warp, transposed ? w : a, transposed ? a : w, "m16n8k32");
     if (found == nullptr) internal_error("{} has wgmma for fp8, but no mma", task.target.name);
     return *found;
@@ -91,6 +101,7 @@ class Repair {
       return with_slack(place < end, {.if_raised = kOthers, .if_lowered = kOthers});
     };
     const auto tells = [&](int down, int across) {
+      if (task_.mxfp8) return true;  // There a sum may overflow by itself.
       if (share_.transposed) return down == 0 || std::min(task_.column_granule(), share_.granule) < 16;
       return across % w_scales_.block_rows == 0 || across == columns_.extent - kColumns;
     };
@@ -132,6 +143,27 @@ class Repair {
     return b_.any_lane(not_equal(found.get(), 0));
   }
 
+  // The same for MXFP8. With scales below 2^16, no sum of 2^29 products overflows.
+  Value any_code_is_large() {
+    constexpr int kLeastLarge = 127 + 16;
+    static constexpr const char* kOthers = "in a witness, other scales are large too";
+    const Value blocks = b_.parameter("blocks", floor_divide(task_.depth, kDepth));
+    const Registers found = b_.registers("large", Type::i32, 1);
+    found.set(0);
+    const int lanes = task_.target.warp_size;
+    const int most = std::max(rows_.extent, columns_.extent);
+    b_.loop((blocks + (lanes - 1)) / lanes * most, [&](Value turn) {
+      b_.note_loop_slack({.if_raised = "blocks past the last are masked", .if_lowered = kOthers});
+      const Value row = turn % most;
+      const Value block = turn / most * lanes + b_.lane();
+      const Value of_rows = rows_.codes(b_, work_.matrix, rows_.origin + row % rows_.extent, block);
+      const Value of_columns = columns_.codes(b_, work_.matrix, columns_.origin + row % columns_.extent, block);
+      for (const Value code : {of_rows, of_columns})
+        found.set(found.get() | (((code + 1) & 0xff) + (255 - kLeastLarge)) >> 8);
+    });
+    return b_.any_lane(not_equal(found.get(), 0));
+  }
+
   Value load_scale(const tile::ScaleOperand& scales, Value row, Value block, Type type) {
     const Value offset =
         scales.start_of(b_, work_.matrix) + widen(row) * scales.row_step(b_) + widen(block) * scales.column_step(b_);
@@ -169,6 +201,10 @@ class Repair {
   }
 
   Value scale_at(const Side& side, Value outer, Value block) {
+    if (side.codes) {  // The two ends are a subnormal and a NaN.
+      const Value code = side.codes(b_, work_.matrix, side.origin + outer, block);
+      return unpack(DataType::bf16, code << 7 | select(equal((code + 1) & 0xfe, 0), 0x40, 0));
+    }
     const Value row = source_of(side, side.origin + outer) / side.scales.block_rows % side.scales.rows(b_);
     return load_scale(side.scales, row, block % side.scales.columns(b_), Type::f32);
   }
@@ -179,7 +215,7 @@ class Repair {
     const Registers partial = b_.registers("partial", Type::f32, 4);
     partial.fill(0.0F);
     b_.mma(instruction_, partial, 0, of_rows, of_columns);
-    const Value block = depth / task_.arithmetic.period;
+    const Value block = depth / (task_.mxfp8 ? kDepth : task_.arithmetic.period);
     for (int index = 0; index < 4; ++index) {
       const auto [down, across] = position_of(index);
       const Value of_row = scale_at(rows_, row + lane_.row + down, block);
@@ -217,7 +253,7 @@ class Repair {
   const GemmTask& task_;
   const Work& work_;
   const WarpShare& share_;
-  const tile::ScaleOperand& w_scales_;
+  tile::ScaleOperand w_scales_;
   Side rows_;
   Side columns_;
   const MatrixInstruction& instruction_;
@@ -228,8 +264,7 @@ class Repair {
 
 void repair_overflows(ir::Builder& b, const GemmTask& task, const Work& work, const WarpShare& share,
                       const std::vector<Registers>& sums) {
-  if (task.scales && task.arithmetic.scaling == BlockScaling::floats)
-    Repair(b, task, *task.scales, work, share).run(sums);
+  if (task.mxfp8 || task.arithmetic.scaling == BlockScaling::floats) Repair(b, task, work, share).run(sums);
 }
 
 }  // namespace kw::recipe

@@ -1,6 +1,6 @@
 // A main loop multiplies each partial sum by the product of two block scales, which may overflow although the result
-// does not. Any test for that inside the loop costs 5% or more. So a warp looks at its sums afterwards, and works the
-// spoilt ones out again, slowly, straight from global memory.
+// does not. So may MXFP8 as it is decoded. Any test for that inside the loop costs 5% or more. So a warp looks at its
+// sums afterwards, and works the spoilt ones out again, slowly, straight from global memory.
 #pragma once
 
 #include "recipe/gemm/task.hpp"
@@ -28,7 +28,7 @@ struct WarpShare {
   std::function<ir::Value(ir::Value row, ir::Value wanted)> source_of;
 };
 
-/// Does nothing unless the task has f32 block scales.
+/// Does nothing unless the task has f32 block scales, or decodes MXFP8.
 void repair_overflows(ir::Builder& b, const GemmTask& task, const Work& work, const WarpShare& share,
                       const std::vector<ir::Registers>& sums);
 

@@ -143,7 +143,7 @@ int skinny_depth(const Config& config, const GemmProblem& problem, const Arithme
 }  // namespace
 
 int least_depth(const Arithmetic& arithmetic, int teams) {
-  if (teams == 1 && arithmetic.decodes_tiles()) return kTileSide;
+  if (teams == 1 && arithmetic.decodes_w) return kTileSide;
   return std::lcm(panel_depth(arithmetic) * teams, arithmetic.decodes_w ? arithmetic.decoded_depth() : 1);
 }
 
@@ -159,7 +159,7 @@ Configs search_space_of(Family family, const GemmProblem& problem, const Target&
   bases = with_splits(bases, problem, target, pins);
   for (Config& base : bases) {
     base = pins.applied_to(base);
-    if ((family == Family::specialised || arithmetic.only_skinny()) && !pins.has("group_m")) {
+    if ((family == Family::specialised || arithmetic.skinny_has_bands()) && !pins.has("group_m")) {
       base.group_m = std::max(1, kBandRows / base.tile.m / base.cluster.m);
     }
     if (base.overlap == Overlap::off && !pins.has("prefetch")) base.prefetch = 0;

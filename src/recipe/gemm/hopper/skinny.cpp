@@ -29,10 +29,10 @@ using ir::Value;
 using tile::BoxTiles;
 using tile::Ring;
 
-// A skinny problem has few rows of tiles, and all of them want the same weights at the same time. But weights
-// that no other family takes come with any number of rows.
+// A skinny problem has few rows of tiles, and all of them want the same weights at the same time. But weights that are
+// decoded come with any number of rows.
 TileWalk walk_of(const GemmTask& task) {
-  return {.in_clusters = true, .in_bands = task.arithmetic.only_skinny(), .stays_inside = true};
+  return {.in_clusters = true, .in_bands = task.arithmetic.skinny_has_bands(), .stays_inside = true};
 }
 
 class Skinny {
@@ -79,7 +79,7 @@ class Skinny {
   }
 
  private:
-  using WeightTiles = std::variant<BoxTiles, PackedTiles>;
+  using WeightTiles = std::variant<BoxTiles, PackedTiles, RowTiles>;
 
   [[nodiscard]] bool clustered() const { return b_.declared().cluster > 1; }
   [[nodiscard]] bool shares_loads() const { return sharing_.blocks() > 1; }
@@ -112,6 +112,7 @@ class Skinny {
     const BoxTiles::Shape shape{config_.tile.n, config_.tile.k, config_.stages, config_.cluster.m, rows_read()};
     if (task_.arithmetic.decodes_tiles())
       return PackedTiles(b_, task_.w, task_.arithmetic.cell(), shape, /*may_overhang=*/config_.cluster.n > 1);
+    if (task_.arithmetic.decodes_w) return RowTiles(b_, task_.w, shape);
     return BoxTiles(b_, task_.w, shape);
   }
 
@@ -211,7 +212,7 @@ class Skinny {
   }
 
   void decode(const SkinnyLoop& loop, const Work& work) {
-    if (const auto* rows = std::get_if<BoxTiles>(&w_)) {
+    if (const auto* rows = std::get_if<RowTiles>(&w_)) {
       const tile::TileCorner corner{work.matrix, work.column, work.first_step * config_.tile.k};
       return loop.decode(byte_decoder(b_, task_, *rows, corner), fragment_sets());
     }

@@ -37,7 +37,7 @@ std::vector<ir::Precondition> limits_of_tensor_maps(const GemmTask& task) {
 }
 
 void check_decoded_depth(const Arithmetic& arithmetic, const Config& config, ShapeRules& rules) {
-  if (config.tile.k != kTileSide || !arithmetic.decodes_tiles())
+  if (config.tile.k != kTileSide)
     rules.multiple("the tile's K, for these weights,", config.tile.k, arithmetic.decoded_depth());
   rules.at_most("the tile's K, for these weights,", config.tile.k, arithmetic.most_decoded_depth());
 }

@@ -1,0 +1,45 @@
+// Plain rows of codes, of 4 or 8 bits, on their way through shared memory to the lanes that decode them.
+#pragma once
+
+#include "problem/gemm/tiles.hpp"
+#include "tile/box_tiles.hpp"
+
+namespace kw::recipe {
+
+/// The codes in each stage of a ring. The methods are those of `BoxTiles`.
+class RowTiles {
+ public:
+  /// A row of a stage must be 32 or 64 bytes, or a multiple of 128: one of TMA's swizzles, or several of the widest.
+  RowTiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
+
+  [[nodiscard]] const tile::BoxTiles::Shape& shape() const { return shape_; }
+  [[nodiscard]] ir::Expr stage_bytes() const { return bytes_of_a_stage(); }
+  void prefetch_map() const { b_.map_prefetch(map_); }
+  void prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& alone) const;
+  void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed,
+            const tile::BoxTiles::Share& alone) const;
+
+  /// The first of a lane's two rows, in a panel of 64.
+  [[nodiscard]] ir::Value row_in(ir::Value panel) const {
+    return panel * kTileSide + b_.warp() % 4 * 16 + b_.lane() / 4;
+  }
+
+  /// A lane's 16 pairs of codes from one tile of 64 x 64, each in the low bits of a word.
+  [[nodiscard]] ir::Values read(ir::Value stage, ir::Value panel, ir::Value along) const;
+
+ private:
+  [[nodiscard]] int bytes_of_a_stage() const { return shape_.outer * shape_.depth / in_a_byte_; }
+  void for_each_box(const tile::TileCorner& corner,
+                    const std::function<void(int offset, const ir::Values&)>& visit) const;
+
+  ir::Builder& b_;
+  tile::BoxTiles::Shape shape_;
+  bool batched_;
+  int in_a_byte_;
+  int row_bytes_;  // Of a box.
+  int run_;        // Of rows that lie together.
+  ir::Map map_;
+  ir::Shared buffer_;
+};
+
+}  // namespace kw::recipe
