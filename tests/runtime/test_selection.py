@@ -28,6 +28,21 @@ def test_a_near_row_serves_a_new_m_with_the_same_binary(tmp_path):
     assert "no row of this layer suits" in far["reason"]
 
 
+@pytest.mark.parametrize(
+    ("tuned", "asked"),
+    [
+        ("a=e4m3 scale=row", "a=e4m3 scale=row quantise=bf16"),
+        ("a=bf16 w=mxfp4 preshuffled=1", "w=int4 zeros=1"),
+        ("a=bf16 w=mxfp4 preshuffled=1", "a=f16 w=nvfp4"),
+    ],
+)
+def test_a_row_serves_other_types_that_have_its_main_loop(tmp_path, tuned, asked):
+    config = "family=skinny tile=16x64x256 waves=1x4 k_groups=2 stages=3 schedule=drain"
+    table = write_table(tmp_path / "table", table_row(gemm(16, tuned), config))
+    row, near = explained(table, gemm(16, tuned), gemm(16, asked))
+    assert (row["source"], near["source"], near["config"]) == ("table", "near", row["config"])
+
+
 def test_a_row_that_the_model_misjudges_is_trusted_only_nearby(tmp_path):
     [best] = rows("explain", gemm(1024), "--config", "family=staged", env=QUICK)
     table = write_table(tmp_path / "table", table_row(gemm(1024), best["config"], evidence="run"))
