@@ -43,7 +43,7 @@ def test_the_last_expert_of_weights_past_32_bits_is_reached_without_overflow(pro
     ("problem", "config"),
     [
         ("moe tokens=1100 experts=600 top_k=8 hidden=16 inner=8", "tile=96x128x64"),  # The sort takes two rounds.
-        ("moe tokens=3 experts=40 top_k=37 hidden=4200 inner=16 w=i8 scale=row preshuffled=1", "tile=8x128x128"),
+        ("moe tokens=3 experts=12 top_k=37 hidden=4200 inner=16 w=i8 scale=row preshuffled=1", "tile=8x128x128"),
     ],
 )
 def test_sizes_past_the_witnesses_are_right_in_full(problem, config):

@@ -108,7 +108,7 @@ def test_a_seeded_sweep_has_no_failure_and_mostly_valid_draws():
     passed = {row["config"].split()[0] for row in drawn if row["verdict"] == "PASS"}
     assert passed == {"family=specialised", "family=skinny", "family=staged"}
     weights = {row["problem"].split(" w=")[1].split()[0] for row in drawn if row["verdict"] == "PASS"}
-    assert weights == {"bf16", "f16", "f32", "e4m3", "e5m2", "i8", "mxfp8", "mxfp8_e5m2", "mxfp4"}
+    assert weights == {"bf16", "f16", "f32", "e4m3", "e5m2", "i8", "mxfp8", "mxfp8_e5m2", "mxfp4", "int4", "nvfp4"}
 
 
 def test_a_sweep_leaves_out_a_full_run_that_it_expects_to_need_too_much_memory():

@@ -129,10 +129,6 @@ void validate_quantising(const GemmProblem& problem, DataType from) {
 
 void validate_depth(const GemmProblem& problem) {
   const int multiple = problem.depth_multiple();
-  if (problem.k == 0 && (problem.quantised_from || (problem.weight_only() && !is_mx(problem.w.type)))) {
-    fail(ErrorKind::unsupported, "k=0 leaves nothing to decode or to quantise. Give {} or more, or 16-bit weights.",
-         multiple);
-  }
   if (problem.k % multiple == 0) return;
   if (is_mx(problem.w.type)) {
     bad_input("k={0} splits a block of {1}: it must be a multiple of {2}. Pad it with zeros to {3}.", problem.k,

@@ -139,7 +139,8 @@ MatrixOperand PlanBuilder::quantised(const Stored& source) {
   const bool by_blocks = problem_.a_scaling == Scaling::block128;
   const Expr blocks = by_blocks ? ceil_divide(task_.depth, kScaleBlock) : 1;
   assume("grid", source.outer * blocks, 1 << 30, "the number of A's scales", "Run the problem in parts.");
-  assume("empty", 1 - task_.depth, 0, "the elements that K lacks");
+  assume("empty", 1 - task_.depth, 0, "the elements that K lacks",
+         "With k=0 there is nothing to quantise. Give A in 8 bits.");
   const ir::Tensor scales = plan_.allocate({.name = "a_scales",
                                             .type = DataType::f32,
                                             .alignment = 4,

@@ -87,7 +87,10 @@ GroupedScheduler::Finder GroupedScheduler::in_turns() const {
   const Value end = select(b_.block() < stride, tiles, 0);
   return [=, this](Value round) {
     const Value tile = b_.block() + round * stride;
-    const GroupedTile found = locate(tile, across, next.get(), tile < end);
+    const bool one_matrix = !task_.grouping.list && !task_.grouping.routes;
+    const Value exists =
+        with_slack(tile < end, {.if_raised = one_matrix ? "a tile past the last has no rows" : nullptr});
+    const GroupedTile found = locate(tile, across, next.get(), exists);
     const Value wanted = with_slack(tile + stride < end, {.if_raised = "the band of a tile past the last is not used"});
     next.set(band_of(across.divide(tile + stride).quotient, wanted));
     return found;

@@ -46,7 +46,8 @@ class GroupedScheduler {
   [[nodiscard]] ir::Expr grid() const;
   [[nodiscard]] ir::Value entries() const;
   [[nodiscard]] ir::Value band_of(ir::Value entry, ir::Value wanted) const;
-  [[nodiscard]] GroupedTile locate(ir::Value tile, const tile::Divisor& across, ir::Value band, ir::Value exists) const;
+  [[nodiscard]] GroupedTile locate(ir::Value tile, const tile::Divisor& across, ir::Value words,
+                                   ir::Value exists) const;
   [[nodiscard]] Finder in_turns() const;
   [[nodiscard]] Finder by_tickets(const ir::Tensor& tickets) const;
   void follow(const std::function<void(ir::Value round, const tile::Ring::Cursor&)>& lead, const Body& body) const;

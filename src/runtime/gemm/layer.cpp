@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <tuple>
 
 #include "recipe/gemm/arithmetic.hpp"
@@ -65,12 +66,17 @@ std::vector<Problem> across_sizes(const GemmProblem& problem) {
 
 // The pitch of a lone row does not matter, and that of a transposed input is the very size that changes.
 std::vector<Problem> across_alignments(const GemmProblem& problem) {
-  std::vector<Problem> problems = with_each_m(problem, {1, 16, 17, 18, 20, 24});
-  // One row times one column has one scale on each side, which a caller cannot tell from the tensor's.
-  if (problem.n == 1 && problem.a_scaling == Scaling::row && problem.w_scaling == Scaling::row) {
-    GemmProblem single = with_m(problem, 1);
-    single.a_scaling = single.w_scaling = Scaling::tensor;
-    add_if_valid(problems, single);
+  const std::vector<int64_t> sizes = {1, 16, 17, 18, 20, 24};
+  std::vector<Problem> problems = with_each_m(problem, sizes);
+  // A caller cannot tell the scale of a lone row from the tensor's.
+  if (problem.n != 1 || (problem.w_scaling != Scaling::row && problem.w_scaling != Scaling::tensor)) return problems;
+  for (const Scaling scaling : {Scaling::row, Scaling::tensor}) {
+    GemmProblem alike = problem;
+    alike.w_scaling = scaling;
+    if (scaling != problem.w_scaling) std::ranges::copy(with_each_m(alike, sizes), std::back_inserter(problems));
+    if (problem.a_scaling != Scaling::row) continue;
+    alike.a_scaling = scaling;
+    add_if_valid(problems, with_m(alike, 1));
   }
   return problems;
 }

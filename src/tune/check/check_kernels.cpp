@@ -95,7 +95,8 @@ KERNEL randomise_quantisable(Quantisable p) {
   FOR_EACH(i, p.tensor.count()) {
     const i64 offset = p.tensor.at(i), row = i / p.tensor.inners, k = i % p.tensor.inners;
     const float largest = p.code_type == I8 ? 127 : 448;
-    const float x = k % p.run == 0 ? largest : fmax(-1., -fmax(-1., normal(noise(offset, p.seed)) / 4)) * largest;
+    const float drawn = normal(noise(offset, p.seed)) / 4;
+    const float x = (k % p.run == 0 || drawn * drawn > 1 ? 1 : drawn) * largest;
     const float code = p.code_type == I8 ? (int)x : decode(E4M3, encode(E4M3, x));
     p.tensor.put(offset, encode(p.tensor.type, code / (32 << (row + k / p.run) % 3)));
   }

@@ -48,7 +48,7 @@ std::vector<Shape> shapes_for(const Tiling& tiling, int across, int most_groups)
           {every_width(tiling), 2, 1, tiling.k + 17, 1},
           {{0, 2 * tiling.m + tiling.m / 2 + 3, 0, 3, 0}, 19, across + 1, 1, 2},  // Two bands.
           {{2, 0, 3, 4}, 3, across + across / 2 + 1, 3 * tiling.k - 1, 1, 3},
-          {{1, 1, 1, 1}, 0, 1, 1, 3},  // Two blocks need no more rounds than three.
+          {{1}, 0, 4 * across + 1, 1, 4},  // Three blocks need no more rounds than four.
           {many, 2 * kSortingThreads - 2 * tiling.m, 1, 1, 3}};
 }
 
@@ -97,10 +97,10 @@ void imitate_weights(Storage& w, Storage& scales, int64_t n, int64_t k) {
   scales = {.transposed = scales.transposed};
 }
 
-Witness witness_with(const auto& problem, const Shape& shape, std::vector<int32_t> routes, int64_t chunk) {
+Witness witness_with(const auto& problem, const Shape& shape, const std::vector<int32_t>& routes, int64_t chunk) {
   ir::Sizes sizes = on_small_machine(problem.sizes(), shape.compute_units, 1);
   sizes.insert({{kPackedTag, 0}, {ir::kChunk, chunk}, {ir::kSortShare, std::ssize(routes) / 3 + 1}, {ir::kRound, 0}});
-  return {.problem = problem, .sizes = sizes, .routes = std::move(routes)};
+  return {.problem = problem, .sizes = sizes, .routes = routes};
 }
 
 Witness witness_of(GroupedProblem problem, const Shape& shape, int unit) {
@@ -136,7 +136,7 @@ Witness witness_of(MoeProblem problem, Shape shape, int unit) {
     const GemmProblem gemm = problem.product(name).gemm;
     imitate_weights(problem.weights(name).w, problem.weights(name).scale, gemm.n, gemm.k);
   }
-  return witness_with(problem, shape, std::move(ids), ceil_div<int64_t>(problem.tokens, shape.chunks));
+  return witness_with(problem, shape, ids, ceil_div<int64_t>(problem.tokens, shape.chunks));
 }
 
 // The plan may assume that D's columns are a multiple of a power of two.

@@ -72,7 +72,6 @@ TEST(ProblemLine, NarrowWeightsThatNoKernelTakesAreRefusedWithTheWayOut) {
       {"k=64 w=int4 group=48", "32, 64 or a multiple of 128"},
       {"k=60 w=int4", "Pad it with zeros to 64"},
       {"k=40 w=nvfp4", "Pad it with zeros to 48"},
-      {"k=0 w=nvfp4", "Give 16 or more"},
       {"k=64 w=int4 preshuffled=aiter", "Leave preshuffled out"},
       {"k=64 w=int4 group_scale=f32", "Give bf16 or f16"},
       {"k=64 w=int4 reordered=1 batch=2", "stride_w=0"},

@@ -21,12 +21,12 @@ Value widened(DataType code, Value bytes) {
 
 // They come straight from global memory, at any strides. Past the end of K they are 0. A block of rows past the last
 // takes another's, since its sums are never stored.
-Value read_scale(ir::Builder& b, const WeightScales& scales, Value plane, Value row, Value k) {
+Value read_scale(ir::Builder& b, const WeightScales& scales, Value plane, Value row, Value k, int step) {
   const tile::ScaleOperand& all = scales.operand;
   const Value down = all.block_rows == 1 ? row : row / all.block_rows % all.rows(b);
   const Value across = k / scales.depth;
   const Value offset = all.start_of(b, plane) + widen(down) * all.row_step(b) + widen(across) * all.column_step(b);
-  const Value within = across < all.columns(b);
+  const Value within = scales.depth % step == 0 ? b.truth(true) : across < all.columns(b);
   return b.load(b.global(all.tensor), offset, 4, ir::Type::f32,
                 all.block_rows == 1 ? within & (down < all.rows(b)) : within)[0];
 }
@@ -56,7 +56,8 @@ Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const RowTiles& w, co
     for (int i = 0; i < 2 * groups; ++i) {
       const Value row = tile::source_of(corner, w.shape(), w.row_in(panel)) + i % 2 * 8;
       const Value k = corner.depth + step * w.shape().depth + along * kTileSide + i / 2 * (kTileSide / groups);
-      if (task.weight_scales) words.push_back(read_scale(b, *task.weight_scales, corner.plane, row, k));
+      if (task.weight_scales)
+        words.push_back(read_scale(b, *task.weight_scales, corner.plane, row, k, w.shape().depth));
       if (task.mxfp8) words.push_back(gained_scale(task.mxfp8->w_scales(b, corner.plane, row, k / 32)));
     }
     return words;

@@ -21,7 +21,7 @@ void check_warpgroup_columns(const GemmTask& task, std::string_view what, int n,
 
 std::vector<ir::Precondition> limits_of_tensor_maps(const GemmTask& task) {
   constexpr int64_t kMostMapStride = (int64_t{1} << 40) - 16;  // Bytes.
-  const std::string way_out = "Use family=staged.";
+  const std::string way_out = task.arithmetic.only_skinny() ? "Use 16-bit weights." : "Use family=staged.";
   // Where no other family serves, an empty result is no obstacle: a launch with no blocks is left out.
   const Expr k = Expr::symbol("k");
   const Expr elements =
