@@ -34,7 +34,10 @@ MUTATED = [
     (f"{LARGE} a=mxfp4 preshuffled=aiter shuffle_w_scale=aiter", "family=staged tile=32x32x32 waves=2x1 split_k=1"),
     (f"{LARGE} w=int4 zeros=1 reordered=1", "tile=16x128x64 waves=1x4 k_groups=1 stages=2 split_k=1"),
     (f"{LARGE} a=f16 w=nvfp4 scale=row", "tile=8x64x128 waves=1x4 k_groups=2 stages=2 split_k=2 reduce=workspace"),
-    (f"{LARGE} a=f16 w=i8 scale=group group=32", "tile=8x64x128 waves=1x4 k_groups=2 stages=2 split_k=2 reduce=cluster"),
+    (
+        f"{LARGE} a=f16 w=i8 scale=group group=32",
+        "tile=8x64x128 waves=1x4 k_groups=2 stages=2 split_k=2 reduce=cluster",
+    ),
     (f"{LARGE} a=e4m3 scale=row quantise=f16 preshuffled=aiter", "family=skinny tile=8x32x128 cluster=2x1 split_k=1"),
     (f"{LARGE} a=e4m3 scale=block128 quantise=bf16", "family=staged tile=128x32x128 waves=2x2 split_k=1"),
     (f"{LARGE} a=mxfp8 mx_block=16 ldd=4097", "family=specialised tile=64x72x128 split_k=1"),

@@ -89,7 +89,7 @@ GroupedScheduler::Finder GroupedScheduler::in_turns() const {
     const Value tile = b_.block() + round * stride;
     const bool one_matrix = !task_.grouping.list && !task_.grouping.routes;
     const Value exists =
-        with_slack(tile < end, {.if_raised = one_matrix ? "a tile past the last has no rows" : nullptr});
+        with_slack(tile < end, {.if_raised = one_matrix ? "a tile past the last has no rows, or no columns" : nullptr});
     const GroupedTile found = locate(tile, across, next.get(), exists);
     const Value wanted = with_slack(tile + stride < end, {.if_raised = "the band of a tile past the last is not used"});
     next.set(band_of(across.divide(tile + stride).quotient, wanted));
