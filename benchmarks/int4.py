@@ -27,7 +27,7 @@ def _our_weights(layer: Layer) -> list[kw.PackedWeight]:
 
 def _our_call(layer: Layer, config: str | None) -> Call:
     copies = layer.kept(_our_weights)
-    return lambda batch: kw.gemm(batch.a, copies[batch.copy], config=config)
+    return lambda batch: kw.gemm(batch.a, copies[batch.copy % len(copies)], config=config)
 
 
 def _idle_batch(layer: Layer, tokens: int) -> Batch:

@@ -30,6 +30,8 @@ def test_a_library_that_does_not_load_is_named(variable):
         f"{GEMM} a=f32",
         f"{GEMM} a=e4m3 scale=block128",
         f"{GEMM} a=bf16 w=mxfp4 preshuffled=1",
+        f"{GEMM} w=int4 zeros=1 reordered=1",
+        f"{GEMM} a=e4m3 scale=row quantise=bf16 preshuffled=aiter",
         DECODE,
         f"{DECODE} kv_lens=1 page_size=16",
         "attention heads_q=4 seq_q=300 seq_kv=300 head_dim=128 causal=1",

@@ -1,0 +1,25 @@
+"""The plans of int4, NVFP4 and decoded 8-bit weights."""
+
+import json
+
+import pytest
+from program import NO_GPU, rows
+
+LAYER = "n=6144 k=4096"
+
+
+@pytest.mark.parametrize("m", [1, 2048])
+@pytest.mark.parametrize(
+    "types", ["w=int4 zeros=1", "a=f16 w=nvfp4", "a=bf16 w=i8 scale=group", "a=e4m3 scale=row preshuffled=aiter"]
+)
+def test_weights_are_not_converted_in_each_call(m, types):
+    [row] = rows("explain", f"gemm m={m} {LAYER} {types}", "--config", "split_k=1", env=NO_GPU)
+    assert row["workspace_bytes"] == 0
+
+
+def test_another_launcher_finds_the_order_of_columns_at_the_end_of_the_weights(compiler, tmp_path):
+    rows("compile", "gemm m=16 n=256 k=512 w=int4 reordered=1", "--out", tmp_path, env=NO_GPU)
+    gather = json.loads((tmp_path / "plan.json").read_text())["launches"][0]
+    [order] = [argument for argument in gather["arguments"] if argument.get("tensor") == "w"]
+    header, codes, scales = 128, 256 * 512 // 2, 256 * 4 * 2
+    assert order["tensor_offset"] == header + codes + scales
