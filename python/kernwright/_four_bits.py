@@ -56,6 +56,11 @@ def groups_of(group: int) -> Scaling:
     return Scaling("group", 1, max(int(group), 0))
 
 
+def spelled_group(group: Any, k: int) -> Any:
+    """A whole row may be given by its length too."""
+    return WHOLE_ROW if isinstance(group, numbers.Integral) and group == k and k not in GROUP_SIZES else group
+
+
 def _inferred_group(name: str, count: int, k: int) -> int:
     """A group that divides K is taken before one that leaves a short last group."""
     if count == 1:
@@ -191,7 +196,7 @@ def four_bit_weights(
         _require_shape(scale_name, scales, codes, NVFP4_BLOCKS)
         return Nvfp4(codes, scales, _global_scale(options["global_scale"], codes))
     count = scales.shape[-1] if scales.dim() > 1 else 1
-    group = _inferred_group(scale_name, count, k) if options["group"] is None else options["group"]
+    group = _inferred_group(scale_name, count, k) if options["group"] is None else spelled_group(options["group"], k)
     _require_shape(scale_name, scales, codes, groups_of(group))
     index = _group_index(options["group_index"], k, count)
     return Int4(codes, scales, _zeros(options["zeros"], scales), int(group), index)

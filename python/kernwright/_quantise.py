@@ -30,6 +30,7 @@ from kernwright._four_bits import (
     four_bit_weights,
     groups_of,
     require_whole_words,
+    spelled_group,
 )
 from kernwright._scaling import A_BLOCKS, GROUP_SIZES, MX16, MX32, ROW, TENSOR, W_BLOCKS, Scaling, require_whole_blocks
 from kernwright._tensors import require_dense, require_matrix
@@ -191,6 +192,8 @@ def quantise(
     """
     import torch
 
+    if format == "int4" and isinstance(x, torch.Tensor) and x.dim() > 0:
+        group = spelled_group(group, x.shape[-1])
     scaling = _scaling(format, scale, weight, mx_block, group)
     if not isinstance(zeros, bool) or (zeros and format != "int4"):
         raise ValueError(f"zeros is {zeros!r} for {format}. Leave it out, or for int4 give True.")

@@ -63,9 +63,10 @@ def require_whole_blocks(name: str, k: int, block: int) -> None:
 def _missing_mx(operand: Operand, reason: str) -> ValueError:
     rows, k = operand.shape[-2:]
     came = f"is {operand.scale.dtype}" if operand.scale else "is not given"
+    others = " int4 and NVFP4 must go through kernwright.pack_weight." if operand.dtype in FP4 else ""
     return ValueError(
         f"{reason}, but {operand.scale_name} {came}. Give e8m0 scales, as uint8 or float8_e8m0fnu, of the shape "
-        f"{list(MX32.shape(rows, k))}."
+        f"{list(MX32.shape(rows, k))}.{others if operand.is_weight else ''}"
     )
 
 

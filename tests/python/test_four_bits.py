@@ -191,3 +191,16 @@ def test_experts_cannot_be_reordered():
 def test_bad_choices_for_quantising_are_named(format, options, message):
     with pytest.raises(ValueError, match=message):
         kw.quantise(normal(4, 40), format, **options)
+
+
+def test_a_group_as_long_as_k_is_a_whole_row():
+    w = normal(4, 200)
+    codes, scales = kw.quantise(w, "int4", group=200)
+    assert torch.equal(scales, kw.quantise(w, "int4", group=-1)[1])
+    assert torch.equal(kw.pack_weight(codes, scales, group=200).data, kw.pack_weight(codes, scales, group=-1).data)
+
+
+def test_codes_that_were_not_packed_are_told_to_be():
+    codes, scales = kw.quantise(normal(4, 128), "int4")
+    with pytest.raises(ValueError, match=r"int4 and NVFP4 must go through kernwright\.pack_weight"):
+        kw.gemm(normal(2, 128), codes, w_scale=scales)

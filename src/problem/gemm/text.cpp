@@ -164,29 +164,31 @@ GemmProblem read_gemm(std::string_view keys) {
   const DataType bias = settings.type("bias_type", output);
   const bool weight_only = is_16_bit(input) && traits_of(weights).bits < 16;
   const Scaling of_weights = settings.scaling("w_scale", weights);
-  const GemmProblem problem{
-      .m = settings.extent("m"),
-      .n = settings.extent("n"),
-      .k = settings.extent("k"),
-      .batch = settings.integer("batch", kMaxExtent).value_or(1),
-      .a = settings.storage("a", input),
-      .w = settings.storage("w", weights),
-      .c = settings.storage("c", settings.type("c", output)),
-      .d = settings.storage("d", output),
-      .bias = settings.flag("bias") ? std::optional(bias) : std::nullopt,
-      .alpha = parse_float("alpha", settings.text("alpha").value_or("1")),
-      .beta = parse_float("beta", settings.text("beta").value_or("0")),
-      .activation = parse_name<Activation>("activation", settings.text("activation").value_or("none")),
-      .a_scaling = settings.scaling("a_scale", input, !weight_only),
-      .w_scaling = of_weights,
-      .a_scale = settings.storage("a_scale", DataType::f32),
-      .w_scale = settings.storage("w_scale", DataType::f32),
-      .mx_block = static_cast<int>(settings.integer("mx_block", 1 << 20).value_or(32)),
-      .group = read_group(settings, input, weights, of_weights),
-      .quantised_from = settings.text("quantise") ? std::optional(arrives) : std::nullopt,
-      .fast_accum = settings.flag("fast_accum"),
-      .wide_scales = settings.flag("wide_scales"),
-      .batch_invariant = settings.flag("batch_invariant")};
+  GemmProblem problem{.m = settings.extent("m"),
+                      .n = settings.extent("n"),
+                      .k = settings.extent("k"),
+                      .batch = settings.integer("batch", kMaxExtent).value_or(1),
+                      .a = settings.storage("a", input),
+                      .w = settings.storage("w", weights),
+                      .c = settings.storage("c", settings.type("c", output)),
+                      .d = settings.storage("d", output),
+                      .bias = settings.flag("bias") ? std::optional(bias) : std::nullopt,
+                      .alpha = parse_float("alpha", settings.text("alpha").value_or("1")),
+                      .beta = parse_float("beta", settings.text("beta").value_or("0")),
+                      .activation = parse_name<Activation>("activation", settings.text("activation").value_or("none")),
+                      .a_scaling = settings.scaling("a_scale", input, !weight_only),
+                      .w_scaling = of_weights,
+                      .a_scale = settings.storage("a_scale", DataType::f32),
+                      .w_scale = settings.storage("w_scale", DataType::f32),
+                      .mx_block = static_cast<int>(settings.integer("mx_block", 1 << 20).value_or(32)),
+                      .group = read_group(settings, input, weights, of_weights),
+                      .quantised_from = settings.text("quantise") ? std::optional(arrives) : std::nullopt,
+                      .fast_accum = settings.flag("fast_accum"),
+                      .wide_scales = settings.flag("wide_scales"),
+                      .batch_invariant = settings.flag("batch_invariant")};
+  if (int& size = problem.group.size;
+      weights == DataType::int4 && size == problem.k && size % 128 != 0 && size != 32 && size != 64)
+    size = WeightGroup::kWholeRow;
   if (problem.a_scaling == Scaling::none || problem.quantised_from) settings.require_unused("a_scale");
   if (problem.w_scaling == Scaling::none || problem.packed_mxfp4()) settings.require_unused("w_scale");
   if (settings.text("bias_type") && !problem.bias) bad_input("bias_type is given without a bias. Add bias=1.");

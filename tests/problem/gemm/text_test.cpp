@@ -67,6 +67,10 @@ TEST(ProblemLine, NarrowWeightsMeetBf16AndTakeTheCommonScaleAlone) {
   }
 }
 
+TEST(ProblemLine, AGroupAsLongAsKIsAWholeRow) {
+  EXPECT_THAT(to_text(parse_problem("gemm m=2 n=3 k=2880 w=int4 group=2880")), testing::EndsWith("group=-1"));
+}
+
 TEST(ProblemLine, NarrowWeightsThatNoKernelTakesAreRefusedWithTheWayOut) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"k=64 w=int4 group=48", "32, 64 or a multiple of 128"},
