@@ -66,7 +66,8 @@ TEST(Witnesses, ShowAScaleThatIsReadFromTheWrongPlace) {
       {"a=e5m2 scale=tensor", "a_scale_stride w_scale_stride"},
       {"a=e4m3 scale=block128",
        "a_scale_row_step w_scale_row_step a_scale_column_step w_scale_column_step w_scale_stride"},
-      {"a=mxfp8", "a_scale_leading w_scale_leading a_halves_row_step w_halves_column_step"},
+      {"a=mxfp8", "a_scale_leading w_scale_leading"},
+      {"a=mxfp8 trans_a=1", "a_halves_row_step w_halves_column_step"},
       {"a=mxfp4 shuffle_a_scale=aiter", "a_scale_leading w_scale_leading a_scale_stride w_scale_stride"}};
   for (const auto& [types, steps] : cases) {
     for (const char* family : {"family=specialised split_k=1", "family=skinny split_k=1", "family=staged split_k=1"}) {
