@@ -1,4 +1,5 @@
-"""Checks that includes between the folders of src/ follow the layers that src/CMakeLists.txt declares."""
+"""Checks that includes between the folders of src/ follow the layers that src/CMakeLists.txt declares, and that no two
+headers define one class."""
 
 import re
 import sys
@@ -29,5 +30,23 @@ def violations(source: Path) -> list[str]:
     return found
 
 
+def clashes(source: Path) -> list[str]:
+    """The linker would give both classes the inline methods of one, and say nothing."""
+    homes: dict[tuple[str, str], Path] = {}
+    found = []
+    for path in sorted(source.rglob("*.hpp")):
+        namespaces: list[str] = []
+        for line in path.read_text().splitlines():
+            if match := re.match(r"namespace ([\w:]+) \{", line):
+                namespaces.append(match[1])
+            elif line.startswith("}  // namespace "):
+                namespaces.pop()
+            elif match := re.match(r"(?:class|struct) (\w+) (: .* )?\{", line):
+                if (home := homes.setdefault(("::".join(namespaces), match[1]), path)) != path:
+                    found.append(f"{path}: {home} defines {match[1]} too. Rename one.")
+    return found
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(violations(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "src")) or None)
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "src"
+    sys.exit("\n".join(violations(folder) + clashes(folder)) or None)

@@ -113,7 +113,9 @@ def test_the_cache_serves_a_run_that_may_not_compile_and_damage_costs_only_time(
 
 @pytest.mark.skipif("KERNWRIGHT_OTHER_BUILD" not in os.environ, reason="needs a build by another host compiler")
 def test_both_host_compilers_give_the_same_keys_and_names():
-    arguments = ["candidates", ROOT / "examples" / "problems.txt", "gemm m=70 n=99 k=3001 activation=silu", "--json"]
+    types = ["activation=silu", "a=e4m3 scale=block128 quantise=bf16", "a=mxfp8", "w=int4 reordered=1", "w=nvfp4"]
+    lines = [f"gemm m=70 n=99 k={3001 if 'silu' in keys else 3008} {keys}" for keys in types]
+    arguments = ["candidates", ROOT / "examples" / "problems.txt", *lines, "--json"]
     ours, other = (subprocess.check_output([at, *arguments]) for at in (PROGRAM, os.environ["KERNWRIGHT_OTHER_BUILD"]))
     assert ours.splitlines() == other.splitlines() != []
 

@@ -152,7 +152,7 @@ class Product {
           return loop_of(width).promote(*w, scratch(width), stages_.w_scales(), stages_.a_scales());
         loop_of(width).multiply(*w, [&](const Registers& last) { release(last.get()); });
       });
-    } else if (const auto* rows = std::get_if<RowTiles>(&stages_.w())) {
+    } else if (const auto* rows = std::get_if<CodeRows>(&stages_.w())) {
       const tile::TileCorner corner = stages_.corner_of(tile, b_.integer(0));
       decode(task_.plain_scales ? plain_mxfp4_decoder(b_, *task_.plain_scales, *rows, corner)
                                 : byte_decoder(b_, gemm_, *rows, corner));

@@ -31,7 +31,7 @@ GroupedStages::WeightTiles weight_tiles(ir::Builder& b, const GroupedTask& task,
   const SwizzledTiles::Shape shape{
       .outer = config.tile.n, .depth = config.tile.k, .stages = stages, .halves = task.halves()};
   if (task.plain_scales || (task.gemm.arithmetic.decodes_w && !task.gemm.arithmetic.decodes_tiles()))
-    return RowTiles(b, task.gemm.w, shape);
+    return CodeRows(b, task.gemm.w, shape);
   const Arithmetic& arithmetic = task.gemm.arithmetic;
   if (arithmetic.decodes_tiles()) return PackedTiles(b, task.gemm.w, arithmetic.cell(), shape, /*may_overhang=*/false);
   return tile::BoxTiles(b, task.gemm.w, shape);

@@ -4,8 +4,8 @@
 
 #include <variant>
 
+#include "recipe/gemm/decode/code_rows.hpp"
 #include "recipe/gemm/decode/packed_tiles.hpp"
-#include "recipe/gemm/decode/row_tiles.hpp"
 #include "recipe/moe/scheduler.hpp"
 #include "tile/ring.hpp"
 #include "tile/scale_tiles.hpp"
@@ -14,7 +14,7 @@ namespace kw::recipe {
 
 class GroupedStages {
  public:
-  using WeightTiles = std::variant<tile::BoxTiles, PackedTiles, RowTiles>;
+  using WeightTiles = std::variant<tile::BoxTiles, PackedTiles, CodeRows>;
 
   /// The producers are the block's last warps. The very last relays what the others copy.
   GroupedStages(ir::Builder& b, const GroupedTask& task);

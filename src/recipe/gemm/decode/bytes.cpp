@@ -48,7 +48,7 @@ Value gained_scale(Value code) {
                 select(equal(exponent >> 8, 0), exponent << 7, select(equal(code, 0xff), 0x7fc0, 0x7f80)));
 }
 
-Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const RowTiles& w, const tile::TileCorner& corner) {
+Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const CodeRows& w, const tile::TileCorner& corner) {
   const int block = task.mxfp8 ? 32 : (task.weight_scales ? task.weight_scales->depth : 0);
   const int groups = block > 0 ? ceil_div(kTileSide, block) : 0;  // Of a tile's row.
   const auto read = [&b, &task, &w, corner, groups](Value stage, Value step, Value panel, Value along) {

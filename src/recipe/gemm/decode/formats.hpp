@@ -1,8 +1,8 @@
 // The formats of weights that are decoded in registers, but for packed MXFP4.
 #pragma once
 
+#include "recipe/gemm/decode/code_rows.hpp"
 #include "recipe/gemm/decode/packed_tiles.hpp"
-#include "recipe/gemm/decode/row_tiles.hpp"
 #include "recipe/gemm/task.hpp"
 
 namespace kw::recipe {
@@ -20,8 +20,8 @@ inline TileFormat format_of(ir::Builder& b, const Arithmetic& arithmetic) {
 }
 
 // For plain rows. `corner` is that of the first step.
-Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const RowTiles& w, const tile::TileCorner& corner);
-Decoder plain_mxfp4_decoder(ir::Builder& b, const ir::Tensor& scales, const RowTiles& w,
+Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const CodeRows& w, const tile::TileCorner& corner);
+Decoder plain_mxfp4_decoder(ir::Builder& b, const ir::Tensor& scales, const CodeRows& w,
                             const tile::TileCorner& corner);
 
 /// The two 8-bit codes in the low half of a word, times an f32 if that exists, as a pair of a 16-bit type.

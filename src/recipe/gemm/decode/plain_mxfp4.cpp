@@ -35,7 +35,7 @@ Value read_scales(ir::Builder& b, const ir::Tensor& scales, Value matrix, Value 
 
 }  // namespace
 
-Decoder plain_mxfp4_decoder(ir::Builder& b, const ir::Tensor& scales, const RowTiles& w,
+Decoder plain_mxfp4_decoder(ir::Builder& b, const ir::Tensor& scales, const CodeRows& w,
                             const tile::TileCorner& corner) {
   const auto read = [&b, &scales, &w, corner](Value stage, Value step, Value panel, Value along) {
     Values words = w.read(stage, panel, along);

@@ -211,7 +211,8 @@ void Promotion::multiply_ahead(const tile::Ring::Cursor& cursor, Value steps, co
   const Registers row = b_.registers("lane_row", Type::i32, 1);
   row.set(lane_row());
   b_.settle(row);
-  Step first = step_at(cursor.await(), sums.size(), row.get());
+  const Value first_row = row.get();
+  Step first = step_at(cursor.await(), sums.size(), first_row);
   const Registers row_start = b_.counter("row_start", first.row_start);
   const Registers column_start = b_.counter("column_start", first.column_start);
   const auto count = static_cast<int>(first.scales().size());
@@ -233,7 +234,8 @@ void Promotion::multiply_ahead(const tile::Ring::Cursor& cursor, Value steps, co
     const auto look_ahead = [&] {
       row_start.set(rows_.tiles.next_start(row_start.get(), stage));
       column_start.set(columns_.tiles.next_start(column_start.get(), stage));
-      keep(step_at(cursor.await_next(number + 1 < steps), sums.size(), row.get()).scales());
+      const Value next_row = row.get();
+      keep(step_at(cursor.await_next(number + 1 < steps), sums.size(), next_row).scales());
     };
     add_up(std::move(step), sums, look_ahead, release);
     between();

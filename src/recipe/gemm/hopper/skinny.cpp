@@ -79,7 +79,7 @@ class Skinny {
   }
 
  private:
-  using WeightTiles = std::variant<BoxTiles, PackedTiles, RowTiles>;
+  using WeightTiles = std::variant<BoxTiles, PackedTiles, CodeRows>;
 
   [[nodiscard]] bool clustered() const { return b_.declared().cluster > 1; }
   [[nodiscard]] bool shares_loads() const { return sharing_.blocks() > 1; }
@@ -112,7 +112,7 @@ class Skinny {
     const BoxTiles::Shape shape{config_.tile.n, config_.tile.k, config_.stages, config_.cluster.m, rows_read()};
     if (task_.arithmetic.decodes_tiles())
       return PackedTiles(b_, task_.w, task_.arithmetic.cell(), shape, /*may_overhang=*/config_.cluster.n > 1);
-    if (task_.arithmetic.decodes_w) return RowTiles(b_, task_.w, shape);
+    if (task_.arithmetic.decodes_w) return CodeRows(b_, task_.w, shape);
     return BoxTiles(b_, task_.w, shape);
   }
 
@@ -212,7 +212,7 @@ class Skinny {
   }
 
   void decode(const SkinnyLoop& loop, const Work& work) {
-    if (const auto* rows = std::get_if<RowTiles>(&w_)) {
+    if (const auto* rows = std::get_if<CodeRows>(&w_)) {
       const tile::TileCorner corner{work.matrix, work.column, work.first_step * config_.tile.k};
       return loop.decode(byte_decoder(b_, task_, *rows, corner), fragment_sets());
     }

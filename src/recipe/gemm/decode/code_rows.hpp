@@ -7,10 +7,10 @@
 namespace kw::recipe {
 
 /// The codes in each stage of a ring. The methods are those of `BoxTiles`.
-class RowTiles {
+class CodeRows {
  public:
   /// A row of a stage must be 32 or 64 bytes, or a multiple of 128: one of TMA's swizzles, or several of the widest.
-  RowTiles(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
+  CodeRows(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
 
   [[nodiscard]] const tile::BoxTiles::Shape& shape() const { return shape_; }
   [[nodiscard]] ir::Expr stage_bytes() const { return bytes_of_a_stage(); }

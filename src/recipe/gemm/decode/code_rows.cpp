@@ -1,4 +1,4 @@
-#include "recipe/gemm/decode/row_tiles.hpp"
+#include "recipe/gemm/decode/code_rows.hpp"
 
 #include "recipe/gemm/decode/decoder.hpp"
 #include "tile/descriptor.hpp"
@@ -9,7 +9,7 @@ using ir::Value;
 using ir::Values;
 using tile::BoxTiles;
 
-RowTiles::RowTiles(ir::Builder& b, const tile::MatrixOperand& operand, BoxTiles::Shape shape)
+CodeRows::CodeRows(ir::Builder& b, const tile::MatrixOperand& operand, BoxTiles::Shape shape)
     : b_(b),
       shape_(shape),
       batched_(operand.batched),
@@ -20,7 +20,7 @@ RowTiles::RowTiles(ir::Builder& b, const tile::MatrixOperand& operand, BoxTiles:
       buffer_(b.shared(operand.tensor.name + "_tiles", int64_t{shape.stages} * bytes_of_a_stage(),
                        tile::kSwizzleAlignment)) {}
 
-void RowTiles::for_each_box(const tile::TileCorner& corner,
+void CodeRows::for_each_box(const tile::TileCorner& corner,
                             const std::function<void(int, const Values&)>& visit) const {
   for (int byte = 0; byte < shape_.depth / in_a_byte_; byte += row_bytes_) {
     for (int row = 0; row < shape_.outer; row += run_) {
@@ -31,11 +31,11 @@ void RowTiles::for_each_box(const tile::TileCorner& corner,
   }
 }
 
-void RowTiles::prefetch(const tile::TileCorner& corner, const BoxTiles::Share& /*alone*/) const {
+void CodeRows::prefetch(const tile::TileCorner& corner, const BoxTiles::Share& /*alone*/) const {
   for_each_box(corner, [&](int /*offset*/, const Values& at) { b_.tensor_prefetch(map_, at); });
 }
 
-void RowTiles::load(Value stage, const tile::TileCorner& corner, ir::Barriers landed,
+void CodeRows::load(Value stage, const tile::TileCorner& corner, ir::Barriers landed,
                     const BoxTiles::Share& /*alone*/) const {
   for_each_box(corner, [&](int offset, const Values& at) {
     b_.tensor_load(buffer_, stage * bytes_of_a_stage() + offset, map_, at, landed, stage);
@@ -43,7 +43,7 @@ void RowTiles::load(Value stage, const tile::TileCorner& corner, ir::Barriers la
 }
 
 // Rows that are eight apart have the same swizzle.
-Values RowTiles::read(Value stage, Value panel, Value along) const {
+Values CodeRows::read(Value stage, Value panel, Value along) const {
   const int pair_bytes = 2 / in_a_byte_;
   const int tile_bytes = kTileSide / in_a_byte_;  // Of a row.
   const int tiles_of_a_box = row_bytes_ / tile_bytes;
