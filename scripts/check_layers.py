@@ -42,7 +42,8 @@ def clashes(source: Path) -> list[str]:
             elif line.startswith("}  // namespace "):
                 namespaces.pop()
             elif match := re.match(r"(?:class|struct) (\w+) (: .* )?\{", line):
-                if (home := homes.setdefault(("::".join(namespaces), match[1]), path)) != path:
+                home = homes.setdefault(("::".join(namespaces), match[1]), path)
+                if home != path:
                     found.append(f"{path}: {home} defines {match[1]} too. Rename one.")
     return found
 
