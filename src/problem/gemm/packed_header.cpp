@@ -19,8 +19,7 @@ std::string_view text_of(const PackedHeader& header) {
 std::string layout_of(const GemmProblem& problem) {
   if (problem.w.type != DataType::int4) return "";
   const WeightGroup& group = problem.group;
-  const Cell cell = Cell::of(problem.w.type, group);
-  return fmt::format(" group {} {}{}{}", cell.depth() / cell.scale_lines, name_of(group.scales),
+  return fmt::format(" group {} {}{}{}", Cell::of(problem.w.type, group).group_depth(), name_of(group.scales),
                      group.zeros ? " zeros" : "", group.reordered ? " reordered" : "");
 }
 

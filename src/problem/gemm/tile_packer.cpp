@@ -127,7 +127,7 @@ void TilePacker::add_nvfp4(const Row& row) const {
 void TilePacker::add_int4(const Row& row) const {
   const WeightGroup& group = source_.group;
   for (int64_t k = 0; k < source_.k; k += kFragment) add_codes(row, k, pairs_at(row, k));
-  const int span = cell_.depth() / cell_.scale_lines;
+  const int span = cell_.group_depth();
   for (int64_t k = 0; k < source_.k; k += span) {
     const int64_t number = group.size == WeightGroup::kWholeRow ? 0 : k / group.size;
     std::byte* to = row.scales_at(k) + k % cell_.depth() / span * kPackedRowBytes + 4 * row.quad();

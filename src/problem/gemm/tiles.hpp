@@ -34,6 +34,9 @@ struct Cell {
   }
 
   [[nodiscard]] constexpr int depth() const { return tiles * kTileSide; }
+  [[nodiscard]] constexpr int group_depth() const {
+    return depth() / scale_lines;
+  }  // That one of int4's scales covers.
   [[nodiscard]] constexpr int code_bytes() const { return tiles * kTileBytes; }
   [[nodiscard]] constexpr int bytes() const { return code_bytes() + (scale_lines + zero_lines) * kPackedRowBytes; }
   [[nodiscard]] int64_t panel_bytes(int64_t k) const { return ceil_div(k, depth()) * bytes(); }

@@ -61,7 +61,7 @@ std::vector<std::string> group_tags(const GemmProblem& problem) {
   if (problem.w_scaling == Scaling::group) return {fmt::format("g{}", group.size)};
   if (problem.w.type != DataType::int4) return {};
   const Cell cell = Cell::of(problem.w.type, group);
-  std::vector<std::string> tags = {fmt::format("g{}{}", cell.depth() / cell.scale_lines, group.zeros ? "z" : "")};
+  std::vector<std::string> tags = {fmt::format("g{}{}", cell.group_depth(), group.zeros ? "z" : "")};
   if (group.scales != problem.a.type) tags.push_back(fmt::format("s{}", name_of(group.scales)));
   if (group.reordered) tags.emplace_back("reordered");
   return tags;
