@@ -39,7 +39,8 @@ def run(model: str, contender: str, arguments: argparse.Namespace) -> Iterator[R
         raise RuntimeError(f"the plug-in did not take over. Install Kernwright beside vLLM. It said: {lines}")
     common = {"card": torch.cuda.get_device_name(), "vllm": vllm.__version__, "model": model, "contender": contender}
     yield common | {"start_s": time.perf_counter() - start, "cache_tokens": server.cache_tokens, "lines": lines}
-    yield from (common | row._asdict() for row in measure(server, arguments.profile))
+    if not arguments.only_start:
+        yield from (common | row._asdict() for row in measure(server, arguments.profile))
 
 
 def race(arguments: argparse.Namespace) -> None:
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--contenders", nargs="*", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("-o", "--output", type=Path, required=True, help="a file of JSON lines to add to")
     parser.add_argument("--profile", action="store_true", help="also list where a step's time goes")
+    parser.add_argument("--only-start", action="store_true", help="run no workload")
     parser.add_argument("--layers", type=int, help="fewer than the model has, for a quick profile")
     parser.add_argument("--engine", type=json.loads, default={}, help="further arguments of vllm.LLM, as JSON")
     arguments = parser.parse_args()

@@ -69,6 +69,18 @@ std::optional<Problem> resized(const Problem& problem, const Extents& extents) {
   return valid.empty() ? std::nullopt : std::optional(valid.front());
 }
 
+std::optional<Problem> with_layout_near(const Problem& problem, const Extents& extents, const Layout& layout) {
+  for (const int fewer : {0, 1, 2, 4, 8}) {
+    for (size_t which = 1; which < extents.size(); ++which) {
+      Extents smaller = extents;
+      smaller[which] -= fewer;
+      const std::optional<Problem> found = smaller[which] > 0 ? resized(problem, smaller) : std::nullopt;
+      if (found && layout_of(*found) == layout) return found;
+    }
+  }
+  return std::nullopt;
+}
+
 Problem with_sizes(const Problem& problem, std::string_view sizes) {
   return problem.visit([&](const auto& operation) { return validated(with_keys(operation, sizes)); });
 }

@@ -29,6 +29,9 @@ Layout layout_of(const Problem& problem);
 /// The strides that depend on the new sizes become packed ones. Nothing if the layer cannot have those sizes.
 std::optional<Problem> resized(const Problem& problem, const Extents& extents);
 
+/// The problem at these sizes, or just below them if that gives it the layout, and so the kernels.
+std::optional<Problem> with_layout_near(const Problem& problem, const Extents& extents, const Layout& layout);
+
 /// With the sizes and strides of a text such as "m=77 lda=4096". Strides that it leaves out stay as they were given.
 Problem with_sizes(const Problem& problem, std::string_view sizes);
 

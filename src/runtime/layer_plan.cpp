@@ -23,32 +23,6 @@ std::shared_ptr<const Choice> choice_of(const Selection& selection) {
   return std::make_shared<const Choice>(Choice{selection.solution->name(), selection.source});
 }
 
-// The problem at these sizes, or just below them if that gives it the layout, and so the kernels.
-std::optional<Problem> near(const Problem& problem, const Extents& extents, const Layout& layout) {
-  for (const int fewer : {0, 1, 2, 4, 8}) {
-    for (size_t which = 1; which < extents.size(); ++which) {
-      Extents smaller = extents;
-      smaller[which] -= fewer;
-      const std::optional<Problem> found = smaller[which] > 0 ? resized(problem, smaller) : std::nullopt;
-      if (found && layout_of(*found) == layout) return found;
-    }
-  }
-  return std::nullopt;
-}
-
-// The witnesses are small, so what only overflows far from the origin must be looked for there.
-void verify_far_corners(const Solution& solution, const Layout& layout) {
-  std::optional<Problem> largest;
-  for (const Problem& usual : across_sizes(solution.problem())) {
-    if (usual.flops() <= largest.value_or(solution.problem()).flops()) continue;
-    const std::optional<Problem> alike = near(solution.problem(), extents_of(usual), layout);
-    if (alike &&
-        !ir::unmet_precondition(solution.plan(), recipe::sizes_for(*alike, solution.config(), solution.target())))
-      largest = alike;
-  }
-  if (largest) require_sound_corners(solution, *largest);
-}
-
 }  // namespace
 
 SizedPlan SizedPlan::exactly(const Problem& problem, const SelectionRequest& request) {
@@ -85,13 +59,13 @@ std::optional<Selection> LayerPlan::select_for(const Problem& anchor, const Key&
 
 // Nothing is compiled yet, since most options may never be taken.
 LayerPlan::Range LayerPlan::options_for(const Problem& problem, const Key& key) const {
-  const Problem largest = key.tuned ? problem : near(problem, key.extents, key.layout).value_or(problem);
+  const Problem largest = key.tuned ? problem : with_layout_near(problem, key.extents, key.layout).value_or(problem);
   const bool one_option = key.tuned || has_one_config(problem, platform_.target);
   const std::vector<Extents> anchors = one_option ? std::vector{extents_of(largest)} : anchors_of(largest);
   Range found(anchors.size());
   parallel_for(anchors.size(), [&](size_t i) {
     const std::optional<Problem> anchor =
-        anchors[i] == extents_of(largest) ? largest : near(largest, anchors[i], key.layout);
+        anchors[i] == extents_of(largest) ? largest : with_layout_near(largest, anchors[i], key.layout);
     const auto selection = anchor ? select_for(*anchor, key, needs_binaries_at_hand(request_)) : std::nullopt;
     if (!anchor || !selection) return;
     const recipe::Candidate candidate = recipe::assess(*anchor, selection->solution->config(), platform_.space({}));
@@ -128,7 +102,7 @@ const LayerPlan::Loaded& LayerPlan::load(const Option& option, const Key& key) c
   const std::optional<Selection> selection = select_for(option.anchor, key, request_.audited);
   if (!selection) return option.loaded.emplace(Loaded{});
   auto kernels = std::make_shared<const Launcher>(selection->solution, platform_.device);
-  verify_far_corners(*selection->solution, key.layout);
+  require_sound_far_corners(*selection->solution, key.layout);
   const std::scoped_lock lock(mutex_);
   kernels = kernels_.try_emplace({selection->solution->key(), key.layout}, kernels).first->second;
   return option.loaded.emplace(Loaded{kernels, selection->solution->config(), choice_of(*selection)});
@@ -182,7 +156,7 @@ int64_t LayerPlan::prepare(const Problem& first, const Problem& most) const {
     const Key& key = listed[range].first;
     const Loaded& loaded = load(*option, key);
     for (const Problem& problem :
-         {option->anchor, near(option->anchor, key.extents, key.layout).value_or(option->anchor)}) {
+         {option->anchor, with_layout_near(option->anchor, key.extents, key.layout).value_or(option->anchor)}) {
       const std::optional<Launcher> sized =
           loaded.kernels ? loaded.kernels->resized(problem, loaded.config, std::numeric_limits<int64_t>::max())
                          : std::nullopt;

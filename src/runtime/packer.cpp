@@ -78,6 +78,12 @@ class Packer {
     for (compile::CacheEntry& entry : entries) entries_[entry.key] = entry;
   }
 
+  void add_far_corners(const Solution& solution) {
+    const std::optional<compile::CacheEntry> proof = require_sound_far_corners(solution, layout_of(solution.problem()));
+    const std::scoped_lock lock(mutex_);
+    if (proof) entries_[proof->key] = *proof;
+  }
+
   // The server may allow more workspace than this machine does.
   std::optional<ir::Rejection> add(const Problem& problem, const recipe::Config& config, Platform platform) {
     platform.workspace.bytes = std::numeric_limits<int64_t>::max();
@@ -113,6 +119,7 @@ class Packer {
         const Selection selection = select(problem, request);
         const recipe::Config& config = selection.solution->config();
         add(*selection.solution);
+        add_far_corners(*selection.solution);
         if (one_config) {
           add(in_typical_batches(problem).front(), config, platform);
           continue;

@@ -1,5 +1,6 @@
 #include "runtime/verdict.hpp"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/hash.hpp"
@@ -73,6 +74,20 @@ std::optional<Finding> run_witnesses_once(const Solution& solution, const std::v
   });
 }
 
+// Of the usual sizes that the plan admits. Nothing if none is larger than the solution's own.
+std::optional<Problem> largest_like(const Solution& solution, const Layout& layout) {
+  std::vector<Problem> usual = across_sizes(solution.problem());
+  std::ranges::stable_sort(usual, std::greater(), &Problem::flops);
+  for (const Problem& problem : usual) {
+    if (problem.flops() <= solution.problem().flops()) break;
+    std::optional<Problem> alike = with_layout_near(solution.problem(), extents_of(problem), layout);
+    if (alike &&
+        !ir::unmet_precondition(solution.plan(), recipe::sizes_for(*alike, solution.config(), solution.target())))
+      return alike;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool small_enough_to_run(const Problem& problem) {
@@ -111,11 +126,19 @@ void require_verified(const Solution& solution) {
   }
 }
 
-void require_sound_corners(const Solution& solution, const Problem& resized) {
-  const Witness witness{resized, recipe::sizes_for(resized, solution.config(), solution.target())};
+std::optional<compile::CacheEntry> require_sound_far_corners(const Solution& solution, const Layout& layout) {
+  const std::optional<Problem> largest = largest_like(solution, layout);
+  if (!largest) return std::nullopt;
+  const Witness witness{*largest, recipe::sizes_for(*largest, solution.config(), solution.target())};
+  std::string text = identity_of(solution, {witness});
+  for (const auto& [name, value] : witness.sizes) text += fmt::format(" {}={}", name, value);
+  const compile::CacheEntry proof{"corners", sha256(text), "PASS"};
+  if (compile::read_cache(proof.kind, proof.key) == proof.content) return proof;
   if (const auto finding = verify::check_corners(solution.plan(), witness, tiling_of(solution))) {
     internal_error("{} fails on the emulator: {}: {}", solution.name(), finding->kind, finding->message);
   }
+  compile::write_cache(proof.kind, proof.key, proof.content);
+  return proof;
 }
 
 compile::CacheEntry proof_of(const Solution& solution) {

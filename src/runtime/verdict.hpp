@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compile/cache.hpp"
+#include "runtime/layer.hpp"
 #include "runtime/solution.hpp"
 #include "verify/verify.hpp"
 
@@ -26,11 +27,12 @@ Verdict verdict_on(const Solution& solution, Scrutiny scrutiny = {});
 /// A finding is an internal error.
 void require_verified(const Solution& solution);
 
-/// The same for the corners alone, at other sizes that the plan admits.
-void require_sound_corners(const Solution& solution, const Problem& resized);
-
 /// The same, and then what spares another process the witnesses.
 compile::CacheEntry proof_of(const Solution& solution);
+
+/// The same for the corners of a very large size with this layout: the witnesses are small, so what only overflows far
+/// from the origin must be looked for there. Gives what spares another process that, unless no size is larger.
+std::optional<compile::CacheEntry> require_sound_far_corners(const Solution& solution, const Layout& layout);
 
 /// The same checks, never cached, on a plan that stands in for the solution's.
 std::optional<verify::Finding> finding_in(const ir::Plan& mutant, const Solution& solution);

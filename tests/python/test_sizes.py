@@ -126,6 +126,7 @@ def test_after_prepare_no_size_is_verified_or_compiled(mock_hopper, tmp_path):
     env = os.environ | mock_hopper | {"KERNWRIGHT_CACHE": str(tmp_path), "PYTHONPATH": str(ROOT / "python")}
     first, prepared, last = json.loads(subprocess.check_output([sys.executable, "-c", PREPARED], env=env))
     assert first < prepared == last
+    assert {path.name.split("_")[0] for path in tmp_path.iterdir()} == {"kernel", "verdict", "corners"}
 
 
 def test_prepare_refuses_an_example_that_runs_nothing():
