@@ -2,7 +2,6 @@
 
 untuned     no row for the size, against a tuned one, on other models' layers at odd sizes
 search      tune's own search, against racing a thousand configs, on ten of the groups' shapes
-invariance  batch_invariant=1, against the ordinary choice
 """
 
 import argparse
@@ -67,18 +66,11 @@ def search(folder: Path, _tables: str) -> None:
     report(f"search, of {len(trials)} configs", problems, times(problems, folder / "quick"), best)
 
 
-def invariance(_folder: Path, tables: str) -> None:
-    for name in ("decode", "mid", "large", "attention_decode", "attention_prefill"):
-        problems = group(name)
-        invariant = [f"{problem} batch_invariant=1" for problem in problems]
-        report(f"invariance, {name}", problems, times(invariant, tables), times(problems, tables))
-
-
 def main() -> None:
-    comparisons = {function.__name__: function for function in (untuned, search, invariance)}
+    comparisons = {function.__name__: function for function in (untuned, search)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("comparison", choices=comparisons)
-    parser.add_argument("--tables", default="", help="for untuned and invariance to choose from")
+    parser.add_argument("--tables", default="", help="for untuned to choose from")
     parser.add_argument("--keep", type=Path, help="a folder for the tuned tables, which a later run goes on from")
     options = parser.parse_args()
     os.environ["KERNWRIGHT_CUBLASLT"] = "none"  # No peer is needed.

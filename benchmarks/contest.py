@@ -14,7 +14,7 @@ import torch
 import triton_gemm
 from operands import AnyOperands, Attention, Gemm, attention_operands, gemm_operands, relative_error, rotation
 from racing import Lap, run_alone, take_turns
-from results import OURS, Result, peers_in
+from results import OURS, OURS_INVARIANT, Result, peers_in
 from suites import Problem
 
 import kernwright as kw
@@ -85,7 +85,7 @@ def _gemm_field(problem: Problem, configs: Mapping[str, str], result: Result) ->
     operands = gemm_operands(problem)
     field = Field(operands, result)
     for name, config in configs.items():
-        field.enter(name, partial(ours.gemm, config))
+        field.enter(name, partial(ours.gemm, config, invariant=name == OURS_INVARIANT))
     if problem.kind != "fp8_block":
         field.enter("PyTorch", peers.pytorch)
     with field.excusing("cuBLASLt"):
@@ -101,7 +101,7 @@ def _attention_field(problem: Problem, configs: Mapping[str, str], result: Resul
     operands = attention_operands(problem)
     field = Field(operands, result)
     for name, config in configs.items():
-        field.enter(name, partial(ours.attention, config))
+        field.enter(name, partial(ours.attention, config, invariant=name == OURS_INVARIANT))
     for name, call in peers.for_attention(operands).items():
         field.enter(name, call)
     field.enter("FlashAttention-3", specialists.flash_attention_3)
@@ -122,10 +122,13 @@ def race(problem: Problem, choice: ours.Choice, seconds: float) -> Result:
         return result
     torch.cuda.empty_cache()  # The last problem's graphs have left their pools behind.
     field_of = _attention_field if problem.kind == "attention" else _gemm_field
-    field = field_of(problem, ours.configs(problem, choice.config), result)
+    field = field_of(problem, ours.configs(problem, choice), result)
     if problem.power_bound:
         result.first_pass_us = take_turns(field.laps, _FIRST_PASS_TURNS)
-        result.us = run_alone({name: field.laps[name] for name in finalists(result.first_pass_us)}, seconds)
+        names = finalists(result.first_pass_us)
+        if OURS_INVARIANT in field.laps and choice.invariant_config != choice.config:
+            names.append(OURS_INVARIANT)
+        result.us = run_alone({name: field.laps[name] for name in names}, seconds)
         result.sustained_seconds = seconds
     else:
         result.us = take_turns(field.laps)

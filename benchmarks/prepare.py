@@ -10,6 +10,7 @@ import ours
 import specialists
 import triton_gemm
 from operands import gemm_operands
+from results import OURS_INVARIANT
 from suites import Problem
 
 from kernwright._library import Plan
@@ -28,8 +29,8 @@ def _compile_specialist(problem: Problem, name: str) -> None:
 
 def _compile_ours(problems: Sequence[Problem]) -> None:
     for problem, choice in ours.choices(problems).items():
-        for config in ours.configs(problem, choice.config).values() if choice.config else ():
-            Plan.of_layer(problem.line, 0, None, config)
+        for name, config in ours.configs(problem, choice).items():
+            Plan.of_layer(problem.line + ours.INVARIANT * (name == OURS_INVARIANT), 0, None, config)
 
 
 def _attempt(job: Callable[[], None]) -> str | None:

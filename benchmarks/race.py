@@ -58,7 +58,7 @@ def _race(problems: Sequence[suites.Problem], output: Path, seconds: float, dead
         results.append(output, result)
         print(f"[{time.monotonic() - start:.1f} s] {_described(result)}", flush=True)
         raced += 1
-        failed += results.OURS in result.failures or results.OURS_IN_ORDER in result.failures
+        failed += any(name in result.failures for name in results.ALL_OURS)
     print(f"Raced {raced} problems, and ours failed on {failed}. {len(problems) - raced} are left.")
     return 1 if failed else 0
 

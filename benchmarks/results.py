@@ -8,6 +8,8 @@ from pathlib import Path
 
 OURS = "ours"
 OURS_IN_ORDER = "ours without dependent launch"
+OURS_INVARIANT = "ours with batch invariance"
+ALL_OURS = (OURS, OURS_IN_ORDER, OURS_INVARIANT)
 
 
 @dataclass
@@ -18,6 +20,7 @@ class Result:
     config: str | None = None
     source: str | None = None  # Of the config: table, near or model.
     reason: str | None = None
+    invariant_config: str | None = None
     sustained_seconds: float | None = None
     us: dict[str, float] = field(default_factory=dict)  # The times that count.
     first_pass_us: dict[str, float] = field(default_factory=dict)  # What chose the peers of a sustained race.
@@ -34,9 +37,14 @@ class Result:
         """The best peer's time over ours."""
         return self.us[self.best_peer] / self.us[ours] if self.best_peer and ours in self.us else None
 
+    def price_of_invariance(self) -> float | None:
+        """Its time over ours. A kernel that is ours anyway gets no sustained turn, so then the first pass counts."""
+        times = self.us if OURS_INVARIANT in self.us else self.first_pass_us
+        return times[OURS_INVARIANT] / times[OURS] if {OURS, OURS_INVARIANT} <= times.keys() else None
+
 
 def peers_in(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name not in (OURS, OURS_IN_ORDER)]
+    return [name for name in names if name not in ALL_OURS]
 
 
 def _whole_lines(path: Path) -> bytes:

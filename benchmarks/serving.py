@@ -27,6 +27,7 @@ import kernwright as kw
 DEVICE = "cuda"
 OURS = "ours"
 SCHEDULING = "scheduling"  # Ours, with the schedule made in the call.
+INVARIANT = "batch-invariant"
 TOLERANCE = 0.01
 FP8_PEER_TOLERANCE = 0.1  # Some round the softmax's weights to e4m3, which moves each by up to a sixteenth.
 
@@ -40,7 +41,7 @@ class Case(NamedTuple):
 @dataclass
 class Outcome:
     row: Row
-    ours: dict[str, float] = field(default_factory=dict)  # Microseconds, for OURS, SCHEDULING and each config.
+    ours: dict[str, float] = field(default_factory=dict)  # Microseconds, for those three and each config.
     peers: dict[str, tuple[float, str]] = field(default_factory=dict)  # Each one's best time, and that route.
     failures: dict[str, str] = field(default_factory=dict)
 
@@ -49,7 +50,7 @@ class Outcome:
         return min(self.peers.values())[0] / self.ours[name] if self.peers and name in self.ours else None
 
 
-def our_call(step: Step, first: Layer, config: str | None, shares_schedule: bool) -> Call:
+def our_call(step: Step, first: Layer, config: str | None, shares_schedule: bool, invariant: bool = False) -> Call:
     row = step.row
     unit = torch.ones(1, device=step.device) if row.fp8 else None
     keywords: dict[str, Any] = {
@@ -61,6 +62,7 @@ def our_call(step: Step, first: Layer, config: str | None, shares_schedule: bool
         "k_scale": unit,
         "v_scale": unit,
         "config": config,
+        "batch_invariant": invariant,
     }
 
     def tensors(layer: Layer) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -71,30 +73,34 @@ def our_call(step: Step, first: Layer, config: str | None, shares_schedule: bool
     return lambda layer: kw.varlen_attention(*tensors(layer), sinks=layer.sinks, out=layer.out, **keywords)
 
 
-def our_routes(step: Step, first: Layer, configs: Sequence[str]) -> dict[str, Route]:
+def our_routes(step: Step, first: Layer, configs: Sequence[str], invariant: bool) -> dict[str, Route]:
     call = partial(our_call, step, first)
     routes: dict[str, Route] = {OURS: partial(call, None, True), SCHEDULING: partial(call, None, False)}
+    if invariant:
+        routes[INVARIANT] = partial(call, None, True, invariant=True)
     return routes | {config: partial(call, config, True) for config in configs}
 
 
-def _compile(step: Step, layer: Layer, config: str | None) -> None:
+def _compile(step: Step, layer: Layer, config: str | None, invariant: bool = False) -> None:
     """With no queries the kernels have no work, so one that faults does so in its own row."""
     idle = copy.copy(step)
     idle.cu_seqlens = torch.zeros_like(step.cu_seqlens)
     for shares_schedule in (False, True):
-        our_call(idle, layer, config, shares_schedule)(layer)
+        our_call(idle, layer, config, shares_schedule, invariant)(layer)
 
 
-def prepare(rows: Sequence[Row], configs: Sequence[str]) -> list[Case]:
+def prepare(rows: Sequence[Row], configs: Sequence[str], invariant: bool) -> list[Case]:
     """Our kernels compile in threads meanwhile. Their failures are dropped, since the race meets them again."""
     # Most rows only wait for another's kernel, so with a thread for each core the last would start late.
-    with ThreadPoolExecutor(max(len(rows), 1) * (1 + len(configs))) as pool:
+    with ThreadPoolExecutor(max(len(rows), 1) * (2 + len(configs))) as pool:
         made = []
         for row in rows:
             step = Step(row, DEVICE)
             made.append((step, step.layer()))
             for config in (None, *configs):
                 pool.submit(_compile, *made[-1], config)
+            if invariant:
+                pool.submit(_compile, *made[-1], None, invariant=True)
         return [Case(step, layer, step.reference(layer)) for step, layer in made]
 
 
@@ -125,7 +131,7 @@ def race(case: Case, peers: Sequence[str], options: argparse.Namespace) -> Outco
     row = case.step.row
     outcome, moved = Outcome(row), row.bytes_moved()
     launches = launch_order([case.layer, *(case.layer.copy() for _ in range(set_count(moved) - 1))], moved)
-    ours = our_routes(case.step, case.layer, options.config)
+    ours = our_routes(case.step, case.layer, options.config, options.invariant)
     theirs = {
         f"{peer}/{name}": route for peer in peers for name, route in serving_peers.routes(peer, case.step).items()
     }
@@ -151,10 +157,11 @@ def describe(outcome: Outcome) -> str:
 
     parts = [f"ours {ours[OURS]:.1f} us" if OURS in ours else "ours has no result"]
     parts += [f"scheduling too {ours[SCHEDULING]:.1f}"] if SCHEDULING in ours else []
+    parts += [f"{INVARIANT} {ours[INVARIANT]:.1f}"] if INVARIANT in ours else []
     parts += [f"{peer} {us:.1f} ({route})" for peer, (us, route) in outcome.peers.items()]
     parts += [*ratio(OURS), f"floor {row.floor():.1f}" + (f" ({row.floor() / ours[OURS]:.0%})" if OURS in ours else "")]
     lines = [f"{row.group}/{row.name}: {', '.join(parts)}"]
-    configs = [name for name in ours if name not in (OURS, SCHEDULING)]
+    configs = [name for name in ours if name not in (OURS, SCHEDULING, INVARIANT)]
     lines += [", ".join([f"  {config}: {ours[config]:.1f} us", *ratio(config)]) for config in configs]
     failures = outcome.failures
     lines += [f"  {name}: {why}" for name, why in failures.items() if name == OURS or why != failures.get(OURS)]
@@ -169,6 +176,9 @@ def summarise(outcomes: Sequence[Outcome], configs: Sequence[str]) -> None:
                 label = group if name == OURS else f"{group} with {name}"
                 rows = f"{len(ratios)} of {len(members)} rows"
                 print(f"{label}: {geometric_mean(ratios):.3f}, worst {min(ratios):.3f}, over {rows}")
+        both = [outcome.ours for outcome in members if {OURS, INVARIANT} <= outcome.ours.keys()]
+        if prices := [times[INVARIANT] / times[OURS] for times in both]:
+            print(f"{group}, {INVARIANT}: {geometric_mean(prices):.3f} times as long, at worst {max(prices):.3f}")
 
 
 def _read_options() -> tuple[argparse.Namespace, list[Row]]:
@@ -176,6 +186,7 @@ def _read_options() -> tuple[argparse.Namespace, list[Row]]:
     parser.add_argument("rows", nargs="*", help="names of rows or groups; by default all")
     parser.add_argument("--suite", type=Path, default=SUITE, help="a file with the columns of serving.csv")
     parser.add_argument("--config", action="append", default=[], help="one of ours, to time too; may be repeated")
+    parser.add_argument("--invariant", action="store_true", help="time ours with batch_invariant too")
     parser.add_argument("--peers", default=",".join(serving_peers.PEERS), help="of %(default)s; or none")
     parser.add_argument("--turns", type=int, default=7, help="of which the median counts")
     parser.add_argument("--seconds", type=float, default=0, help="for which kernels at the power limit then run alone")
@@ -202,7 +213,7 @@ def main() -> int:
         raise SystemExit("PyTorch finds no GPU. The race needs a Hopper.")
     start = time.monotonic()
     peers = serving_peers.loadable(options.peers)
-    cases = prepare(rows, options.config)
+    cases = prepare(rows, options.config, options.invariant)
     seconds = time.monotonic() - start
     print(f"Prepared {len(cases)} rows in {seconds:.1f} s, on {torch.cuda.get_device_name()}.", flush=True)
     outcomes = []

@@ -56,6 +56,14 @@ def _means(results: Sequence[Result]) -> str:
     return _table(heading, (_group_cells(*key, members) for key, members in _by_group(results).items()))
 
 
+def _prices_of_invariance(results: Sequence[Result]) -> list[Cells]:
+    return [
+        (*key, _figure(_mean(prices), 3), _figure(max(prices)))
+        for key, members in _by_group(results).items()
+        if (prices := [price for result in members if (price := result.price_of_invariance())])
+    ]
+
+
 def _sizes(result: Result) -> str:
     """Without the keys that its kind implies."""
     return f"`{result.problem.partition(' ')[2].partition(' a=')[0]}`"
@@ -96,6 +104,9 @@ def markdown(results: Sequence[Result], every_row: bool = False) -> str:
         f"## Losses: {len(losers)} of {len(_ratios(results))}",
         *([_problems(losers)] if losers else []),
     ]
+    if prices := _prices_of_invariance(results):
+        heading = ("Kind", "Group", "Geometric mean", "Worst")
+        parts += ["## Our time with batch invariance over that without", _table(heading, prices)]
     if failures := _failures(results):
         parts += ["## Contenders that refused or failed", "\n".join(failures)]
     if every_row:

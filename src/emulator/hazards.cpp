@@ -147,7 +147,10 @@ Probe::Probe(const Step& step, Direction direction, race::Epoch end, bool async_
 
 void Probe::begin(Direction direction, race::Epoch end, race::Site site, bool async_proxy, bool queued) {
   const Hazards& hazards = *step_.machine.hazards;
-  const auto atomic = static_cast<uint8_t>(step_.op.is_atomic() ? 1 + static_cast<int>(step_.op.atomic) : 0);
+  constexpr uint8_t kOfFlags = 255;  // They race with all but each other, as one kind of atomic does.
+  const bool on_a_flag = step_.op.code == ir::Opcode::set_flag || step_.op.code == ir::Opcode::await_flag;
+  auto atomic = static_cast<uint8_t>(step_.op.is_atomic() ? 1 + static_cast<int>(step_.op.atomic) : 0);
+  if (on_a_flag) atomic = kOfFlags;
   access_ = {
       end,   step_.warp_in_cluster(), site, hazards.launch_, hazards.cluster_, direction == writes, async_proxy, queued,
       atomic};

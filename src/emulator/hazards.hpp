@@ -17,6 +17,7 @@ class Hazards {
   [[nodiscard]] std::optional<Finding> unwritten_output() const;
 
   [[nodiscard]] race::Ordering& ordering() { return ordering_; }
+  [[nodiscard]] size_t global_accesses() const { return global_history_.accesses(); }
   [[nodiscard]] race::Shadow& shared(int rank) { return shared_[rank]; }
 
   /// Completes a place in global memory, which must not be touched while the previous kernel may be running.

@@ -181,6 +181,8 @@ bool execute(const Step& step) {
     case Opcode::barrier_expect: barrier_arrive(step); break;
     case Opcode::copy_arrive: copy_arrive(step); break;
     case Opcode::barrier_wait: return barrier_wait(step);
+    case Opcode::set_flag: set_flag(step); break;
+    case Opcode::await_flag: await_flag(step); break;
     case Opcode::shrink_registers:
     case Opcode::grow_registers: return change_registers(step);
 

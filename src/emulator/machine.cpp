@@ -209,7 +209,9 @@ Place Step::global_place(int tensor, int64_t plane, int64_t row, int64_t column)
 
 void Step::write_global(const Place& to, const void* from, int64_t bytes) const {
   if (to.data == nullptr) return;
-  if (machine.mode.poisoned_outputs && std::memcmp(to.data, from, bytes) != 0 &&
+  // Unless tiles overlap, the hazard pass has shown that writes to the workspace come in one order.
+  const bool may_change = machine.launch.tensors[to.tensor].workspace_offset && !machine.kernel.tiles_overlap;
+  if (machine.mode.poisoned_outputs && !may_change && std::memcmp(to.data, from, bytes) != 0 &&
       std::count(to.data, to.data + bytes, std::byte{0xff}) != bytes) {
     for (int64_t byte = 0; byte < bytes; byte += to.unit_bytes) {
       const std::byte* old = to.data + byte;

@@ -146,6 +146,8 @@ struct Machine {
   int barriers_of_a_block = kHardwareBarriers;
   std::vector<int> first_barrier;  // By buffer.
   std::vector<Barrier> barriers;
+
+  std::map<std::pair<int, int64_t>, race::Release> flags;  // That this launch has set, by tensor and offset.
 };
 
 /// One operation, as one warp executes it.

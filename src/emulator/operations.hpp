@@ -29,6 +29,9 @@ void wave_mma(const Step& step);
 void mma(const Step& step);
 void wgmma(const Step& step);  // With A in shared memory or in registers.
 
+void set_flag(const Step& step);
+void await_flag(const Step& step);
+
 // Those that return a bool can block. They return false then, and are tried again later.
 bool sync_warps(const Step& step);
 void arrive_warps(const Step& step);

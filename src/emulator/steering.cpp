@@ -124,7 +124,7 @@ class Tracer {
   void trace(size_t index) {
     const Op& op = kernel_.ops[index];
     const bool touches_buffer = op.buffer != kNone && op.code != Opcode::shared_address;
-    if (touches_buffer || (op.tensor != kNone && op.code != Opcode::prefetch_global))
+    if (touches_buffer || (op.tensor != kNone && signature_of(op.code).role == ir::Role::works))
       return trace_memory(op, moves_[index]);
 
     if (op.code == Opcode::write_register) return mark(values_[op.operands[0]], registers_[op.array][op.immediate]);

@@ -219,6 +219,14 @@ Value Builder::atomic(Atomic kind, Shared at, const Operand& offset, const Opera
   return recorder_.effect(with(op, offset, {value_of(value)}, when), Type::i32, 1)[0];
 }
 
+void Builder::set_flag(Global flags, const Operand& offset) {
+  recorder_.effect(with({.code = Opcode::set_flag, .tensor = flags.index}, offset));
+}
+
+void Builder::await_flag(Global flags, const Operand& offset) {
+  recorder_.effect(with({.code = Opcode::await_flag, .tensor = flags.index}, offset));
+}
+
 Values Builder::load_matrix(Shared from, const Operand& row_offset, int cells, bool transposed) {
   const Op op{.code = Opcode::load_matrix, .immediate = transposed ? 1 : 0, .buffer = from.index};
   return recorder_.effect(with(op, row_offset), Type::i32, cells);

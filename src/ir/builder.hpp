@@ -197,6 +197,13 @@ class Builder {
   void barrier_arrive_at(Barriers barriers, const Operand& index, Value rank, Value when = {});
   void barrier_expect(Barriers barriers, const Operand& index, const Operand& bytes, Value when = {});  // And arrive.
   void barrier_wait(Barriers barriers, const Operand& index, const Operand& parity);
+
+  /// A flag is an i32 that an earlier launch has cleared, and that is set once. A warp that has awaited it sees the
+  /// stores that the warp which set it made before. That warp's cluster must have a lower number, and so start no
+  /// later.
+  void set_flag(Global flags, const Operand& offset);
+  void await_flag(Global flags, const Operand& offset);
+
   void proxy_fence(Here at = Here::current()) { plain(Opcode::proxy_fence, at); }
   void shrink_registers(int count, Here at = Here::current()) { plain(Opcode::shrink_registers, at, count); }
   void grow_registers(int count, Here at = Here::current()) { plain(Opcode::grow_registers, at, count); }

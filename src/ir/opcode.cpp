@@ -98,6 +98,8 @@ Signature signature_of(Opcode code) {
     case Opcode::barrier_arrive_at: return {"barrier_arrive_at", "ii", Issue::any_lanes, Role::synchronises};
     case Opcode::barrier_expect: return {"barrier_expect", "ii", Issue::any_lanes, Role::synchronises};
     case Opcode::barrier_wait: return {"barrier_wait", "ii", Issue::any_lanes, Role::synchronises};
+    case Opcode::set_flag: return {"set_flag", "l", Issue::whole_warp, Role::synchronises};
+    case Opcode::await_flag: return {"await_flag", "l", Issue::whole_warp, Role::synchronises};
     case Opcode::proxy_fence: return {"proxy_fence", "", Issue::any_lanes, Role::synchronises};
     case Opcode::shrink_registers: return {"shrink_registers", "", Issue::whole_warp};
     case Opcode::grow_registers: return {"grow_registers", "", Issue::whole_warp};

@@ -111,6 +111,8 @@ enum class Opcode : uint8_t {
   barrier_arrive_at,
   barrier_expect,
   barrier_wait,
+  set_flag,
+  await_flag,
   proxy_fence,
   shrink_registers,
   grow_registers,

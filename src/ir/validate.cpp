@@ -179,6 +179,8 @@ class Validator {
       case Opcode::tensor_load: check_coordinates(3); break;
       case Opcode::tensor_prefetch: check_coordinates(0); break;
       case Opcode::tensor_store: check_coordinates(1); break;
+      case Opcode::set_flag:
+      case Opcode::await_flag: require_uniform(); [[fallthrough]];
       case Opcode::atomic_global:
         require(kernel_.tensors[op_->tensor].type == DataType::i32, "needs a tensor of i32");
         break;

@@ -322,6 +322,12 @@ class Printer : Writer {
       case Opcode::barrier_expect:
         return emit("mbarrier.arrive.expect_tx.shared::cta.b64", {"_", barrier_at(0), in(1)});
       case Opcode::barrier_wait: return print_barrier_wait();
+      case Opcode::set_flag: line("__syncwarp();"); return emit("st.release.gpu.global.b32", {global_at(0), "1"});
+      case Opcode::await_flag:
+        return line(
+            ptx_.statement(fmt::format("{{.reg .pred clear; .reg .b32 flag; AGAIN: ld.acquire.gpu.global.b32 flag, {}; "
+                                       "setp.eq.b32 clear, flag, 0; @clear bra AGAIN;}}",
+                                       global_at(0))));
       case Opcode::proxy_fence: return emit("fence.proxy.async.shared::cta");
       case Opcode::shrink_registers: return emit("setmaxnreg.dec.sync.aligned.u32", {immediate()});
       case Opcode::grow_registers: return emit("setmaxnreg.inc.sync.aligned.u32", {immediate()});

@@ -34,6 +34,13 @@ enum class Track : uint8_t {
   signals,    // Arrivals and waits.
 };
 
+/// A warp of an earlier cluster set a flag when so many accesses to global memory had been made.
+struct Release {
+  int64_t cluster = 0;
+  int warp = 0;
+  size_t accesses = 0;
+};
+
 class Ordering {
  public:
   struct Shape {
@@ -71,6 +78,10 @@ class Ordering {
   void cluster_arrive(int warp, int64_t round);
   void cluster_wait(int warp, int64_t round);
 
+  // ---- Flags, which are all that orders two clusters.
+  void acquire(int warp, const Release& release) { warps_[warp].acquired.push_back(release); }
+  [[nodiscard]] const std::vector<Release>& acquired_by(int warp) const { return warps_[warp].acquired; }
+
   // ---- Exits.
   void must_end_before_exit(int block, Epoch epoch, Site site);
 
@@ -104,6 +115,7 @@ class Ordering {
     std::array<Time, kTracks> own{};  // What each lane knows of its own part.
     std::array<Time, kTracks> committed{};
     LaneMask unsynchronised = 0;  // Lanes that have touched memory since the warp last converged.
+    std::vector<Release> acquired;
   };
 
   struct Event {

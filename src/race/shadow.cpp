@@ -104,6 +104,12 @@ void Touch::require_after(const History::Node& earlier, Rewrites rewrites) const
   const bool changed = other.write || other.atomic != 0;
   const bool same_cluster = other.cluster == access_.cluster;
   const bool same_lane = other.warp == access_.warp && earlier.lane == lane_ && lane_ != kManyLanes;
+  const auto announces = [&](const Release& release) {
+    return release.cluster == other.cluster && release.warp == other.warp && earlier.access < release.accesses;
+  };
+  const bool plain_read_of_a_store = other.write && !changes && !other.async_proxy && !access_.async_proxy;
+  if (!same_cluster && plain_read_of_a_store && std::ranges::any_of(ordering_.acquired_by(access_.warp), announces))
+    return;
   if (same_cluster && same_lane && other.queued && access_.queued) return;
   if (!same_cluster || !ordering_.has_ended(access_.warp, other.epoch, same_lane)) {
     const char* kind = changes ? (changed ? "write_after_write" : "write_after_read") : "read_after_write";

@@ -18,7 +18,7 @@ struct Access {
   Epoch epoch;
   int warp = 0;
   Site site = kNoSite;
-  int launch = 0;  // Nothing orders two clusters of one launch; everything in an earlier launch has ended.
+  int launch = 0;  // Only a flag orders two clusters of one launch; everything in an earlier launch has ended.
   int64_t cluster = 0;
   bool write = false;
   bool async_proxy = false;  // By the copy engine or the tensor cores.
@@ -32,6 +32,8 @@ class History {
  public:
   /// Only once no shadow refers to it any more.
   void clear();
+
+  [[nodiscard]] size_t accesses() const { return accesses_.size(); }
 
  private:
   friend class Shadow;

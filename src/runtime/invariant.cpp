@@ -5,13 +5,19 @@
 #include <limits>
 #include <map>
 
+#include "recipe/attention/plan.hpp"
 #include "recipe/gemm/sum_orders.hpp"
 #include "runtime/layer.hpp"
 
 namespace kw::runtime {
 
 bool has_one_config(const Problem& problem, const Target& target) {
-  return problem.batch_invariant() && (problem.gemm() == nullptr || !recipe::knows_sum_orders(*problem.gemm(), target));
+  if (!problem.batch_invariant() || has_one_order(problem, target)) return false;
+  return problem.attention() == nullptr || !recipe::all_configs_sum_alike(*problem.attention(), target);
+}
+
+bool has_one_order(const Problem& problem, const Target& target) {
+  return problem.batch_invariant() && problem.gemm() != nullptr && recipe::knows_sum_orders(*problem.gemm(), target);
 }
 
 std::vector<recipe::Config> configs_of_rows(const Problem& problem, const Target& target, const recipe::Pins& pins,

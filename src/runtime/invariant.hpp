@@ -10,6 +10,9 @@ namespace kw::runtime {
 /// Whether the problem is batch-invariant, and of such a backend.
 bool has_one_config(const Problem& problem, const Target& target);
 
+/// Whether it is batch-invariant, and must choose one of its backend's orders. If neither holds, any config will do.
+bool has_one_order(const Problem& problem, const Target& target);
+
 /// Those of the batch-invariant layer's rows at any batch that the pins admit: the measured ones, if there are any.
 std::vector<recipe::Config> configs_of_rows(const Problem& problem, const Target& target, const recipe::Pins& pins,
                                             std::span<const std::shared_ptr<const Table>> tables);

@@ -113,7 +113,7 @@ LayerOrder::LayerOrder(const GemmProblem& problem, Target target, Config model, 
 
 std::optional<LayerOrder> LayerOrder::of(const Problem& problem, const SearchSpace& space,
                                          std::span<const std::shared_ptr<const Table>> tables) {
-  if (!problem.batch_invariant() || has_one_config(problem, space.target)) return std::nullopt;
+  if (!has_one_order(problem, space.target)) return std::nullopt;
   Decision decision = without_pins(problem, space.target, configs_of_rows(problem, space.target, {}, tables));
   if (!space.pins.empty()) {  // Pins change the bits only if they must.
     const OrderJudge judge(problem, space.target, space.pins);

@@ -109,7 +109,7 @@ class Packer {
     if (!first.problem) return;
     const Platform platform = platform_of(first);
     const bool one_config = has_one_config(*first.problem, platform.target);
-    const bool in_order = first.problem->batch_invariant() && !one_config;
+    const bool in_order = has_one_order(*first.problem, platform.target);
     std::set<std::string> aligned;  // Configs that have their binaries for every alignment.
     for (const TableRow& row : layer) aligned.insert(to_text(row.config));
     for (const Problem& problem : across_sizes(*first.problem)) {

@@ -43,7 +43,7 @@ class Selector {
 
   Selection select() {
     const bool one_config = has_one_config(problem_, space_.target);
-    if (problem_.batch_invariant() && !one_config && !order_ && !problem_.empty()) {
+    if (has_one_order(problem_, space_.target) && !order_ && !problem_.empty()) {
       const auto [config, rejection] = why_none_serves_every_batch();
       refuse(problem_, config, rejection);
     }

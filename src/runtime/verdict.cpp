@@ -35,7 +35,8 @@ verify::Tiling tiling_of(const Solution& solution) {
           config.cluster.n,
           slabs,
           config.family == recipe::Family::specialised,
-          config.widths};
+          config.widths,
+          config.stream_k != 0};
 }
 
 Witness as_it_is(const Solution& solution) { return {solution.problem(), solution.sizes()}; }

@@ -21,6 +21,7 @@ struct Tiling {
   int distinct_steps = 0;   // How many steps at the start of a tile each run code of their own.
   bool persistent = false;  // A block takes several tiles.
   int widths = 1;           // A grouped GEMM has a main loop for each of so many parts of m.
+  bool stream_k = false;
 };
 
 /// What an attention witness's scores are like.

@@ -8,7 +8,7 @@ import race
 import results
 import suites
 from program import NO_GPU, ROOT, rows, table_row, write_table
-from results import OURS, OURS_IN_ORDER, Result
+from results import OURS, OURS_IN_ORDER, OURS_INVARIANT, Result
 
 contest = pytest.importorskip("contest", reason="needs PyTorch and Triton")
 
@@ -99,7 +99,8 @@ def test_each_choice_goes_to_its_own_problem_though_one_is_refused(monkeypatch, 
 @pytest.mark.parametrize("kind", suites.KINDS)
 def test_pins_change_dependent_launch_and_nothing_else(kind):
     problem = suites.select([kind], ["decode"])[0]
-    pins = ours.configs(problem, ours.choices([problem])[problem].config)
+    pins = ours.configs(problem, ours.choices([problem])[problem])
     assert set(pins[OURS_IN_ORDER].split()) - set(pins[OURS].split()) - {"prefetch=0"} == {"overlap=off"}
-    for config in pins.values():
-        assert rows("explain", problem.line, "--config", config)[0]["config"] == config
+    for name, config in pins.items():
+        line = problem.line + ours.INVARIANT * (name == OURS_INVARIANT)
+        assert rows("explain", line, "--config", config)[0]["config"] == config

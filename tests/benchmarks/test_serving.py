@@ -149,3 +149,9 @@ def test_bad_usage_is_explained(run, capsys, arguments, message):
     with pytest.raises(SystemExit):
         run(*arguments)
     assert message in capsys.readouterr().err
+
+
+def test_batch_invariance_is_timed_on_request(run):
+    _, lines = run("latent", "--peers", "none", "--invariant")
+    assert "batch-invariant 10.0" in lines[1]
+    assert lines[2:] == ["mla, batch-invariant: 1.000 times as long, at worst 1.000"]

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 import results
 from program import ROOT
-from results import OURS, OURS_IN_ORDER, Result
+from results import OURS, OURS_IN_ORDER, OURS_INVARIANT, Result
 
 
 def result(group, m, us, **others):
@@ -16,10 +16,10 @@ def result(group, m, us, **others):
 def summarise(tmp_path):
     path = tmp_path / "results.jsonl"
     for each in (
-        result("large", 9, {OURS: 10, "Triton": 11}, first_pass_us={"PyTorch": 1}),
+        result("large", 9, {OURS: 10, "Triton": 11}, first_pass_us={"PyTorch": 1, OURS: 8, OURS_INVARIANT: 10}),
         result("decode", 1, {OURS: 99, "Triton": 1}),
-        result("decode", 1, {OURS: 1, OURS_IN_ORDER: 2, "PyTorch": 8, "Triton": 9}),
-        result("decode", 2, {OURS: 4, OURS_IN_ORDER: 5, "PyTorch": 3, "Triton": 2}),
+        result("decode", 1, {OURS: 1, OURS_IN_ORDER: 2, OURS_INVARIANT: 4, "PyTorch": 8, "Triton": 9}),
+        result("decode", 2, {OURS: 4, OURS_IN_ORDER: 5, OURS_INVARIANT: 4, "PyTorch": 3, "Triton": 2}),
         result("decode", 3, {OURS: 1, OURS_IN_ORDER: 1}, failures={"cuBLASLt": "no\nalgorithm"}),
     ):
         results.append(path, each)
@@ -31,6 +31,10 @@ def test_a_mean_is_geometric_over_the_latest_rows_that_have_a_peer(summarise):
     lines = summarise().splitlines()
     assert "| bf16 | decode | 2 of 3 | 2.00 | 0.50 | 1.26 | PyTorch (1); Triton (1) |" in lines
     assert "| bf16 | large | 1 | 1.10 | 1.10 |  | Triton (1) |" in lines
+
+
+def test_the_price_of_invariance_compares_times_of_one_kind_of_turn(summarise):
+    assert {"| bf16 | decode | 2.000 | 4.00 |", "| bf16 | large | 1.250 | 1.25 |"} <= set(summarise().splitlines())
 
 
 def test_losses_and_failures_are_always_listed_and_wins_on_request(summarise):

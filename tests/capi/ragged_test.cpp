@@ -51,7 +51,11 @@ std::set<std::string> kernels_of(const Plan& plan) {
 
 TEST(CRagged, AllStepsNeedFewKernels) { EXPECT_LE(kernels_of(layer("")).size(), 4); }
 
-TEST(CRagged, BatchInvarianceGivesAllStepsOneConfig) { EXPECT_EQ(kernels_of(layer("batch_invariant=1")).size(), 1); }
+TEST(CRagged, BatchInvarianceGivesStepsTheirOwnTilesWithOneNumberOfKeys) {
+  const std::set<std::string> names = kernels_of(layer("batch_invariant=1"));
+  EXPECT_GT(names.size(), 1);
+  EXPECT_THAT(names, testing::Each(testing::ContainsRegex("specialised_[0-9]+x128x")));
+}
 
 TEST(CRagged, TokensTakeThePlaceOfQueries) {
   kw_plan* other = nullptr;

@@ -309,6 +309,29 @@ void wgmma(Bench& t, Builder& b, const MatrixInstruction& instruction, int swizz
   for (int i = 0; i < sums.size(); ++i) t.emit(sums.get(i));
 }
 
+// Each warp adds to what its like in the block before has stored.
+Case relay() {
+  const Shape shape{.blocks = 6};
+  const ir::Tensor flags = packed("flags", DataType::i32, shape.blocks * shape.warps, 1);
+  Case made = make("relay", shape, [&](Bench& t, Builder& b) {
+    const ir::Global passed = b.global(packed("passed", DataType::i32, shape.threads(), 1));
+    const Value flag = b.block() * shape.warps + b.warp();
+    const ir::Registers sum = b.registers("sum", Type::i32, 1);
+    sum.set(t.word(2, Type::i32) & 0xffff);
+    b.when(not_equal(b.block(), 0), [&] {
+      b.await_flag(b.global(flags), widen(flag - shape.warps));
+      sum.set(sum.get() + b.load(passed, widen((t.id ^ 5) - b.declared().threads()), 4, Type::i32)[0]);
+    });
+    b.store(passed, widen(t.id), 4, {sum.get()});
+    b.set_flag(b.global(flags), widen(flag));
+  });
+  Case clearing = make("", shape, [&](Bench& t, Builder& b) {
+    b.store(b.global(flags), widen(t.id), 4, {b.integer(0)}, t.id < shape.blocks * shape.warps);
+  });
+  made.plan.launches.insert(made.plan.launches.begin(), std::move(clearing.plan.launches.front()));
+  return made;
+}
+
 }  // namespace
 
 std::vector<Case> all_cases() {
@@ -324,6 +347,7 @@ std::vector<Case> all_cases() {
                              make("bytes", {.halves = DataType::i8}, bytes),
                              make("boxes_of_heads", {.blocks = 6}, boxes_of_heads),
                              make("signals", {.cluster = 4}, signals),
+                             relay(),
                              make("register_split", {.warps = 12}, register_split)};
   std::ranges::move(routing_cases(find_target("sm_90a")), std::back_inserter(cases));
   for (const int swizzle : {0, 32, 64, 128}) {

@@ -45,7 +45,7 @@ std::vector<uint32_t> words() {
 
 Memory memory_for(const Case& of, const ir::BoundPlan& bound) {
   Memory memory;
-  for (const ir::BoundTensor& tensor : bound.launches.front().tensors) {
+  for (const ir::BoundTensor& tensor : bound.launches.back().tensors) {
     memory[tensor.name].assign(tensor.batch * tensor.batch_stride * bytes_of(tensor.type) / 4, ~0U);
   }
   memory["words"] = words();
@@ -97,7 +97,7 @@ TEST(Conformance, TheCasesCoverEveryOperationAndInstructionOfHopper) {
   std::set<ir::Opcode> codes = {load_window, copy_window, move_tile, await_copies, await_shared, keep_order};  // AMD's.
   std::set<const MatrixInstruction*> instructions;
   for (const Case& each : all_cases()) {
-    for (const ir::Op& op : each.plan.launches.front().kernel.ops) {
+    for (const ir::Op& op : each.plan.launches.back().kernel.ops) {
       codes.insert(op.code);
       if (op.instruction != nullptr) instructions.insert(op.instruction);
     }
@@ -126,7 +126,7 @@ TEST(Conformance, EveryCaseHasOneRightResult) {
 TEST(Conformance, EveryCaseCompilesAndPassesTheAudit) {
   if (compile::Nvrtc::find() == nullptr) GTEST_SKIP() << "needs NVRTC";
   for (const Case& each : all_cases()) {
-    const ir::Kernel& kernel = each.plan.launches.front().kernel;
+    const ir::Kernel& kernel = each.plan.launches.back().kernel;
     const std::string& log = compile::compile_cached(source_of(kernel)).log;
     EXPECT_EQ(compile::audit(log, kernel, find_target("sm_90a")).rejection.value_or(ir::Rejection{}).message, "")
         << each.name;
@@ -145,7 +145,7 @@ TEST(Conformance, TheRoutingCasesPassTheEmulatorAndCompileForAmd) {
     for (const Case& each : routing_cases(find_target(target))) {
       SCOPED_TRACE(each.name + " on " + target);
       expect_one_right_result(each);
-      const std::string log = clang->compile(print::hip_source(each.plan.launches.front().kernel), target).log;
+      const std::string log = clang->compile(print::hip_source(each.plan.launches.back().kernel), target).log;
       for (const std::string& instruction : instructions.at(each.name))
         EXPECT_TRUE(log.find(instruction) != std::string::npos) << instruction;
     }

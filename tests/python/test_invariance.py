@@ -72,7 +72,7 @@ BOTH_FAMILIES = [
 @pytest.mark.parametrize(
     ("kind", "parts"),
     [
-        *((kind, 1) for kind in ("bf16", "f16", "fp8_tensor", "fp8_row", "fp8_fast", "fp8_block", "mxfp8_mxfp4")),
+        *((kind, 1) for kind in ("bf16", "f16", "fp8_tensor", "fp8_row", "fp8_fast", "fp8_block")),
         *((kind, 1) for kind in ("fp8_row_tensor", "e4m3_tensor_e5m2_row")),
         *((kind, 3) for kind in ("bf16", "fp8_block")),
     ],
@@ -80,6 +80,26 @@ BOTH_FAMILIES = [
 def test_families_and_tiles_give_the_same_bits(device, kind, parts):
     layer, configs = Layer.of(kind, 70, 72, 768, device), [config.format(parts) for config in BOTH_FAMILIES]
     assert_configs_agree(layer, configs[: 3 if parts == 1 else 4], alpha=0.3, bias=normal(72, device=device))
+
+
+@pytest.mark.parametrize(
+    ("kind", "tiles", "config"),
+    [("bf16", 140, "schedule=defer"), ("bf16", 230, "cluster=1x2"), ("fp8_block", 180, "cluster=1x1")],
+)
+def test_stream_k_keeps_the_bits_of_an_unsplit_sum(device, kind, tiles, config):
+    """There are more tiles than compute units, so the last wave's are begun by other blocks."""
+    layer = Layer.of(kind, 9, 16 * tiles, 512, device)
+    pins = f"family=specialised tile=64x16x128 stages=3 split_k=1 {config}"
+    unsplit = layer.bits(config=pins, out_dtype=BF16)
+    assert unsplit.unique().numel() > 100
+    assert torch.equal(layer.bits(config=f"{pins} stream_k=1", out_dtype=BF16), unsplit)
+
+
+def test_so_does_it_in_a_large_product_whose_workspace_is_used_again(gpu):
+    layer, pins = Layer.of("bf16", 2048, 4352, 4096, gpu), "tile=128x256x64 cluster=2x1 schedule=defer stream_k=1"
+    for _ in range(20):
+        layer.arguments["a"].normal_()
+        assert torch.equal(layer.bits(config=pins, out_dtype=BF16), layer.bits(out_dtype=BF16))
 
 
 GATED_CONFIGS = [
@@ -115,7 +135,8 @@ def test_int8_gives_the_same_bits_however_k_is_cut(device):
 
 
 @pytest.mark.parametrize(
-    ("kind", "teams"), [("int4", 1), ("int4", 2), ("nvfp4", 1), ("w8_row", 1), ("bf16_mxfp4", 1), ("mxfp8", 1)]
+    ("kind", "teams"),
+    [("int4", 1), ("int4", 2), ("nvfp4", 1), ("w8_row", 1), ("bf16_mxfp4", 1), ("mxfp8", 1), ("mxfp8_mxfp4", 1)],
 )
 def test_decoded_weights_give_the_same_bits_in_any_tile(device, kind, teams):
     tiles = ["72x128x256", "8x64x512" if teams == 1 else "8x64x256"]

@@ -127,10 +127,12 @@ def test_nor_do_they_where_two_warpgroups_share_the_weights(device):
     assert all(map(torch.equal, in_steps(call, [[3, 41, 69, 70], [4, 5]]), together))
 
 
-@pytest.mark.parametrize("kv_type", ["bf16", "e4m3"])
-def test_nor_do_they_in_long_sequences_and_large_batches(gpu, kv_type):
-    call = step(gpu, [(9000, 9000), *[(40, 40)] * 70], heads=(16, 4), dim=128)
-    call = quantised(call, 0.25, 0.5) if kv_type == "e4m3" else call
+@pytest.mark.parametrize("kind", ["bf16", "e4m3", "steep", "capped", "latent"])
+def test_nor_do_they_in_long_sequences_and_large_batches(gpu, kind):
+    sequences = [(9000, 9000), *[(40, 40)] * 70]
+    call = latent_step(gpu, sequences, 16) if kind == "latent" else step(gpu, sequences, heads=(16, 4), dim=128)
+    call = quantised(call, 0.25, 0.5) if kind == "e4m3" else call
+    call |= {"steep": {"scale": 1.0}, "capped": {"scale": 0.4, "softcap": 30.0}}.get(kind, {})
     together = in_steps(call, [[9000], *[[40]] * 70])
     assert all(map(torch.equal, in_steps(call, [[2048, 5001, 8994, 8998, 8999, 9000], *[[39, 40]] * 70]), together))
     alone = {"q": call["q"][8999:9000], "cu_seqlens_q": offsets([1], gpu)}

@@ -10,11 +10,31 @@ LAYER = "n=6144 k=4096"
 
 @pytest.mark.parametrize("m", [1, 2048])
 @pytest.mark.parametrize(
-    "types", ["w=int4 zeros=1", "a=f16 w=nvfp4", "a=bf16 w=i8 scale=group", "a=e4m3 scale=row preshuffled=aiter"]
+    "types",
+    [
+        *("w=int4 zeros=1", "a=f16 w=nvfp4", "a=bf16 w=i8 scale=group", "a=e4m3 scale=row preshuffled=aiter"),
+        *(f"a=bf16 w=mxfp4 preshuffled={layout}" for layout in ("0", "1", "aiter shuffle_w_scale=aiter")),
+        "a=bf16 w=e4m3 scale=row preshuffled=aiter",
+    ],
 )
 def test_weights_are_not_converted_in_each_call(m, types):
     [row] = rows("explain", f"gemm m={m} {LAYER} {types}", "--config", "split_k=1", env=NO_GPU)
     assert row["workspace_bytes"] == 0
+
+
+@pytest.mark.parametrize("m", [16, 2048])
+@pytest.mark.parametrize(
+    "types",
+    [
+        "a=mxfp4 preshuffled=aiter shuffle_a_scale=aiter shuffle_w_scale=aiter",
+        "a=mxfp8 w=mxfp4",
+        "a=mxfp8 w=mxfp4 preshuffled=1 trans_a=1",
+        "a=mxfp8 mx_block=16",
+    ],
+)
+def test_with_mx_activations_only_those_are(m, types):
+    [row] = rows("explain", f"gemm m={m} {LAYER} {types}", "--config", "split_k=1", env=NO_GPU)
+    assert row["workspace_bytes"] == 2 * m * 4096
 
 
 def test_another_launcher_finds_the_order_of_columns_at_the_end_of_the_weights(compiler, tmp_path):

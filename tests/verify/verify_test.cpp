@@ -68,9 +68,12 @@ TEST(Witnesses, ShowAScaleThatIsReadFromTheWrongPlace) {
        "a_scale_row_step w_scale_row_step a_scale_column_step w_scale_column_step w_scale_stride"},
       {"a=mxfp8", "a_scale_leading w_scale_leading"},
       {"a=mxfp8 trans_a=1", "a_halves_row_step w_halves_column_step"},
+      {"a=bf16 w=mxfp4", "w_scale_leading w_scale_stride"},
       {"a=mxfp4 shuffle_a_scale=aiter", "a_scale_leading w_scale_leading a_scale_stride w_scale_stride"}};
   for (const auto& [types, steps] : cases) {
     for (const char* family : {"family=specialised split_k=1", "family=skinny split_k=1", "family=staged split_k=1"}) {
+      if (std::string_view(steps).starts_with("a_halves") && std::string_view(family).starts_with("family=skinny"))
+        continue;  // It decodes them instead.
       const runtime::Solution solution =
           solution_of(fmt::format("gemm m=64 n=64 k=512 batch=2 {}", types).c_str(), family);
       for (const std::string_view step : split_words(steps)) {

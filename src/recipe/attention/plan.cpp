@@ -4,6 +4,7 @@
 
 #include "recipe/attention/backend.hpp"
 #include "recipe/attention/combine.hpp"
+#include "recipe/attention/ragged/chunks.hpp"
 #include "recipe/attention/ragged_scheduler.hpp"
 #include "recipe/common/search.hpp"
 
@@ -184,7 +185,13 @@ std::string_view idle_key(const Config& config, const AttentionBackend& backend)
 }  // namespace
 
 ir::Sizes sizes_for(const AttentionProblem& problem, const Config& config, const Target& target) {
-  return with_run_time_arguments(problem.sizes(), config, target);
+  ir::Sizes sizes = with_run_time_arguments(problem.sizes(), config, target);
+  if (problem.batch_invariant) sizes.merge(chunk_arguments(problem));
+  return sizes;
+}
+
+bool all_configs_sum_alike(const AttentionProblem& problem, const Target& target) {
+  return problem.batch_invariant && problem.ragged && target.can.tensor_copy;
 }
 
 Screening screen(const AttentionProblem& problem, const Config& config, const Target& target,

@@ -23,4 +23,7 @@ std::string readable_name(const AttentionProblem& problem, const Config& config,
 /// The problem's sizes, and the config's run-time arguments.
 ir::Sizes sizes_for(const AttentionProblem& problem, const Config& config, const Target& target);
 
+/// Whether a row has the same bits under every config that the problem's layer accepts.
+bool all_configs_sum_alike(const AttentionProblem& problem, const Target& target);
+
 }  // namespace kw::recipe

@@ -76,6 +76,7 @@ struct AttentionTask {
   std::optional<ir::Tensor> k_scale;
   std::optional<ir::Tensor> v_scale;
   std::optional<Partials> partials;
+  ir::Tensor carried;   // With chunks of keys: what each consumer warp has merged so far.
   ir::Tensor schedule;  // Of a backend that deals out its work on the device.
   AttentionSchedulerMaker make_scheduler;
 

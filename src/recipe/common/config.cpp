@@ -112,6 +112,7 @@ constexpr std::array kKeys = {
     key<&Config::schedule>("schedule", "", kOfWarpgroups | kWavefronts),
     key<&Config::split_k>("split_k", "k", kAll, 1, 65536),
     key<&Config::reduce>("reduce", "", kAll),
+    key<&Config::stream_k>("stream_k", "sk", kNoFamily, 0, 1),
     key<&Config::copy>("copy", "", kStaged | kWavefronts),
     key<&Config::mma>("mma", "", kStaged),
     key<&Config::ahead>("ahead", "a", bit(Family::specialised), 0, 64),

@@ -59,8 +59,9 @@ struct Config {
   int split_k = 1;
   Reduce reduce = Reduce::cluster;
   tile::CopyMethod copy = tile::CopyMethod::async;
-  std::string mma;  // The staged family's matrix instruction.
-  int ahead = 0;    // Specialised attention: the weights that a lane works out while the product with V still runs.
+  std::string mma;   // The staged family's matrix instruction.
+  int stream_k = 0;  // The specialised GEMM, 0 or 1: clusters that the last wave leaves idle begin its tiles.
+  int ahead = 0;     // Specialised attention: the weights that a lane works out while the product with V still runs.
   int widths =
       1;  // Grouped GEMMs: a tile that is part empty takes the narrowest of so many wgmmas that holds its rows.
 

@@ -10,10 +10,14 @@
 namespace kw::recipe {
 
 Arithmetic::Arithmetic(const GemmProblem& problem, Family family)
-    : a(element_type(problem.a.type)), w(element_type(problem.w.type)), code(problem.w.type), group(problem.group) {
+    : a(element_type(problem.a.type)),
+      w(element_type(problem.w.type)),
+      code(problem.w.type),
+      group(problem.group),
+      mx_block(problem.mx_block),
+      tiled(problem.tiled()) {
   const bool mxfp8 = is_mx(problem.a.type) && is_fp8(a);
-  const bool decodable = (is_fp8(w) || problem.packed_mxfp4()) && problem.mx_block == 32 && !problem.a.transposed;
-  if (mxfp8 && decodable && family == Family::skinny) {
+  if (mxfp8 && family == Family::skinny) {
     if (w == DataType::mxfp4) factor = mxfp4::kShortfall;
     a = w = DataType::bf16;
     decodes_w = true;
@@ -42,14 +46,15 @@ Arithmetic::Arithmetic(const GemmProblem& problem, Family family)
 }
 
 double Arithmetic::w_bytes() const {
-  if (!decodes_tiles()) return bytes_of(decodes_w ? code : w);
+  if (!decodes_w) return bytes_of(w);
+  if (!tiled) return traits_of(code).bits / 8.0;
   return static_cast<double>(cell().bytes()) / kTileSide / cell().depth();
 }
 
 double Arithmetic::decoding_effort() const {
   if (code == DataType::int4) return group.scales == a ? 1.1 : 2.2;
   if (code == DataType::nvfp4) return a == DataType::bf16 ? 1.1 : 1.6;
-  return code == DataType::mxfp4 ? 1 : (is_mx(code) ? 2.4 : 1.6);
+  return code == DataType::mxfp4 ? (tiled ? 1 : 2) : (is_mx(code) ? 2.4 : 1.6);
 }
 
 int Arithmetic::most_decoded_depth() const {
@@ -58,9 +63,10 @@ int Arithmetic::most_decoded_depth() const {
 }
 
 bool maps_shuffled_weights(const GemmProblem& problem, Family family) {
-  return problem.w.shuffle == Shuffle::aiter && family != Family::staged && !is_4_bit(problem.w.type) &&
-         !Arithmetic(problem, family).decodes_w && problem.mx_block == 32 &&
-         problem.k * bytes_of(problem.w.type) % kFullAlignment == 0;
+  if (problem.w.shuffle != Shuffle::aiter || family == Family::staged) return false;
+  const bool as_it_is = Arithmetic(problem, family).decodes_w || (!is_4_bit(problem.w.type) && problem.mx_block == 32);
+  return as_it_is && problem.k * traits_of(problem.w.type).bits % (8 * kFullAlignment) == 0 &&
+         row_alignment(problem.tensors().at("w")) == kFullAlignment;
 }
 
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family) {
@@ -71,12 +77,10 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
   if (input == "a" && is_fp8(element_type(matrix.type)) && Arithmetic(problem, family).decodes_w)
     return Conversion::dequantise;
   if (matrix.transposed && Arithmetic(problem, family).decodes_w) return Conversion::gather;
-  if (matrix.type == DataType::mxfp4) {
-    const bool ready = matrix.shuffle == Shuffle::packed && Arithmetic(problem, family).decodes_w;
-    return ready ? Conversion::none : Conversion::mxfp4;
-  }
-  if (input == "w" && maps_shuffled_weights(problem, family)) return Conversion::none;
-  if (matrix.shuffle == Shuffle::aiter || problem.mx_block != 32) return Conversion::gather;
+  const bool decoded = input == "w" && Arithmetic(problem, family).decodes_w;
+  if (matrix.type == DataType::mxfp4 && !decoded) return Conversion::mxfp4;
+  if (input == "w" && (problem.tiled() || maps_shuffled_weights(problem, family))) return Conversion::none;
+  if (matrix.shuffle == Shuffle::aiter || (problem.mx_block != 32 && !decoded)) return Conversion::gather;
   if (is_16_bit(matrix.type))
     return family != Family::staged && row_alignment(matrix) < kFullAlignment ? Conversion::repack : Conversion::none;
   const int needed = family == Family::staged ? 4 : kFullAlignment;

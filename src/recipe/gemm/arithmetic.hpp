@@ -22,6 +22,8 @@ struct Arithmetic {
   DataType w;
   DataType code;  // W's own type.
   WeightGroup group;
+  int mx_block;
+  bool tiled;              // W is packed in tiles.
   bool decodes_w = false;  // W reaches the kernel in that type, and is decoded in registers.
   int period = 0;          // So much of K is summed apart, and then added in f32. 0 if all is summed together.
   BlockScaling scaling = BlockScaling::none;
@@ -29,7 +31,7 @@ struct Arithmetic {
   float factor = 1;  // That the sums lack.
 
   /// Whether W is decoded from packed tiles, and not from plain rows.
-  [[nodiscard]] bool decodes_tiles() const { return decodes_w && is_4_bit(code); }
+  [[nodiscard]] bool decodes_tiles() const { return decodes_w && tiled; }
   [[nodiscard]] Cell cell() const { return Cell::of(code, group); }
 
   /// Whether no family but the skinny one can take W. The others have ways of their own with MX types.
@@ -65,7 +67,7 @@ enum class Conversion : uint8_t {
   none,
   repack,      // Aligns the rows of a plain 16-bit matrix.
   gather,      // Makes aligned rows along K from any other layout.
-  mxfp4,       // Packs or decodes.
+  mxfp4,       // To bf16 or e4m3.
   dequantise,  // MXFP8 to bf16.
   reorder,     // Gathers A's columns in the order of W's.
   quantise,    // Makes A's codes and scales.

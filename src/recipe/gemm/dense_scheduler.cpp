@@ -27,17 +27,26 @@ class DenseScheduler : public TileScheduler {
   DenseScheduler(ir::Builder& b, const GemmTask& task, TileWalk walk)
       : b_(b), task_(task), walk_(walk), order_(order_of(b, task, walk)), rank_(rank_in(b, task.config.cluster)) {
     if (!walk.persistent && !walk.in_clusters) chiplets_.emplace(b, task.target, order_);
+    if (task.relay) stream_.emplace(b, order_.count(), clusters(), ceil_divide(task.depth, task.config.tile.k));
   }
 
   [[nodiscard]] const ClusterRank& rank() const override { return rank_; }
-  [[nodiscard]] Value first() const override { return chiplets_ ? chiplets_->tile() : b_.block() / cluster(); }
-  [[nodiscard]] Value end() const override { return b_.parameter("tiles", order_.count()); }
-  [[nodiscard]] Value stride() const override { return b_.parameter("clusters", clusters()); }
-  [[nodiscard]] Work locate(Value index) const override;
+  [[nodiscard]] Value first() const override {
+    if (stream_) return b_.integer(0);
+    return chiplets_ ? chiplets_->tile() : b_.block() / cluster();
+  }
+  [[nodiscard]] Value end() const override {
+    return stream_ ? stream_->turns() : b_.parameter("tiles", order_.count());
+  }
+  [[nodiscard]] Value stride() const override { return stream_ ? b_.integer(1) : b_.parameter("clusters", clusters()); }
+  [[nodiscard]] Work locate(Value index) const override {
+    return stream_ ? stream_->locate(index, [&](Value tile) { return work_of(tile); }) : work_of(index);
+  }
 
   [[nodiscard]] ir::Launch launch() const override {
     ir::Launch launch = make_launch(b_, task_.target, order_, clusters());
     if (chiplets_) chiplets_->move_corners(launch);
+    if (stream_) stream_->move_corners(launch);
     return launch;
   }
 
@@ -52,6 +61,7 @@ class DenseScheduler : public TileScheduler {
     return min(order_.count(), max(resident, 1));
   }
 
+  [[nodiscard]] Work work_of(Value index) const;
   [[nodiscard]] Value origin(const std::string& name, Value index, int tile, const Expr& extent, int multiple) const;
 
   ir::Builder& b_;
@@ -60,6 +70,7 @@ class DenseScheduler : public TileScheduler {
   TileOrder order_;
   ClusterRank rank_;
   std::optional<ChipletOrder> chiplets_;
+  std::optional<StreamK> stream_;
 };
 
 // The copy engine is slow to fill what lies past the edge, so the last tile moves back inside and computes some
@@ -72,7 +83,7 @@ Value DenseScheduler::origin(const std::string& name, Value index, int tile, con
                     {.if_raised = "the last tile then overhangs by one element, which is masked"});
 }
 
-Work DenseScheduler::locate(Value index) const {
+Work DenseScheduler::work_of(Value index) const {
   const Config& config = task_.config;
   const TileOrder::Tile tile = order_.locate(index);
   constexpr int kBoxStart = 8;  // A box, or a vector store, starts on a multiple of 16 bytes.

@@ -39,9 +39,10 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
   const GemmKernel& kernel = backend.kernel(config);
   const PlanBuilder builder(problem, config, target, kernel, dense_scheduler);
   ShapeRules rules;
-  Config without_bands = config;  // The skinny family has them for some weights.
-  if (builder.task().arithmetic.skinny_has_bands()) without_bands.group_m = Config().group_m;
-  if (const std::string_view key = foreign_key(without_bands); !key.empty())
+  Config common = config;  // Without the keys that a family has only for some operations or weights.
+  if (builder.task().arithmetic.skinny_has_bands()) common.group_m = Config().group_m;
+  if (config.family == Family::specialised) common.stream_k = 0;
+  if (const std::string_view key = foreign_key(common); !key.empty())
     rules.require(false, fmt::format("the {} has no use for {}. Leave it out.", kernel.name, key));
   rules.require(config.ahead == 0, "a GEMM has no use for ahead. Leave it out.");
   rules.require(!problem.batch_invariant || !config.uses_partials(),

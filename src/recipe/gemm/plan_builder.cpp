@@ -34,11 +34,14 @@ PlanBuilder::PlanBuilder(const GemmProblem& problem, const Config& config, const
   task_.w = input("w");
   if (task_.arithmetic.scaling != BlockScaling::none) task_.scales = {block_scales("a"), block_scales("w")};
   if (problem.scales_weights()) task_.weight_scales = {scales("w"), problem.scale_block("w").depth};
+  if (!config.on_wavefronts() && task_.arithmetic.decodes_w && problem.w.type == DataType::mxfp4 && !problem.tiled())
+    task_.plain_scales = std::bind_front(&Stored::load_scale, stored_scales("w"));
   if (config.on_wavefronts() && task_.arithmetic.decodes_w && !task_.band)
     task_.weight_scales = {scale_codes("w", stored_scales("w")), problem.mx_block};
   final_ = destination();
   if (task_.arithmetic.decodes_w && problem.packed_mxfp4()) task_.headers = final_.headers;
   task_.out = config.uses_partials() ? partials() : final_;
+  if (config.stream_k != 0) task_.relay = Relay::allocate(plan_, task_);
   task_.out.has_column_edge =
       kernel.overhangs_columns || config.cluster.n > 1 || final_.whole_bytes / bytes_of(final_.d.type) != config.tile.n;
 }
@@ -62,6 +65,7 @@ ir::Plan PlanBuilder::outline() const {
 
 ir::Plan PlanBuilder::build() const {
   ir::Plan plan = bare_plan();
+  if (task_.relay) plan.launches.push_back(task_.relay->clearing_launch(task_));
   for (const auto& conversion : conversions_) plan.launches.push_back(conversion(task_));
   plan.launches.push_back(recipe_.build(task_));
   if (task_.config.uses_partials()) plan.launches.push_back(reduce_launch(task_, final_));

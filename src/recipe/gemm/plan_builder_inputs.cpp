@@ -63,8 +63,13 @@ Stored PlanBuilder::stored_scales(const std::string& name) {
   const ScaleBlock block = problem_.scale_block(name);
   const Expr rows = block.rows == 0 ? 1 : ceil_divide(outer_of(name), block.rows);
   const Expr columns = block.depth == 0 ? 1 : ceil_divide(Expr::symbol("k"), block.depth);
-  Stored scales{tensor(name + "_scale", rows, columns), matrix.shuffle, matrix.transposed, matrix.batch_stride != 0,
-                outer_of(name)};
+  Stored scales{tensor(name + "_scale", rows, columns),
+                matrix.shuffle,
+                matrix.transposed,
+                matrix.batch_stride != 0,
+                outer_of(name),
+                1,
+                problem_.mx_block};
   if (!scales.batched) assume("batch", scales.tensor.batch_stride, 0, fmt::format("stride_{}_scale", name));
   return scales;
 }
@@ -83,7 +88,8 @@ MatrixOperand PlanBuilder::in_place(const std::string& name, const Stored& sourc
   } else if (task_.config.on_wavefronts() || operand.shuffled) {
     assume_depth_multiple(vector * elements_in_unit(matrix.type));
   }
-  if (!task_.config.on_wavefronts() && operand.shuffled) operand.tensor = tile::in_bands(operand.tensor, task_.depth);
+  if (!task_.config.on_wavefronts() && operand.shuffled)
+    operand.tensor = tile::in_bands(operand.tensor, in_units(task_.depth, matrix.type));
   return operand;
 }
 
@@ -120,20 +126,16 @@ MatrixOperand PlanBuilder::converted_mxfp4(const std::string& name, const Stored
   const DataType type = element_type(name == "a" ? task_.arithmetic.a : task_.arithmetic.w);
   const Stored its_scales = type == DataType::e4m3 ? codes : stored_scales(name);  // An e4m3 leaves them to the sums.
   const bool batched = codes.batched || its_scales.batched;
-  MatrixOperand copy =
-      name == "w" && task_.arithmetic.decodes_w
-          ? MatrixOperand{plan_.allocate(packed_tiles("w_packed", DataType::mxfp4, {}, planes(batched))), false,
-                          batched}
-          : allocate_rows(codes, type, align_up(Expr::symbol("k"), kTileSide), batched);
+  MatrixOperand copy = allocate_rows(codes, type, align_up(Expr::symbol("k"), kTileSide), batched);
   conversions_.emplace_back([=](const GemmTask& task) { return mxfp4_launch(task, codes, its_scales, copy.tensor); });
-  if (copy.tensor.type != DataType::mxfp4) copy.tensor.columns = task_.depth;
+  copy.tensor.columns = task_.depth;
   return copy;
 }
 
 MatrixOperand PlanBuilder::dequantised(const Stored& codes) {
   const Stored of_a = stored_scales("a");
   const Stored of_w = stored_scales("w");
-  task_.mxfp8 = {.a = {codes.tensor, false, codes.batched},
+  task_.mxfp8 = {.a = {codes.tensor, codes.transposed, codes.batched},
                  .a_scales = std::bind_front(&Stored::load_scale, of_a),
                  .w_scales = std::bind_front(&Stored::load_scale, of_w),
                  .scale_tensors = {of_a.tensor}};

@@ -6,6 +6,7 @@
 #include "problem/gemm/problem.hpp"
 #include "recipe/common/launch.hpp"
 #include "recipe/gemm/arithmetic.hpp"
+#include "recipe/gemm/stream_k.hpp"
 #include "recipe/gemm/tile_scheduler.hpp"
 #include "target/target.hpp"
 
@@ -53,14 +54,14 @@ struct WeightScales {
   int depth;  // Of a block.
 };
 
+/// Loads an e8m0, in any layout. One that does not exist gives 0.
+using ScaleLoader = std::function<ir::Value(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value block)>;
+
 /// MXFP8 as the caller holds it, for a kernel that decodes W and whose A was decoded into the workspace.
 struct Mxfp8Inputs {
-  /// Loads an e8m0, in any layout. One that does not exist gives 0.
-  using Scales = std::function<ir::Value(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value block)>;
-
   tile::MatrixOperand a;
-  Scales a_scales;
-  Scales w_scales;
+  ScaleLoader a_scales;
+  ScaleLoader w_scales;
   std::vector<ir::Tensor> scale_tensors;  // But for those within packed weights.
 
   /// If W is packed MXFP4: the offset of the tile that holds a row, so many tiles along K.
@@ -77,9 +78,11 @@ struct GemmTask {
   tile::MatrixOperand w;  // Packed 4-bit weights are as `packed_tiles` describes them, or have a row for each band.
   std::optional<BlockScales> scales;
   std::optional<WeightScales> weight_scales;
+  ScaleLoader plain_scales;  // Of MXFP4 that is decoded from rows.
   std::optional<Mxfp8Inputs> mxfp8;
   Destination out;                    // With `config.uses_partials()`, one plane of sums for each part and matrix.
   std::optional<ir::Tensor> headers;  // Of packed MXFP4 that the kernel decodes itself.
+  std::optional<Relay> relay;         // With `config.stream_k`.
   TileSchedulerMaker make_scheduler;
   bool batched = false;
   bool whole_steps = false;  // See `takes_whole_steps`.

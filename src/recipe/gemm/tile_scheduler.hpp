@@ -20,6 +20,10 @@ struct Work {
   ir::Value column;
   ir::Value first_step;
   ir::Value steps;  // Of `tile.k` each. May be 0.
+
+  // With stream-K. Work that does not hand its sums on ends its tile, and takes them over unless it begins it too.
+  ir::Value hands_on;
+  ir::Value slot;
 };
 
 /// A block's place in its cluster: along M first, then N, then K.

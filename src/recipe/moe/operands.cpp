@@ -2,6 +2,7 @@
 
 #include "recipe/gemm/amd/input_layout.hpp"
 #include "recipe/gemm/amd/wave_sums.hpp"
+#include "recipe/gemm/decode/formats.hpp"
 #include "recipe/gemm/decode/packed_tiles.hpp"
 #include "recipe/gemm/packed_headers.hpp"
 
@@ -56,7 +57,7 @@ void add_scales(ir::Plan& plan, GroupedTask& task, const GroupedProblem& problem
   if (task.config().on_wavefronts()) {
     task.gemm.weight_scales = {scales_of_weights(plan, problem, operands), gemm.mx_block};
   } else {
-    task.plain_scales = scales_of_weights(plan, problem, operands).tensor;
+    task.gemm.plain_scales = scales_in_rows(scales_of_weights(plan, problem, operands).tensor);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "recipe/common/activation.hpp"
+#include "recipe/common/fresh_lane.hpp"
 #include "recipe/gemm/convert/quantise.hpp"
 #include "recipe/moe/stores.hpp"
 

@@ -154,8 +154,7 @@ class Product {
       });
     } else if (const auto* rows = std::get_if<CodeRows>(&stages_.w())) {
       const tile::TileCorner corner = stages_.corner_of(tile, b_.integer(0));
-      decode(task_.plain_scales ? plain_mxfp4_decoder(b_, *task_.plain_scales, *rows, corner)
-                                : byte_decoder(b_, gemm_, *rows, corner));
+      decode(decoder_of_rows(b_, gemm_, *rows, corner));
     } else if (gemm_.headers) {
       b_.when(
           has_wide_scales(b_, *gemm_.headers, tile.matrix),

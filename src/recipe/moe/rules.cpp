@@ -42,9 +42,6 @@ void check_skinny(const GemmProblem& gemm, const Config& config, ShapeRules& rul
   rules.at_most("the tile's M", config.tile.m, 256);
   rules.multiple("the tile's K", config.tile.k, tile::SwizzledTiles::panel_depth(arithmetic.a));
   if (arithmetic.decodes_w) check_decoded_depth(arithmetic, config, rules);
-  rules.require(gemm.w.type != DataType::mxfp4 || gemm.tiled() || config.tile.k == 64 || config.tile.k == 128 ||
-                    config.tile.k == 256,
-                fmt::format("the tile's K is {}. For MXFP4 that is not packed, give 64, 128 or 256.", config.tile.k));
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");
   rules.require(config.schedule == Schedule::drain || (!arithmetic.decodes_w && arithmetic.period == 0),

@@ -30,10 +30,9 @@ GroupedStages::WeightTiles weight_tiles(ir::Builder& b, const GroupedTask& task,
   const Config& config = task.config();
   const SwizzledTiles::Shape shape{
       .outer = config.tile.n, .depth = config.tile.k, .stages = stages, .halves = task.halves()};
-  if (task.plain_scales || (task.gemm.arithmetic.decodes_w && !task.gemm.arithmetic.decodes_tiles()))
-    return CodeRows(b, task.gemm.w, shape);
   const Arithmetic& arithmetic = task.gemm.arithmetic;
   if (arithmetic.decodes_tiles()) return PackedTiles(b, task.gemm.w, arithmetic.cell(), shape, /*may_overhang=*/false);
+  if (arithmetic.decodes_w) return CodeRows(b, task.gemm.w, shape);
   return tile::BoxTiles(b, task.gemm.w, shape);
 }
 

@@ -8,13 +8,6 @@ namespace kw::recipe {
 using ir::Value;
 using ir::Values;
 
-Value fresh_lane(ir::Builder& b) {
-  const ir::Registers lane = b.registers("lane", ir::Type::i32, 1);
-  lane.set(b.lane());
-  b.settle(lane);
-  return lane.get();
-}
-
 Value offset_in(ir::Builder& b, const ir::Tensor& tensor, Value row, Value column) {
   return widen(row) * b.parameter(tensor.name + "_leading", tensor.leading, ir::Type::i64) + widen(column);
 }

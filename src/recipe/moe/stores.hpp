@@ -8,10 +8,6 @@ namespace kw::recipe {
 /// Results that are quantised are rounded to bf16 first, as they are if a launch of its own does that.
 inline DataType rounded_type(const GroupedTask& task) { return task.d_scales ? DataType::bf16 : task.d.type; }
 
-/// The lane's number, as a value that the compiler cannot foresee. It would otherwise work an epilogue's addresses out
-/// before the first tile, and keep them through the main loop.
-ir::Value fresh_lane(ir::Builder& b);
-
 ir::Value offset_in(ir::Builder& b, const ir::Tensor& tensor, ir::Value row, ir::Value column);
 
 /// Eight rounded results. If they are quantised, each 16 lanes must have one block's.

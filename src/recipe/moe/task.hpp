@@ -29,8 +29,7 @@ struct GroupedTask {
   Grouping grouping;
   std::optional<ir::Tensor> tickets;  // A counter that starts at 0. See `draws_tickets`.
   Sources sources;
-  std::optional<ir::Tensor> plain_scales;  // Of MXFP4 that is not packed.
-  int scale_granule = 64;                  // Rows of a tile that share a block scale.
+  int scale_granule = 64;  // Rows of a tile that share a block scale.
   Activation gate = Activation::none;
   ir::Tensor d;
   int column_multiple = 1;             // That the plan assumes of its columns.

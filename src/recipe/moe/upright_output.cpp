@@ -1,6 +1,7 @@
 #include "recipe/moe/upright_output.hpp"
 
 #include "recipe/common/activation.hpp"
+#include "recipe/common/fresh_lane.hpp"
 #include "recipe/gemm/convert/quantise.hpp"
 #include "recipe/moe/stores.hpp"
 

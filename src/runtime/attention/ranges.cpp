@@ -74,7 +74,7 @@ Layout layout_of(const AttentionProblem& problem) {
 
 // A ragged range also has those with the fewest tokens to a sequence, and with the most.
 std::vector<Extents> anchors_of(const AttentionProblem& problem) {
-  if (!problem.ragged || problem.batch_invariant) return {extents_of(problem)};
+  if (!problem.ragged) return {extents_of(problem)};
   const auto first = [last = range_of(problem)](size_t which) {
     return last[which] == kFirstRaggedRange[which] ? 1 : last[which] / kRaggedGrowth[which] + 1;
   };

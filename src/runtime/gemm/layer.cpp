@@ -10,8 +10,7 @@ namespace {
 auto traits_of(const GemmProblem& of) {
   const recipe::Arithmetic arithmetic(of, recipe::Family::skinny);
   return std::tuple(of.batch, of.a.transposed, of.w.transposed, of.batch_invariant, bytes_of(arithmetic.a),
-                    arithmetic.decodes_w, arithmetic.decodes_tiles(), arithmetic.period, arithmetic.scaling,
-                    arithmetic.stretch);
+                    arithmetic.decodes_w, is_4_bit(of.w.type), arithmetic.period, arithmetic.scaling, of.mx_block);
 }
 
 GemmProblem with_m(const GemmProblem& problem, int64_t m) { return resized(problem, {problem.batch, m, 1}); }

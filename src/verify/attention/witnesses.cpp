@@ -18,6 +18,8 @@ struct Shape {
   int compute_units = 1;
   Scores scores = Scores::level;
   std::vector<int32_t> offsets;  // Of a ragged problem's queries. If empty, each sequence has all `queries`.
+  int chunk_steps = 2;           // These two are for batch invariance.
+  int slots = 8;
 };
 
 std::vector<int32_t> offsets_of(const std::vector<int32_t>& counts, int first = 0) {
@@ -60,6 +62,7 @@ std::vector<Shape> shapes_of_steps(const Tiling& tile) {
       // Whole tiles give some blocks more than their share, so the others stream.
       {1, 1, 5 * m + 1, 2 * n, {2 * n, 9}, 2 * n, 16, 1, 2, Scores::level, offsets_of({5 * m, 1})},
   };
+  shapes.front().chunk_steps = 1;  // So that the chunks grow.
   // More sequences than are listed at once. Those on both sides of that edge have queries, or the offsets fall there.
   constexpr int kMany = 258;
   std::vector<int32_t> counts(kMany);
@@ -70,6 +73,23 @@ std::vector<Shape> shapes_of_steps(const Tiling& tile) {
     std::fill_n(crowd.offsets.begin() + (kMany - 3) + fallen, fallen, 2);
   }
   return shapes;
+}
+
+// For such a plan with batch invariance.
+std::vector<Shape> shapes_of_chunks(const Tiling& tile) {
+  const int m = tile.m;
+  const int n = tile.n;
+  return {
+      // The slots of a cut tile just fit the workspace, and then they do not.
+      {1, 1, m, 3 * n, {3 * n}, 3 * n, 16, 1, 3, Scores::steep, {}, 1, 1},
+      {1, 1, m / 2 + 1, 4 * n, {4 * n}, 4 * n, 16, 1, 2, Scores::level, {}, 1, 1},
+      // A full tile that is not its sequence's last is cut, and so is a decode of one more chunk than are merged at
+      // once.
+      {1, 1, m + 2, 4 * n, {4 * n, 1}, 4 * n, 16, 1, 8, Scores::level, {}, 1},
+      {1, 1, 1, 13 * n, {13 * n}, 13 * n, 16, 1, 2, Scores::level, {}, 1},
+      // Blocks finish one tile and begin the next, with a window that starts inside a chunk.
+      {3, 2, 1, 8 * n, {8 * n - 3}, 6 * n, 16, 1, 4, Scores::steep},
+  };
 }
 
 std::vector<Shape> shapes_of(const Tiling& tile) {
@@ -155,8 +175,10 @@ Witness witness_of(const AttentionProblem& real, const Shape& shape, const Tilin
   for (const auto& [name, tight] : small.tensors()) {
     if (storages.contains(name)) imitate(*storages.at(name), tensors.at(name), tight);
   }
+  ir::Sizes sizes = on_small_machine(small.sizes(), shape.compute_units, shape.parts);
+  if (real.batch_invariant) sizes.insert({{ir::kChunkSteps, shape.chunk_steps}, {ir::kSlotsOfABlock, shape.slots}});
   return {.problem = small,
-          .sizes = on_small_machine(small.sizes(), shape.compute_units, shape.parts),
+          .sizes = sizes,
           .scores = shape.scores,
           .terrace = tiling.n,
           .lengths = shape.lengths,
@@ -172,6 +194,7 @@ std::vector<Witness> witnesses_of(const AttentionProblem& real, const ir::Plan& 
   if (std::ranges::count(plan.launches, "schedule", &ir::Launch::role) > 0) {
     std::ranges::copy_if(shapes_of_steps(tiling), std::back_inserter(shapes),
                          [&](const Shape& shape) { return real.ragged || shape.offsets.empty(); });
+    if (real.batch_invariant) std::ranges::copy(shapes_of_chunks(tiling), std::back_inserter(shapes));
     for (Shape& shape : shapes) shape.parts = std::max(shape.parts, tiling.split_at_run_time ? 2 : 1);
   }
   for (Shape& shape : shapes) {

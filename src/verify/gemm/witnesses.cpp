@@ -39,6 +39,13 @@ std::vector<WitnessShape> shapes_of(const GemmProblem& real, const Tiling& tile)
   if (real.w_scale.shuffle == Shuffle::aiter || real.a_scale.shuffle == Shuffle::aiter)
     shapes.push_back(
         {49, 49, std::max<int64_t>(steps(1), 9L * real.mx_block), parts});  // Each digit of the shuffle moves.
+  if (tile.stream_k) {
+    const auto units_for = [&](int clusters) { return (clusters + 1) * tile.cluster_m * tile.cluster_n - 1; };
+    shapes.insert(shapes.end(), {{wide_m, 4 * wide_n, steps(2), 1, units_for(3)},  // One of two helpers has a tile.
+                                 {9, 8 * wide_n, steps(4), 1, units_for(5)},       // One has two, and one has one.
+                                 {9, 5 * wide_n, steps(7), 1, units_for(3)},       // There is only one.
+                                 {9, 3 * wide_n, steps(1), 1, units_for(2)}});     // K is too short to share.
+  }
   if (parts > 2) shapes.push_back({tile.m + tile.m / 2 + 1, tile.n + tile.n / 2 + 1, steps(1), parts, 1, tile.k});
   return shapes;
 }

@@ -40,12 +40,13 @@ std::vector<Config> search_space(const AttentionProblem& problem, const SearchSp
         if (groups == 3 && keys == 128) continue;  // That has too few registers.
         if (pins.has("waves") && pins.values().waves != base.waves) continue;
         if (pins.has("tile") && pins.values().tile.m != base.tile.m) continue;
-        if (!problem.batch_invariant && groups < 3) bases.emplace_back(base).ahead = keys / 4;
+        if (problem.batch_invariant && problem.ragged && keys != invariant_keys(problem)) continue;
+        if (groups < 3) bases.emplace_back(base).ahead = keys / 4;
         bases.push_back(base);
       }
     }
   }
-  if (bases.empty()) bases.push_back(config_of(problem, 1, 64, 2));
+  if (bases.empty()) bases.push_back(config_of(problem, 1, invariant_keys(problem), 2));
   return bases;
 }
 
@@ -96,8 +97,10 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
 AttentionSample sample(Rng& rng, const Target& target) {
   const AttentionProblem problem = sample_served_problem(rng, target);
   const bool large = problem.head_dim + problem.head_dim_v > (problem.quantised() ? 128 : 256);
-  const int groups = rng.among({1, 2, large ? 2 : 3});
-  const int keys = problem.head_dim > 256 ? 32 : rng.among({32, 64, large || groups == 3 ? 64 : 128});
+  int groups = rng.among({1, 2, large ? 2 : 3});
+  int keys = problem.head_dim > 256 ? 32 : rng.among({32, 64, large || groups == 3 ? 64 : 128});
+  if (problem.batch_invariant && problem.ragged) keys = invariant_keys(problem);
+  if (keys == 128) groups = std::min(groups, 2);
   Config config = config_of(problem, groups, keys, rng.among({2, 2, 3}));
   if (config.waves.m > 4 && rng.one_in(3)) config.schedule = Schedule::pingpong;
   config.ahead = rng.among({0, 2 * rng.between(1, 8)});

@@ -1,5 +1,6 @@
 #include "recipe/attention/ragged/consumer.hpp"
 
+#include "recipe/attention/ragged/chunks.hpp"
 #include "recipe/attention/ragged/result_store.hpp"
 #include "recipe/attention/specialised/main_loop.hpp"
 #include "recipe/attention/visible_keys.hpp"
@@ -32,6 +33,7 @@ class Consumer : MainLoop {
         slopes_(b.registers("slopes", Type::f32, 2)),
         k_scale_(b.registers("k_scale", Type::f32, 1)) {
     if (buffers.handover()) to_follower_.emplace(*buffers.handover(), warp());
+    if (problem_.batch_invariant) chunks_ = b.counter("chunks", 0);
   }
 
   void consume(Value rounds) {
@@ -61,10 +63,30 @@ class Consumer : MainLoop {
     if (task_.k_scale)
       k_scale_.set(cache_scale_of(b_, *task_.k_scale, problem_.k_scale, head_of_cache(b_, task_, piece.head)));
 
-    last_start_.set(b_.first_lane(piece.last_start));
     const Values place = {tile.sequence, tile.first_query, tile.queries, tile.first_row, piece.head, piece.slot};
     for (int i = 0; i < place_.size(); ++i) place_.set(i, place[i]);
-    return {b_.first_lane(piece.steps), last_start_.get()};
+    last_start_.set(b_.first_lane(piece.last_start));
+    if (!chunks_) return {b_.first_lane(piece.steps), last_start_.get()};
+    const Value first = b_.first_lane(piece.first_step(keys_));
+    chunks_->set(Chunks(b_).count(first, b_.first_lane(piece.steps)));
+    return chunk_at_hand(first);
+  }
+
+  [[nodiscard]] Value chunks() const override { return chunks_ ? chunks_->get() : Value(); }
+
+  // The piece stays with its stage of Q, so no register need keep where it ends.
+  Tile take_chunk() override {
+    const Piece piece = buffers_.get_piece(b_, query_stage());
+    b_.could_be_left_out("the lanes meet again at the wait for the products");
+    const Value first = b_.first_lane(piece.first_step(keys_));
+    last_start_.set((Chunks(b_).of(last_start_.get() / keys_).first_step - 1) * keys_);
+    place_.set(5, slot_of_next_chunk(place_.get(5)));
+    return chunk_at_hand(first);
+  }
+
+  Tile chunk_at_hand(Value first_step) {
+    const Value start = last_start_.get();
+    return {Chunks(b_).steps_of_last(first_step, start / keys_), start};
   }
 
   [[nodiscard]] Value start_of(Value step) const { return last_start_.get() - step * keys_; }
@@ -102,12 +124,7 @@ class Consumer : MainLoop {
     return {needed, [=, this] { b_.when(needed, hide); }};
   }
 
-  // Whether a step takes the maximum would otherwise depend on the warp's other rows.
-  Mask later_mask(Value step) override {
-    Mask mask = first_mask(start_of(step));
-    if (problem_.batch_invariant) mask.needed = b_.truth(true);
-    return mask;
-  }
+  Mask later_mask(Value step) override { return first_mask(start_of(step)); }
 
   [[nodiscard]] TileRows rows_at_hand() const {
     const ScheduleWords::Tile tile{
@@ -115,11 +132,11 @@ class Consumer : MainLoop {
     return {b_, task_, tile, place_.get(4)};
   }
 
-  Store prepare_store() override {
+  Store prepare_store(const ChunkTurn& turn) override {
     const TileRows rows = rows_at_hand();
-    const Value slot = task_.partials ? place_.get(5) : Value();
-    return [this, rows, slot](const SoftmaxRows& weights) {
-      ResultStore(b_, task_, buffers_, warp(), 0, sums()).store(rows, weights, slot);
+    const Value slot = place_.get(5);
+    return [this, rows, slot, turn](const SoftmaxRows& weights) {
+      ResultStore(b_, task_, buffers_, warp(), 0, sums()).store(rows, weights, slot, turn);
     };
   }
 
@@ -147,6 +164,7 @@ class Consumer : MainLoop {
   int keys_;
   Value first_row_;
   std::optional<Handover::End> to_follower_;
+  std::optional<Registers> chunks_;
 
   // Of the piece at hand. All of this warp's rows see the keys from `clear_first_` up to `clear_end_`.
   Registers last_start_;

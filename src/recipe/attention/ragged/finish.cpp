@@ -2,6 +2,7 @@
 // order, so results repeat bit for bit, and it fills the rows that pad a step.
 #include <limits>
 
+#include "recipe/attention/ragged/chunks.hpp"
 #include "recipe/attention/ragged/launches.hpp"
 #include "recipe/attention/ragged/tile_rows.hpp"
 #include "recipe/attention/row_store.hpp"
@@ -37,12 +38,10 @@ class Finisher {
     const ScheduleWords::Summary summary = words_.summary();
     const Value fits = equal(summary.signature, words_.signature());
     const Value runs = fits & not_equal(b_.parameter("seq_kv", Expr::symbol("seq_kv")), 0);
-    if (task_.partials) {
-      const Value number = b_.block() / kBlocksOfACut;
-      const ScheduleWords::Cut cut = words_.cut(number);
-      const Value end_slot = words_.cut(number + 1).first_slot;
-      b_.when(b_.any_lane(runs & (number < summary.cuts)), [&] { combine(*task_.partials, cut, end_slot); });
-    }
+    const Value number = b_.block() / kBlocksOfACut;
+    const ScheduleWords::Cut cut = words_.cut(number);
+    const Value end_slot = words_.cut(number + 1).first_slot;
+    b_.when(b_.any_lane(runs & (number < summary.cuts)), [&] { combine(cut, end_slot); });
     fill_other_rows(b_.first_lane(select(runs, summary.first_query, 0)),
                     b_.first_lane(select(runs, summary.end_query, 0)),
                     select(fits, 0.0F, std::numeric_limits<float>::quiet_NaN()));
@@ -68,65 +67,89 @@ class Finisher {
     }
   }
 
-  void combine(const Partials& partials, const ScheduleWords::Cut& cut, Value end_slot) {
+  void combine(const ScheduleWords::Cut& cut, Value end_slot) {
     const TileRows rows(b_, task_, cut.tile, cut.head);
     const References references(b_, task_.problem);
-    const Value first = b_.first_lane(cut.first_slot);
-    const Value end = b_.first_lane(end_slot);
+    const bool in_chunks = task_.problem.batch_invariant;
+    const Value stride =
+        in_chunks ? rows.count() : b_.integer(task_.config.tile.m);  // From a slot's rows to the next's.
+    const Value first = in_chunks ? cut.first_slot : cut.first_slot * stride;
+    const Value slots = b_.first_lane((end_slot - cut.first_slot) / (in_chunks ? stride : b_.integer(1)));
+    const auto combine_row = [&](Value number, const TileRows::Row& row) {
+      const Registers weights = b_.registers("weights", Type::f32, 2);
+      const Registers sums = b_.registers("sums", Type::f32, sweeps_ * kVector);
+      weights.set(0, kNoScore);
+      weights.set(1, 0.0F);
+      sums.fill(0.0F);
+      b_.loop(0, slots, kVectorsInFlight / sweeps_, [&](Value slot) {
+        b_.note_loop_slack({.if_raised = "a slot past the last is masked"});
+        const std::vector<Loaded> loaded = load_slots(first + slot * stride + number, stride, slots - slot);
+        (in_chunks ? merge_chunks : add_pieces)(references, loaded, weights, sums);
+      });
+      RowResult result = references.conclude(weights.get(0), weights.get(1));
+      if (!in_chunks) result.factor = b_.real(1);
+      const Value factor = rows.final_factor(row, result, equal(b_.lane(), 0));
+      store_row(rows.start_in(task_.o, row), [&](int index) { return sums.get(index) * factor; });
+    };
     b_.loop(b_.block() % kBlocksOfACut * kWarps + b_.warp(), task_.config.tile.m, kBlocksOfACut * kWarps,
             [&](Value number) {
               const TileRows::Row row = rows.at(number);
-              b_.when(b_.any_lane(row.exists), [&] {
-                const Registers weights = b_.registers("weights", Type::f32, 2);
-                const Registers mean = b_.registers("mean", Type::f32, sweeps_ * kVector);
-                weights.set(0, kNoScore);
-                weights.set(1, 0.0F);
-                mean.fill(0.0F);
-                b_.loop(first, end, kVectorsInFlight / sweeps_, [&](Value slot) {
-                  b_.note_loop_slack({.if_raised = "a slot past the last is masked"});
-                  add_pieces(partials, references, slot * task_.config.tile.m + number, end - slot, weights, mean);
-                });
-                const RowResult result{b_.real(1), references.conclude(weights.get(0), weights.get(1)).lse};
-                const Value factor = rows.final_factor(row, result, equal(b_.lane(), 0));
-                store_row(rows.start_in(task_.o, row), [&](int index) { return mean.get(index) * factor; });
-              });
+              b_.when(b_.any_lane(row.exists), [&] { combine_row(number, row); });
             });
   }
 
-  // Each piece's sums are only just kept from overflowing. So this carries their weighted mean, and not their sum.
-  void add_pieces(const Partials& partials, const References& references, Value first_row, Value count,
-                  const Registers& weights, const Registers& mean) {
-    struct Loaded {
-      Value top;
-      Value total;
-      Values sums;
-      Value factor;
-    };
-    std::vector<Loaded> pieces;
-    Value top = weights.get(0);
+  struct Loaded {
+    Value top;
+    Value total;
+    Values sums;
+  };
+
+  // Those past `count` have seen no key.
+  std::vector<Loaded> load_slots(Value first_row, Value stride, Value count) {
+    const Partials& partials = task_.partials.value();
+    std::vector<Loaded> slots;
     for (int i = 0; i < kVectorsInFlight / sweeps_; ++i) {
       const Value wanted = count > i;
-      const Value row = widen(first_row) + i * task_.config.tile.m;
+      const Value row = widen(first_row + stride * i);
       const Values pair = b_.load(b_.global(partials.weights), row * 2, 8, Type::f32, wanted);
-      Loaded& piece = pieces.emplace_back(Loaded{select(wanted, pair[0], kNoScore), pair[1]});
+      Loaded& slot = slots.emplace_back(Loaded{select(wanted, pair[0], kNoScore), pair[1]});
       for (int sweep = 0; sweep < sweeps_; ++sweep) {
         std::ranges::copy(b_.load(b_.global(partials.sums), row * dimension_ + widen(column_of(sweep)), 16, Type::f32,
                                   within_head(wanted, sweep)),
-                          std::back_inserter(piece.sums));
+                          std::back_inserter(slot.sums));
       }
-      top = max(top, piece.top);
     }
+    return slots;
+  }
+
+  static void merge_chunks(const References& references, const std::vector<Loaded>& chunks, const Registers& weights,
+                           const Registers& sums) {
+    for (const Loaded& chunk : chunks) {
+      const ChunkMerge merge(references, {weights.get(0), weights.get(1)}, {chunk.top, chunk.total});
+      for (int index = 0; index < sums.size(); ++index)
+        sums.set(index, merge.factors.sum(sums.get(index), chunk.sums[index]));
+      weights.set(0, merge.row.top);
+      weights.set(1, merge.row.total);
+    }
+  }
+
+  // Each piece's sums are only just kept from overflowing. So this carries their weighted mean, and not their sum.
+  static void add_pieces(const References& references, const std::vector<Loaded>& pieces, const Registers& weights,
+                         const Registers& mean) {
+    Value top = weights.get(0);
+    for (const Loaded& piece : pieces) top = max(top, piece.top);
     const References::Reference raised = references.of(top);
     const Value kept = weights.get(1) * references.shrink(references.of(weights.get(0)), raised);
     Value total = kept;
-    for (Loaded& piece : pieces) {
-      piece.factor = references.shrink(references.of(piece.top), raised);
-      total = multiply_add(piece.total, piece.factor, total);
+    Values factors;
+    for (const Loaded& piece : pieces) {
+      factors.push_back(references.shrink(references.of(piece.top), raised));
+      total = multiply_add(piece.total, factors.back(), total);
     }
     const Value inverse = normaliser(total);
     for (int index = 0; index < mean.size(); ++index) {
       Value sum = mean.get(index) * (kept * inverse);
-      for (const Loaded& piece : pieces) sum = multiply_add(piece.sums[index], piece.factor * inverse, sum);
+      for (size_t i = 0; i < pieces.size(); ++i) sum = multiply_add(pieces[i].sums[index], factors[i] * inverse, sum);
       mean.set(index, sum);
     }
     weights.set(0, top);

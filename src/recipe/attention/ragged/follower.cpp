@@ -32,15 +32,20 @@ class Follower {
     buffers_.queries().ring.release(stage);
     q_.advance();
 
-    add(from_leader_.receive(weights_), false);
-    b_.loop(1, b_.first_lane(piece.steps), 1, [&](Value /*step*/) {
-      const SoftmaxRows rows = from_leader_.receive(weights_);
-      shrink_to(rows);
-      add(rows, true);
+    const Registers slot = b_.registers("slot", Type::i32, 1);
+    slot.set(piece.slot);
+    for_each_chunk(b_, task_, piece, [&](const ChunkTurn& turn, Value /*last_start*/, Value steps) {
+      add(from_leader_.receive(weights_), false);
+      b_.loop(1, steps, 1, [&](Value /*step*/) {
+        const SoftmaxRows rows = from_leader_.receive(weights_);
+        shrink_to(rows);
+        add(rows, true);
+      });
+      ResultStore(b_, task_, buffers_, warp_, 1, sums_)
+          .store(TileRows(b_, task_, piece.tile, piece.head),
+                 {{{tops_.get(0), totals_.get(0)}, {tops_.get(1), totals_.get(1)}}}, slot.get(), turn);
+      slot.set(slot_of_next_chunk(slot.get()));
     });
-    ResultStore(b_, task_, buffers_, warp_, 1, sums_)
-        .store(TileRows(b_, task_, piece.tile, piece.head),
-               {{{tops_.get(0), totals_.get(0)}, {tops_.get(1), totals_.get(1)}}}, piece.slot);
   }
 
  private:
@@ -64,7 +69,7 @@ class Follower {
     const Value stage = v_.stage();
     const Value panel = b_.integer(task_.config.tile.k / RowTiles::kRowBytes);
     b_.pin(weights_);
-    if (adds) b_.pin(sums_);
+    if (adds || task_.problem.batch_invariant) b_.pin(sums_);  // Merging chunks writes them too.
     b_.wgmma_fence();
     multiply_by_values(b_, task_, weights_, sums_, b_.truth(adds),
                        [&](int key) { return tiles.over_rows(stage, key, panel); });

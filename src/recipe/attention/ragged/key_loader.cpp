@@ -152,8 +152,7 @@ void KeyLoader::run() const {
   b_.loop(pieces.rounds(), [&](Value round) {
     const Piece piece = pieces.at(round);
     const Source source = source_of(piece);
-    const Value last_start = b_.first_lane(piece.last_start);
-    for_each_step(b_, piece, [&](Value step) { load_step(source, last_start - step * task_.config.tile.n, cursor); });
+    for_each_step(b_, task_, piece, [&](Value start) { load_step(source, start, cursor); });
   });
 }
 

@@ -1,6 +1,7 @@
 // The launch that makes the schedule, in one block: it lists the tiles, sorts them, and deals them out. It uses no
 // atomics, so the same lengths give the same cuts, and results repeat bit for bit.
 #include "recipe/attention/list_tiles.hpp"
+#include "recipe/attention/ragged/chunks.hpp"
 #include "recipe/attention/ragged/launches.hpp"
 #include "recipe/attention/ragged/schedule.hpp"
 #include "recipe/attention/visible_keys.hpp"
@@ -77,13 +78,15 @@ class Maker {
     Value streamed_cost;
   };
 
-  // With batch invariance a row's sums must not depend on where the cuts fall, so there are none.
   Value is_streamed(const Tile& tile, Value level) {
-    if (problem_.batch_invariant) return b_.truth(false);
     const int rows = task_.config.tile.m;
     const Value alone = equal((tile.queries * group_ + (rows - 1)) / rows, 1);
     const Value weight = select(equal(tile.steps / kLongTile, 0), 1, 2);
-    return alone | with_slack(weight * (tile.steps + 1) > level, kBalances);
+    const Value wants_to = alone | with_slack(weight * (tile.steps + 1) > level, kBalances);
+    if (!problem_.batch_invariant) return wants_to;
+    // Unless it is short, a tile that cannot be cut is better dealt out with the sorted ones.
+    const Value may_be_cut = not_equal(Chunks(b_).count(tile.first_step, tile.steps), 1);
+    return wants_to & (may_be_cut | with_slack(2 * (tile.steps + 1) < level, kBalances));
   }
 
   // Only tiles that are listed near each other are sorted together, which keeps the time linear. Those runs fall and
@@ -137,8 +140,7 @@ class Maker {
                                sorted.streamed,    sorted.whole,           band};
     // Where the blocks' parts of the cost cannot be equal, those with one more are spread evenly.
     const Value level = all / blocks + (block + 1) * (all % blocks) / blocks - block * (all % blocks) / blocks;
-    const Value cuts =
-        problem_.batch_invariant ? zero : stream(sorted, is_block, level - load_of(order, block, sorted), share);
+    const Value cuts = stream(sorted, is_block, level - load_of(order, block, sorted), share);
     words_.set(thread_, share, is_block);
     return cuts;
   }
@@ -163,9 +165,21 @@ class Maker {
     Value step;
   };
 
-  // A tile's extra unit of cost comes before its steps, so a point that falls on it cuts nothing. In a short
-  // tile, a point moves to the nearer end.
-  std::array<Point, 2> locate(const Sorted& sorted, const std::array<Value, 2>& costs) {
+  // Where a cost falls among the streamed tiles. A tile's extra unit of cost comes before its steps.
+  struct Spot {
+    Value piece;
+    Value tile;  // Among those of a head.
+    Value into;
+    Value cost;  // Of the tile.
+
+    [[nodiscard]] Value step() const { return into - select(equal(into, 0), 0, 1); }
+    [[nodiscard]] Point or_nearer_end(Value moves, const Point& otherwise) const {
+      const Value piece_at_end = piece + 2 * into / cost;
+      return {select(moves, piece_at_end, otherwise.piece), select(moves, 0, otherwise.step)};
+    }
+  };
+
+  std::array<Spot, 2> locate(const Sorted& sorted, const std::array<Value, 2>& costs) {
     const Value of_a_head = select(equal(sorted.streamed, 0), 1, sorted.streamed_cost);
     const Registers tiles = b_.registers("tile", Type::i32, 2);
     const Registers starts = b_.registers("start", Type::i32, 2);
@@ -187,15 +201,41 @@ class Maker {
         ends.set(end, select(further, ends.get(end), select(exists, start, ends.get(end))));
       }
     });
-    const auto point = [&](int end) {
-      const Value into = within.at(end) - starts.get(end);
-      const Value cost = ends.get(end) - starts.get(end);
-      const Value whole = equal((cost - 1) / kFewestStepsToCut, 0);
-      const Value piece = heads.at(end) * sorted.streamed + tiles.get(end);
-      return Point{piece + select(whole, 2 * into / cost, 0), select(whole, 0, max(into - 1, 0))};
+    const auto spot = [&](int end) {
+      const Value start = starts.get(end);
+      const Value tile = tiles.get(end);
+      return Spot{heads.at(end) * sorted.streamed + tile, tile, within.at(end) - start, ends.get(end) - start};
     };
-    return {point(0), point(1)};
+    return {spot(0), spot(1)};
   }
+
+  // A short tile is not cut.
+  static Point between_steps(const Spot& spot) {
+    return spot.or_nearer_end(equal((spot.cost - 1) / kFewestStepsToCut, 0), {spot.piece, spot.step()});
+  }
+
+  Point between_chunks(const Sorted& sorted, const Spot& spot) {
+    const Tile tile = words_.tile(List::streamed, spot.tile, not_equal(sorted.streamed, 0));
+    const Value step = spot.step();
+    const Chunks::Chunk chunk = Chunks(b_).of(tile.first_step + step);
+    const Value below = max(chunk.first_step - tile.first_step, 0);
+    const Value is_last = equal(Chunks(b_).count(tile.first_step + step, tile.steps - step), 1);
+    const Value above = select(is_last, tile.steps, chunk.first_step + chunk.steps - tile.first_step);
+    const Value rises = with_slack(above - step < step - below, kBalances);
+    const Value leaves = rises & is_last;
+    return {spot.piece + select(leaves, 1, 0), select(leaves, 0, select(rises, above, below))};
+  }
+
+  // A block's streamed work. The block that has the start of a tile records its cut.
+  struct Stretch {
+    Point begin;
+    Point end;
+
+    [[nodiscard]] Value any() const { return not_equal(begin.piece, end.piece) | not_equal(begin.step, end.step); }
+    [[nodiscard]] Value cuts() const {
+      return not_equal(end.step, 0) & (not_equal(begin.piece, end.piece) | equal(begin.step, 0));
+    }
+  };
 
   Value stream(const Sorted& sorted, Value is_block, Value room, ScheduleWords::Share& share) {
     room = select(is_block, with_slack(max(room, 0), {.if_raised = kOnlyBalance}), 0);
@@ -203,23 +243,33 @@ class Maker {
     const Value all = sorted.streamed_cost * heads_;
     const auto capped = [&](Value cost) { return with_slack(min(cost, all), {.if_raised = "that unit cuts nothing"}); };
     const auto [begin, end] = locate(sorted, {capped(before), capped(before + room)});
-    const Value any = not_equal(begin.piece, end.piece) | not_equal(begin.step, end.step);
-    share.pieces = select(any, end.piece - begin.piece + select(equal(end.step, 0), 0, 1), 0);
-    share.first_piece = begin.piece;
-    share.begin_step = begin.step;
-    share.end_step = end.step;
+    const bool in_chunks = problem_.batch_invariant;
+    Stretch stretch = in_chunks ? Stretch{between_chunks(sorted, begin), between_chunks(sorted, end)}
+                                : Stretch{between_steps(begin), between_steps(end)};
 
-    // The block that has the start of a tile records its cut.
-    const Value continues = select(any & not_equal(begin.step, 0), 1, 0);
-    const Value cuts = not_equal(end.step, 0) & (not_equal(begin.piece, end.piece) | equal(begin.step, 0));
-    const std::vector<Scanned> scans =
-        scan_block(b_, "slot_scan", {continues + select(cuts, 1, 0), select(cuts, 1, 0)});
-    share.first_slot = scans[0].before;
-    const Value head = select(cuts, end.piece, 0) / select(cuts, sorted.streamed, 1);
-    const Tile tile = words_.tile(List::streamed, end.piece - head * sorted.streamed, cuts);
-    words_.set(scans[1].before, ScheduleWords::Cut{share.first_slot + continues, head, tile}, cuts);
+    const Value cuts = stretch.cuts();
+    const Value head = select(cuts, stretch.end.piece, 0) / select(cuts, sorted.streamed, 1);
+    const Tile tile = words_.tile(List::streamed, stretch.end.piece - head * sorted.streamed, cuts);
+    const Value continues = in_chunks ? b_.integer(0) : select(stretch.any() & not_equal(stretch.begin.step, 0), 1, 0);
+    const Value slots = select(cuts, in_chunks ? rows_of_slots(b_, task_, tile) : b_.integer(1), 0);
+    const std::vector<Scanned> scans = scan_block(b_, "slot_scan", {continues + slots, select(cuts, 1, 0)});
+    words_.set(scans[1].before, ScheduleWords::Cut{scans[0].before + continues, head, tile}, cuts);
     words_.set(scans[1].all, ScheduleWords::Cut{scans[0].all, head, tile}, equal(thread_, 0));
-    return scans[1].all;
+
+    Value count = scans[1].all;
+    if (in_chunks) {
+      const Value too_many =
+          not_equal(scans[0].all / b_.parameter("too_many_rows", task_.partials.value().sums.rows + 1), 0);
+      stretch = {begin.or_nearer_end(too_many, stretch.begin), end.or_nearer_end(too_many, stretch.end)};
+      count = select(too_many, 0, count);
+    }
+    const Value begun = select(equal(stretch.end.step, 0), 0, 1);
+    share.pieces = select(stretch.any(), stretch.end.piece - stretch.begin.piece + begun, 0);
+    share.first_piece = stretch.begin.piece;
+    share.begin_step = stretch.begin.step;
+    share.end_step = stretch.end.step;
+    share.first_slot = scans[0].before;
+    return count;
   }
 
   const AttentionTask& task_;

@@ -147,7 +147,7 @@ class Product {
     const std::array from = {Ring::Cursor(buffers_.landing_keys().ring), Ring::Cursor(buffers_.landing_values().ring)};
     const std::array to = {Ring::Cursor(buffers_.keys().ring), Ring::Cursor(buffers_.values().ring)};
     b_.loop(pieces.rounds(), [&](Value round) {
-      for_each_step(b_, pieces.at(round), [&](Value /*step*/) {
+      for_each_step(b_, task_, pieces.at(round), [&](Value /*start*/) {
         widen_tile(buffers_.landing_keys(), from[0], buffers_.keys(), to[0], task_.problem.type());
         widen_tile(buffers_.landing_values(), from[1], buffers_.values(), to[1], weights_type(task_.problem));
       });
@@ -220,6 +220,9 @@ void check(const AttentionTask& task, ShapeRules& rules) {
                   kRowsOfAWarp, kRowsOfAWarp * config.waves.m, config.tile.n, columns));
   rules.require(config.tile.n == 32 || config.tile.n == 64 || config.tile.n == 128,
                 fmt::format("the tile has {} keys. Use 32, 64 or 128.", config.tile.n));
+  rules.require(!problem.batch_invariant || !problem.ragged || config.tile.n == invariant_keys(problem),
+                fmt::format("the tile has {} keys. With batch_invariant, every step of this layer takes {}.",
+                            config.tile.n, invariant_keys(problem)));
   rules.require(!shares_tiles(problem) || columns <= round_up(problem.head_dim, kPanel),
                 fmt::format("v_in_k=1 with head_dim_v={} needs a head_dim above {}. Leave it out.", problem.head_dim_v,
                             columns - kPanel));
@@ -233,6 +236,14 @@ void check(const AttentionTask& task, ShapeRules& rules) {
 
 int columns_of_a_tile(const AttentionProblem& problem) {
   return static_cast<int>(problem.head_dim_v > 256 ? round_up(problem.head_dim_v, 2 * kPanel) : problem.head_dim_v);
+}
+
+// The most that leave a prefill two warpgroups.
+int invariant_keys(const AttentionProblem& problem) {
+  const int64_t both = round_up(problem.head_dim, kPanel) + round_up(problem.head_dim_v, kPanel);
+  if (problem.head_dim > 256 || problem.head_dim_v > 256) return 32;
+  if (problem.quantised()) return both > 320 ? 32 : 64;
+  return both > 320 || problem.head_dim_v > 128 || problem.window || problem.softcap ? 64 : 128;
 }
 
 ir::Launch ragged_launch(ir::Builder& b, const char* role, const Expr& blocks) {

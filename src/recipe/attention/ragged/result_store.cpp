@@ -1,7 +1,11 @@
 #include "recipe/attention/ragged/result_store.hpp"
 
+#include "recipe/attention/ragged/chunks.hpp"
+#include "recipe/common/fresh_lane.hpp"
+
 namespace kw::recipe {
 
+using ir::Registers;
 using ir::Type;
 using ir::Value;
 using ir::Values;
@@ -24,25 +28,82 @@ ResultStore::ResultStore(ir::Builder& b, const AttentionTask& task, const Ragged
       first_column_(part * 2 * sums.size()),
       columns_(std::min(2 * sums.size(), static_cast<int>(problem_.head_dim_v) - first_column_)) {}
 
-void ResultStore::store(const TileRows& rows, const SoftmaxRows& weights, Value slot) const {
+void ResultStore::store(const TileRows& rows, const SoftmaxRows& shares, Value slot, const ChunkTurn& turn) const {
   b_.when(b_.any_lane(rows.at(first_row_).exists), [&] {
-    if (!task_.partials) return store_result(rows, weights);
-    b_.when(
-        b_.any_lane(equal(slot, -1)), [&] { store_result(rows, weights); },
-        [&] { store_piece(*task_.partials, rows, weights, slot); });
+    SoftmaxRows weights = shares;
+    for (auto& [top, total] : weights) total = over_row(b_, total, ir::operator+);
+    const bool in_chunks = turn.is_last.exists();
+    const auto of_a_whole_tile = [&] {
+      if (!in_chunks) return store_result(rows, weights);
+      merge_chunk(rows, weights, b_.any_lane(equal(slot, kCarriedOn)), turn.is_last);
+    };
+    b_.when(b_.any_lane(equal(slot, kWholeTile) | equal(slot, kCarriedOn)), of_a_whole_tile, [&] {
+      store_piece(rows, weights, in_chunks ? slot + turn.from_end * rows.count() : slot * task_.config.tile.m);
+    });
   });
 }
 
 Value ResultStore::reporter() const { return first_column_ == 0 ? equal(b_.lane() % 4, 0) : Value(); }
 
-void ResultStore::store_piece(const Partials& partials, const TileRows& rows, const SoftmaxRows& weights,
-                              Value slot) const {
+void ResultStore::merge_chunk(const TileRows& rows, const SoftmaxRows& weights, Value follows_one,
+                              Value is_last) const {
+  const ir::Global carried = b_.global(task_.carried);
+  const int vectors = sums_.size() / 4;
+  const Value own = widen((b_.block() * task_.config.waves.count() + warp_) * (vectors + 1) * 128 + fresh_lane(b_) * 4);
+  const ir::Registers merged = b_.registers("merged", Type::f32, 4);
+  const auto keep = [&](int half, const ChunkMerge::Row& row) {
+    merged.set(2 * half, row.top);
+    merged.set(2 * half + 1, row.total);
+  };
+  for (const int half : {0, 1}) keep(half, weights.at(half));
+
+  b_.when(follows_one, [&] {
+    const References references(b_, problem_);
+    const Registers factors = b_.registers("factors", Type::f32, 4);
+    // The registers of the weights are free. A loop keeps the compiler from starting more loads than those can hold.
+    const int together = std::max(task_.config.tile.n / 16, 6);
+    for (int first = 0; first < vectors; first += together) {
+      b_.loop(b_.parameter("once", 1), [&](Value /*turn*/) {
+        std::vector<Values> loaded;
+        for (int vector = first; vector < std::min(first + together, vectors); ++vector)
+          loaded.push_back(b_.load(carried, own + 128 * vector, 16, Type::f32));
+        if (first == 0) {
+          const Values so_far = b_.load(carried, own + 128 * vectors, 16, Type::f32);
+          for (const int half : {0, 1}) {
+            const ChunkMerge merge(references, {so_far[2 * half], so_far[2 * half + 1]}, weights.at(half));
+            keep(half, merge.row);
+            factors.set(2 * half, merge.factors.so_far);
+            factors.set(2 * half + 1, merge.factors.next);
+          }
+        }
+        const std::array<ChunkFactors, 2> of_halves = {
+            {{factors.get(0), factors.get(1)}, {factors.get(2), factors.get(3)}}};
+        for (int i = 0; i < 4 * std::ssize(loaded); ++i)
+          sums_.set(4 * first + i, of_halves.at(i / 2 % 2).sum(loaded[i / 4][i % 4], sums_.get(4 * first + i)));
+      });
+    }
+  });
+
+  const auto four_of = [](const ir::Registers& registers, int first) {
+    return Values{registers.get(first), registers.get(first + 1), registers.get(first + 2), registers.get(first + 3)};
+  };
+  const Values all = four_of(merged, 0);
+  const auto carry = [&] {
+    b_.store(carried, own + 128 * vectors, 16, all);
+    for (int vector = 0; vector < vectors; ++vector)
+      b_.store(carried, own + 128 * vector, 16, four_of(sums_, 4 * vector));
+  };
+  b_.when(is_last, [&] { store_result(rows, {{{all[0], all[1]}, {all[2], all[3]}}}); }, carry);
+}
+
+void ResultStore::store_piece(const TileRows& rows, const SoftmaxRows& weights, Value first_row) const {
+  const Partials& partials = task_.partials.value();
   for (const int half : {0, 1}) {
     const Value exists = rows.at(row_of(half)).exists;
-    const Value row = widen(slot * task_.config.tile.m + row_of(half));
+    const Value row = widen(first_row + row_of(half));
     if (const Value reports = reporter(); reports.exists()) {
-      const Value total = over_row(b_, weights.at(half).total, ir::operator+);
-      b_.store(b_.global(partials.weights), row * 2, 8, {weights.at(half).top, total}, exists & reports);
+      const auto [top, total] = weights.at(half);
+      b_.store(b_.global(partials.weights), row * 2, 8, {top, total}, exists & reports);
     }
     const Value first = first_column_ + b_.lane() % 4 * 2;
     for (int column = 0; column < columns_; column += kChunk) {
@@ -57,8 +118,7 @@ void ResultStore::store_piece(const Partials& partials, const TileRows& rows, co
 void ResultStore::store_result(const TileRows& rows, const SoftmaxRows& weights) const {
   Values factors;
   for (const int half : {0, 1}) {
-    const auto [top, share] = weights.at(half);
-    const RowResult result = References(b_, problem_).conclude(top, over_row(b_, share, ir::operator+));
+    const RowResult result = References(b_, problem_).conclude(weights.at(half).top, weights.at(half).total);
     factors.push_back(rows.final_factor(rows.at(row_of(half)), result, reporter()));
   }
   const int chunks = buffers_.slab_columns() / kChunk;

@@ -1,9 +1,11 @@
 // Where a consumer warp's sums go when its piece ends: to O if the piece is a whole tile, and otherwise to its slot.
+// With chunks, each chunk of a cut tile has a slot, and those of a whole tile are merged here. The registers have no
+// room for what has been merged so far, so each lane keeps its own in the workspace.
 #pragma once
 
 #include "recipe/attention/ragged/buffers.hpp"
 #include "recipe/attention/ragged/tile_rows.hpp"
-#include "recipe/attention/specialised/optimistic_softmax.hpp"
+#include "recipe/attention/specialised/main_loop.hpp"
 
 namespace kw::recipe {
 
@@ -13,7 +15,7 @@ class ResultStore {
   ResultStore(ir::Builder& b, const AttentionTask& task, const RaggedBuffers& buffers, ir::Value warp, int part,
               const ir::Registers& sums);
 
-  void store(const TileRows& rows, const SoftmaxRows& weights, ir::Value slot) const;
+  void store(const TileRows& rows, const SoftmaxRows& weights, ir::Value slot, const ChunkTurn& turn) const;
 
  private:
   [[nodiscard]] ir::Value row_of(int half) const { return first_row_ + b_.lane() / 4 + 8 * half; }
@@ -21,7 +23,9 @@ class ResultStore {
   /// Picks the lane that stores what a row has only one of. No value if it is in another warp.
   [[nodiscard]] ir::Value reporter() const;
 
-  void store_piece(const Partials& partials, const TileRows& rows, const SoftmaxRows& weights, ir::Value slot) const;
+  // From here on, the totals are those of whole rows.
+  void store_piece(const TileRows& rows, const SoftmaxRows& weights, ir::Value first_row) const;
+  void merge_chunk(const TileRows& rows, const SoftmaxRows& weights, ir::Value follows_one, ir::Value is_last) const;
   void store_result(const TileRows& rows, const SoftmaxRows& weights) const;
 
   ir::Builder& b_;

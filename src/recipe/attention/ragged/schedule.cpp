@@ -1,6 +1,7 @@
 #include "recipe/attention/ragged/schedule.hpp"
 
 #include "recipe/attention/list_tiles.hpp"
+#include "recipe/attention/ragged/chunks.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -64,12 +65,29 @@ void allocate_schedule(AttentionTask& task, ir::Plan& plan) {
   const Expr words = align_up(most_tiles(task) * (2 * kTileWords + 1) + kTiles, kVector);
   task.schedule = plan.allocate(
       {.name = "schedule", .type = DataType::i32, .alignment = kFullAlignment, .columns = words, .leading = words});
-  if (task.problem.batch_invariant) return;
-  const auto of_slots = [&](const char* name, int64_t columns, int alignment) {
-    const Expr rows = scheduled_blocks() * (int64_t{2} * task.config.tile.m);
+  const auto allocate = [&](const char* name, const Expr& rows, int64_t columns, int alignment) {
     return plan.allocate({.name = name, .alignment = alignment, .columns = columns, .rows = rows, .leading = columns});
   };
-  task.partials = {of_slots("partial_sums", task.problem.head_dim_v, 16), of_slots("partial_weights", 2, 8)};
+  const Config& config = task.config;
+  Expr rows = scheduled_blocks() * (int64_t{2} * config.tile.m);
+  if (task.problem.batch_invariant) {
+    const Expr blocks = scheduled_blocks() * min(max(most_chunks(task) - 1, 0), 1);
+    rows = min(blocks * config.tile.m, task.o.tensor.batch * Expr::symbol("seq_q") * Expr::symbol("heads_q"));
+    rows = min(rows * most_chunks(task), blocks * config.tile.m * Expr::symbol(ir::kSlotsOfABlock));
+    task.carried =
+        allocate("carried", blocks * config.waves.count(), 32 * (config.tile.k / config.waves.n / 2 + 4), 16);
+  }
+  task.partials = {allocate("partial_sums", rows, task.problem.head_dim_v, 16),
+                   allocate("partial_weights", rows, 2, 8)};
+}
+
+Value rows_of(ir::Builder& b, const AttentionTask& task, const ScheduleWords::Tile& tile) {
+  return min(tile.queries * b.parameter("rows_of_a_query", scheduled_group(task)) - tile.first_row, task.config.tile.m);
+}
+
+Value rows_of_slots(ir::Builder& b, const AttentionTask& task, const ScheduleWords::Tile& tile) {
+  const Value chunks = Chunks(b).count(tile.first_step, tile.steps);
+  return chunks * rows_of(b, task, tile);
 }
 
 Value ScheduleWords::signature() const { return schedule_signature(b_, task_, scheduled_blocks()); }
@@ -178,10 +196,28 @@ WholeOrder::Place WholeOrder::place_of(Value block, Value round) const {
   return {select(backwards, tiles - 1 - turn, turn), first_head + within - turn * width};
 }
 
-void for_each_step(ir::Builder& b, const Piece& piece, const ir::Builder::LoopBody& body) {
-  const Value steps = b.first_lane(piece.steps);
-  body(b.integer(0));
-  b.loop(1, steps, 1, body);
+void for_each_chunk(ir::Builder& b, const AttentionTask& task, const Piece& piece,
+                    const std::function<void(const ChunkTurn&, Value, Value)>& body) {
+  const int keys = task.config.tile.n;
+  if (!task.problem.batch_invariant) {
+    const Value last_start = b.first_lane(piece.last_start);
+    return body({}, last_start, b.first_lane(piece.steps));
+  }
+  const Value first = b.first_lane(piece.first_step(keys));
+  const ir::Registers last = b.counter("last_step", b.first_lane(piece.last_start) / keys);
+  for_each_turn(b, Chunks(b).count(first, b.first_lane(piece.steps)), [&](const ChunkTurn& turn) {
+    const Value own = last.get();
+    const Value steps = Chunks(b).steps_of_last(first, own);
+    body(turn, own * keys, steps);
+    last.set(own - steps);
+  });
+}
+
+void for_each_step(ir::Builder& b, const AttentionTask& task, const Piece& piece, const ir::Builder::LoopBody& body) {
+  for_each_chunk(b, task, piece, [&](const ChunkTurn& /*turn*/, Value last_start, Value steps) {
+    body(last_start);
+    b.loop(1, steps, 1, [&](Value step) { body(last_start - step * task.config.tile.n); });
+  });
 }
 
 Value Pieces::rounds() const {
@@ -211,22 +247,21 @@ Piece Pieces::at(Value round) const {
     found.set(0, b_.parameter("most_tiles", most_tiles(task_)) - 1 - tile);  // From the back of the same list.
     found.set(1, head);
   };
-  if (task_.problem.batch_invariant) {
-    find_whole();
-  } else {
-    b_.when(b_.any_lane(streams), find_streamed, find_whole);
-  }
+  b_.when(b_.any_lane(streams), find_streamed, find_whole);
 
   const ScheduleWords::Tile tile = words_.tile(List::whole, found.get(0));
   const int keys = task_.config.tile.n;
-  if (task_.problem.batch_invariant)
-    return {tile, found.get(1), (tile.first_step + tile.steps - 1) * keys, tile.steps, b_.integer(-1)};
   const Value begin = select(streams & equal(nth, 0), share.begin_step, 0);
   const Value ends_early = streams & equal(nth + 1, share.pieces) & not_equal(share.end_step, 0);
   const Value end = select(ends_early, share.end_step, tile.steps);
-  const Value slot = share.first_slot + select(not_equal(nth, 0) & not_equal(share.begin_step, 0), 1, 0);
+  Value slot = share.first_slot + select(not_equal(nth, 0) & not_equal(share.begin_step, 0), 1, 0);
+  if (task_.problem.batch_invariant) {  // A tile that an earlier block began has the slots just before this block's.
+    const Value with_the_later_ones = Chunks(b_).count(tile.first_step + begin, tile.steps - begin);
+    slot = share.first_slot - select(equal(begin, 0), 0, rows_of_slots(b_, task_, tile));
+    slot = slot + with_the_later_ones * rows_of(b_, task_, tile);
+  }
   return {tile, found.get(1), (tile.first_step + end - 1) * keys, end - begin,
-          select(ends_early | not_equal(begin, 0), slot, -1)};
+          select(ends_early | not_equal(begin, 0), slot, kWholeTile)};
 }
 
 }  // namespace kw::recipe

@@ -11,9 +11,12 @@
 //
 // A stretch may begin and end inside a tile. Each such *piece* leaves its sums in a *slot* of the workspace, so a block
 // needs two slots at most, whatever the lengths. The last launch combines the slots of every tile that was cut.
+//
+// With batch invariance, tiles are cut only between their chunks (chunks.hpp), and every chunk of a cut tile has a
+// slot, of as many rows as the tile has. If those would not fit the workspace, no tile is cut.
 #pragma once
 
-#include "recipe/attention/task.hpp"
+#include "recipe/attention/specialised/main_loop.hpp"
 
 namespace kw::recipe {
 
@@ -77,7 +80,7 @@ class ScheduleWords {
     ir::Value first_piece;  // Among those of all heads.
     ir::Value begin_step;   // In its first piece.
     ir::Value end_step;     // In its last piece, or 0 if that runs to the end.
-    ir::Value first_slot;
+    ir::Value first_slot;   // With chunks, it counts rows, and is that of the tile which the block begins and leaves.
     ir::Value streamed_tiles;  // These three are the same for all blocks.
     ir::Value whole_tiles;
     ir::Value band;
@@ -117,6 +120,12 @@ class ScheduleWords {
   ir::Global words_;
 };
 
+/// That a tile really has.
+ir::Value rows_of(ir::Builder& b, const AttentionTask& task, const ScheduleWords::Tile& tile);
+
+/// That the slots of all its chunks have together.
+ir::Value rows_of_slots(ir::Builder& b, const AttentionTask& task, const ScheduleWords::Tile& tile);
+
 /// The order of the whole tiles. A *band* of heads goes through them together, from the longest to the shortest or the
 /// other way, by turns, and the last band ends with the shortest. Blocks take them forwards in one round and backwards
 /// in the next, which evens out their work.
@@ -140,12 +149,24 @@ struct Piece {
   ir::Value head;
   ir::Value last_start;  // The first key of its first step. The steps go from the last keys to the first.
   ir::Value steps;
-  ir::Value slot;  // Negative if it is the whole tile.
+  ir::Value slot;  // `kWholeTile` if it is one. With chunks, the row at which their slots end.
+
+  [[nodiscard]] ir::Value first_step(int keys) const { return last_start / keys - steps + 1; }
 };
 
-/// Calls `body` for each of a piece's steps. The first stands apart, as it does in the main loop: the verifier shortens
-/// long loops at the real sizes, and must take as many rounds out of every warp's.
-void for_each_step(ir::Builder& b, const Piece& piece, const ir::Builder::LoopBody& body);
+/// In the place of a slot: for a whole tile or its first chunk, and for its other chunks.
+constexpr int kWholeTile = -1;
+constexpr int kCarriedOn = -2;
+
+inline ir::Value slot_of_next_chunk(ir::Value slot) { return select(equal(slot, kWholeTile), kCarriedOn, slot); }
+
+/// Without chunks, it calls `body` once for the whole piece.
+void for_each_chunk(ir::Builder& b, const AttentionTask& task, const Piece& piece,
+                    const std::function<void(const ChunkTurn& turn, ir::Value last_start, ir::Value steps)>& body);
+
+/// Calls `body` with the first key of each of a piece's steps. Its loops are those of the main loop: the verifier
+/// shortens long ones at the real sizes, and must take as many rounds out of every warp's.
+void for_each_step(ir::Builder& b, const AttentionTask& task, const Piece& piece, const ir::Builder::LoopBody& body);
 
 /// The calling block's pieces. It reads the schedule, so the previous kernel must have ended.
 class Pieces {

@@ -19,6 +19,8 @@ class TileRows {
   /// One that does not exist stands in the place of the sequence's last.
   [[nodiscard]] Row at(ir::Value within_tile) const;
 
+  [[nodiscard]] ir::Value count() const { return rows_of(b_, task_, tile_); }
+
   [[nodiscard]] ir::Value start_in(const HeadTensor& tensor, const Row& row) const;
 
   /// Gives the row's result its sink. `reports`, if there is one, picks the lane that stores its LSE.

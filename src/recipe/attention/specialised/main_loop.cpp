@@ -22,6 +22,10 @@ void multiply_by_values(ir::Builder& b, const AttentionTask& task, const Registe
   b.wgmma_commit();
 }
 
+void for_each_turn(ir::Builder& b, Value chunks, const std::function<void(const ChunkTurn&)>& body) {
+  b.loop(0 - chunks, 0, 1, [&](Value from_end) { body({from_end, equal(from_end, -1)}); });
+}
+
 MainLoop::MainLoop(ir::Builder& b, const AttentionTask& task, Rings rings)
     : b_(b),
       task_(task),
@@ -40,7 +44,7 @@ MainLoop::MainLoop(ir::Builder& b, const AttentionTask& task, Rings rings)
 void MainLoop::run(const std::function<Value()>& rounds) {
   if (task_.config.waves.n == 1) q_.skip(group_);
   if (rings_.q_tells_the_tile) await_queries();
-  const Value first_start = take(b_.integer(0));
+  const Value first_start = take(b_.integer(0), {});
   if (!rings_.q_tells_the_tile) await_queries();
   const Value stage = k_.await();
   if (takes_turns()) b_.when(is_last_group(), [&] { pass_turn(); });
@@ -52,26 +56,50 @@ void MainLoop::run(const std::function<Value()>& rounds) {
 
   const Value count = rounds();
   b_.loop(count, [&](Value round) {
-    softmax_.pack_weights();
-    const Value steps = steps_.get();
-    const auto attend_to_all = [&] { b_.loop(1, steps, 1, [&](Value step) { attend(step, steps); }); };
-    if (const Value idle = takes_turns() ? Value() : is_idle(); idle.exists()) {
-      b_.when(idle, [&] { b_.loop(1, steps, 1, [&](Value step) { let_pass(step, steps); }); }, attend_to_all);
-    } else {
-      attend_to_all();
-    }
-    const Store store = prepare_store();
-    const std::array rows = {softmax_.row(0), softmax_.row(1)};
-    const Value adds = not_equal(steps, 1);
-    b_.when(not_equal(round + 1, count), [&] { turn_to(round + 1, adds); }, [&] { finish(adds); });
-    store(rows);
+    const Value all = chunks();
+    if (!all.exists()) return go_through(round, count, {});
+    for_each_turn(b_, all, [&](const ChunkTurn& turn) { go_through(round, count, turn); });
   });
 }
 
-Value MainLoop::take(Value round) {
-  const Tile tile = take_tile(round);
-  steps_.set(tile.steps);
-  return tile.start;
+// The steps after the first of a tile or a chunk, and then the first of the next.
+void MainLoop::go_through(Value round, Value rounds, const ChunkTurn& turn) {
+  const bool in_chunks = turn.is_last.exists();
+  if (in_chunks) release_queries(equal(steps_.get(), 1), turn);
+  softmax_.pack_weights();
+  const Value steps = steps_.get();
+  const auto attend_to_all = [&] { b_.loop(1, steps, 1, [&](Value step) { attend(step, steps, turn); }); };
+  if (const Value idle = takes_turns() ? Value() : is_idle(); idle.exists()) {
+    b_.when(idle, [&] { b_.loop(1, steps, 1, [&](Value step) { let_pass(step, steps, turn); }); }, attend_to_all);
+  } else {
+    attend_to_all();
+  }
+  const Store store = prepare_store(turn);
+  const std::array rows = {softmax_.row(0), softmax_.row(1)};
+  const Value adds = not_equal(steps, 1);
+  Value goes_on = not_equal(round + 1, rounds);
+  if (in_chunks) goes_on = select(turn.is_last, goes_on, b_.truth(true));
+  b_.when(goes_on, [&] { turn_to(round + 1, adds, turn); }, [&] { finish(adds); });
+  store(rows);
+}
+
+Value MainLoop::take(Value round, const ChunkTurn& ended) {
+  if (!ended.is_last.exists()) {
+    const Tile tile = take_tile(round);
+    steps_.set(tile.steps);
+    return tile.start;
+  }
+  const Registers start = b_.counter("start", 0);
+  const auto keep = [&](const Tile& tile) {
+    steps_.set(tile.steps);
+    start.set(tile.start);
+  };
+  b_.when(ended.is_last, [&] { keep(take_tile(round)); }, [&] { keep(take_chunk()); });
+  return start.get();
+}
+
+void MainLoop::release_queries(Value at_last_step, const ChunkTurn& turn) {
+  rings_.q.release_if(query_stage(), turn.is_last.exists() ? at_last_step & turn.is_last : at_last_step);
 }
 
 void MainLoop::await_queries() {
@@ -144,30 +172,34 @@ Value MainLoop::multiply_both(Value step, Value adds, const ir::Builder::Body& m
 }
 
 void MainLoop::begin_tile(Value start) {
-  rings_.q.release_if(query_stage(), equal(steps_.get(), 1));
+  if (!chunks().exists()) release_queries(equal(steps_.get(), 1), {});
   softmax_.begin_tile(first_mask(start).apply);
 }
 
-void MainLoop::attend(Value step, Value steps) {
+void MainLoop::attend(Value step, Value steps, const ChunkTurn& turn) {
   const Value stage = multiply_both(step, not_equal(step, 1));
-  rings_.q.release_if(query_stage(), equal(step + 1, steps));
+  release_queries(equal(step + 1, steps), turn);
   const Mask mask = later_mask(step);
   softmax_.step(sums_, mask.needed, mask.apply, [&] { await_sums(stage); });
 }
 
-void MainLoop::let_pass(Value step, Value steps) {
+void MainLoop::let_pass(Value step, Value steps, const ChunkTurn& turn) {
   const Value of_keys = k_.await();
   if (&rings_.v != &rings_.k) rings_.k.release(of_keys);
   k_.advance();
   rings_.v.release(await_values());
   v_.advance();
-  rings_.q.release_if(query_stage(), equal(step + 1, steps));
+  release_queries(equal(step + 1, steps), turn);
 }
 
-void MainLoop::turn_to(Value round, Value adds) {
-  await_queries();
+void MainLoop::turn_to(Value round, Value adds, const ChunkTurn& ended) {
+  if (ended.is_last.exists()) {
+    b_.when(ended.is_last, [&] { await_queries(); });
+  } else {
+    await_queries();
+  }
   Value start;
-  const Value stage = multiply_both(b_.integer(0), adds, [&] { start = take(round); });
+  const Value stage = multiply_both(b_.integer(0), adds, [&] { start = take(round, ended); });
   begin_tile(start);
   await_sums(stage);
 }

@@ -15,6 +15,14 @@ const MatrixInstruction* wgmma_of(const Target& target, DataType type, int colum
 void multiply_by_values(ir::Builder& b, const AttentionTask& task, const ir::Registers& weights,
                         const ir::Registers& sums, ir::Value adds, const std::function<ir::Value(int key)>& descriptor);
 
+/// Which of its tile's chunks a warp is at. Neither has a value in a kernel without chunks.
+struct ChunkTurn {
+  ir::Value from_end;  // -1 for the last. Counting so takes one register, and the consumers have no second.
+  ir::Value is_last;
+};
+
+void for_each_turn(ir::Builder& b, ir::Value chunks, const std::function<void(const ChunkTurn&)>& body);
+
 class MainLoop {
  public:
   MainLoop(const MainLoop&) = delete;
@@ -51,6 +59,11 @@ class MainLoop {
   /// Makes this round's tile the one at hand.
   virtual Tile take_tile(ir::Value round) = 0;
 
+  /// A kernel may go through a tile's steps in chunks, each of which begins and is stored as a tile is. `take_tile`
+  /// then gives the first. This counts those of the tile at hand, and has no value in any other kernel.
+  [[nodiscard]] virtual ir::Value chunks() const { return {}; }
+  virtual Tile take_chunk() { internal_error("this kernel has no chunks"); }
+
   /// Changes products that have just landed, before any mask.
   virtual void adjust_products(ir::Value step) = 0;
 
@@ -66,7 +79,7 @@ class MainLoop {
   virtual void pass_weights() {}
 
   /// What stores the tile at hand, even after the next has been taken.
-  virtual Store prepare_store() = 0;
+  virtual Store prepare_store(const ChunkTurn& turn) = 0;
 
   [[nodiscard]] virtual ir::Value query_descriptor(ir::Value stage, int depth) const = 0;
   [[nodiscard]] virtual ir::Value key_descriptor(ir::Value stage, int depth) const = 0;
@@ -79,7 +92,9 @@ class MainLoop {
   [[nodiscard]] const ir::Registers& sums() const { return sums_; }
 
  private:
-  ir::Value take(ir::Value round);
+  void go_through(ir::Value round, ir::Value rounds, const ChunkTurn& turn);
+  ir::Value take(ir::Value round, const ChunkTurn& ended);
+  void release_queries(ir::Value at_last_step, const ChunkTurn& turn);
   void await_queries();
   [[nodiscard]] bool takes_turns() const { return task_.config.schedule == Schedule::pingpong; }
   [[nodiscard]] ir::Value is_last_group() const { return equal(group_, groups_ - 1); }
@@ -92,9 +107,9 @@ class MainLoop {
   void await_sums(ir::Value stage);
   ir::Value multiply_both(ir::Value step, ir::Value adds, const ir::Builder::Body& meanwhile = nullptr);
   void begin_tile(ir::Value start);
-  void attend(ir::Value step, ir::Value steps);
-  void let_pass(ir::Value step, ir::Value steps);
-  void turn_to(ir::Value round, ir::Value adds);
+  void attend(ir::Value step, ir::Value steps, const ChunkTurn& turn);
+  void let_pass(ir::Value step, ir::Value steps, const ChunkTurn& turn);
+  void turn_to(ir::Value round, ir::Value adds, const ChunkTurn& ended);
   void finish(ir::Value adds);
 
   ir::Builder& b_;

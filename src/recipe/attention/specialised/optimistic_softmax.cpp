@@ -23,6 +23,9 @@ constexpr float kLimitOfBf16 = 0x1p-4F;
 
 constexpr int half_of(int index) { return index / 2 % 2; }
 
+// Steps with and without the maximum add their weights in this one order.
+void add_pair(Value& sum, Value low, Value high) { sum = sum.exists() ? sum + (low + high) : low + high; }
+
 // A bit for each of a lane's elements in a row, set from the first that is at or after `key`.
 Value elements_from(ir::Builder& b, Value key) {
   constexpr int kSpan = 128;
@@ -40,6 +43,7 @@ OptimisticSoftmax::OptimisticSoftmax(ir::Builder& b, const AttentionTask& task)
       type_(weights_type(task.problem)),
       count_(task.config.tile.n / 2),
       ahead_(task.config.ahead),
+      by_rows_(task.problem.batch_invariant),
       references_(b, task.problem),
       products_(b.registers("products", Type::f32, count_)),
       weights_(b.registers("weights", Type::i32, count_ / 2)),
@@ -79,19 +83,26 @@ Value OptimisticSoftmax::optimistic_weight(int index, const Values& shifts) cons
   return exp2(multiply_add(product, late_cap_->rate_of_small(product), shift));
 }
 
+Value OptimisticSoftmax::top_of(int half, bool keeps_any) const {
+  Value even = keeps_any ? tops_.get(half) : b_.real(kNoScore);
+  Value odd = products_.get(2 * half + 1);
+  for (int index = 2 * half; index < count_; index += 4) {
+    even = max(even, products_.get(index));
+    if (index >= 4) odd = max(odd, products_.get(index + 1));
+  }
+  const Value highest = over_row(b_, max(even, odd), ir::max);
+  if (!by_rows_) return highest;
+  const Value old = keeps_any ? tops_.get(half) : b_.real(kNoScore);
+  return select(references_.outgrows(highest, old), highest, old);
+}
+
 // Raises the references to the highest products so far, and turns the products into weights in place. `shrink` gets
 // what the sums must then be multiplied by; without it, there are none yet.
 void OptimisticSoftmax::weigh_carefully(const Registers* shrink) const {
   std::vector<Reference> references;
   Values totals(2);
   for (const int half : {0, 1}) {
-    Value even = shrink != nullptr ? tops_.get(half) : b_.real(kNoScore);
-    Value odd = products_.get(2 * half + 1);
-    for (int index = 2 * half; index < count_; index += 4) {
-      even = max(even, products_.get(index));
-      if (index >= 4) odd = max(odd, products_.get(index + 1));
-    }
-    const Value top = over_row(b_, max(even, odd), ir::max);
+    const Value top = top_of(half, shrink != nullptr);
     const Reference raised = references.emplace_back(references_.of(top));
     if (shrink != nullptr) {
       shrink->set(half, references_.shrink(references_.of(tops_.get(half)), raised));
@@ -105,13 +116,16 @@ void OptimisticSoftmax::weigh_carefully(const Registers* shrink) const {
     for (int index = 0; index < count_; ++index)
       products_.set(index, products_.get(index) - references[half_of(index)].subtracted);
   });
-  for (int index = 0; index < count_; ++index) {
-    const Value made = references_.weight(products_.get(index), references[half_of(index)].shift);
-    Value& total = totals[half_of(index)];
-    total = total.exists() ? total + made : made;
-    products_.set(index, made);
+  Values sums(2);
+  for (int index = 0; index < count_; index += 2) {
+    const Value shift = references[half_of(index)].shift;
+    const Value low = references_.weight(products_.get(index), shift);
+    const Value high = references_.weight(products_.get(index + 1), shift);
+    add_pair(sums[half_of(index)], low, high);
+    products_.set(index, low);
+    products_.set(index + 1, high);
   }
-  for (const int half : {0, 1}) totals_.set(half, totals[half]);
+  for (const int half : {0, 1}) totals_.set(half, shrink != nullptr ? totals[half] + sums[half] : sums[half]);
 }
 
 void OptimisticSoftmax::begin_tile(const ir::Builder::Body& mask) const {
@@ -132,13 +146,13 @@ Value OptimisticSoftmax::try_without_maximum(const Registers& ahead, const Regis
   for (int index = 0; index < count_; index += 2) {
     const Value low = index < ahead_ ? ahead.get(index) : optimistic_weight(index, shifts);
     const Value high = index < ahead_ ? ahead.get(index + 1) : optimistic_weight(index + 1, shifts);
-    Value& sum = sums[half_of(index)];
-    sum = sum.exists() ? sum + (low + high) : low + high;
+    add_pair(sums[half_of(index)], low, high);
     weights_.set(index / 2, pack(type_, low, high));
   }
   b_.settle(weights_);
   for (const int half : {0, 1}) totals.set(half, totals_.get(half) + sums[half]);
   const auto overflows = [&](int half) {
+    if (by_rows_) return sums[half] > references_.weight_below_outgrowing();
     return type_ == DataType::f16 ? sums[half] > kLimitOfF16 : totals.get(half) > kLimitOfBf16;
   };
   return b_.any_lane(overflows(0) | overflows(1));  // One row's NaN must not hide the other's overflow.

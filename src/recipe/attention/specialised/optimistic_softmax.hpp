@@ -2,6 +2,9 @@
 // reference will do while nothing overflows. So a warp keeps its old one, and sees from the sums whether that was safe.
 // If it was not, it redoes the step. After the second time it takes the maximum for the rest of its tile, so at most
 // two steps of a tile are done twice.
+//
+// Which steps take the maximum depends on all of a warp's rows. So with batch invariance, such a step raises only the
+// references that their own rows have outgrown, and gives the others the bits that a step without it would.
 #pragma once
 
 #include "recipe/attention/specialised/references.hpp"
@@ -48,6 +51,7 @@ class OptimisticSoftmax {
  private:
   [[nodiscard]] ir::Values plain_shifts() const;
   [[nodiscard]] ir::Value optimistic_weight(int index, const ir::Values& shifts) const;
+  [[nodiscard]] ir::Value top_of(int half, bool keeps_any) const;
   void weigh_carefully(const ir::Registers* shrink) const;
   [[nodiscard]] ir::Value try_without_maximum(const ir::Registers& ahead, const ir::Registers& totals) const;
 
@@ -55,6 +59,7 @@ class OptimisticSoftmax {
   DataType type_;
   int count_;  // Of products in a lane.
   int ahead_;
+  bool by_rows_;  // Batch invariance.
   References references_;
   std::optional<SoftCap> early_cap_;  // At most one of these two.
   std::optional<SoftCap> late_cap_;

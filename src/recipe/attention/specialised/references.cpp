@@ -14,14 +14,22 @@ constexpr float kLiftOfF16 = 4;
 constexpr int kMarginOfBf16 = 3;
 constexpr int kLeastLoweringOfBf16 = 18;
 
+// In bits, by which a batch-invariant row's weight may exceed that of its reference. f16 has room for no more.
+int headroom_of(const AttentionProblem& problem) { return weights_type(problem) == DataType::f16 ? 11 : 15; }
+
+Value lift_of(ir::Builder& b, const AttentionProblem& problem) {
+  if (weights_type(problem) == DataType::f16) return b.real(kLiftOfF16);
+  const int margin = problem.batch_invariant ? headroom_of(problem) + 1 : kMarginOfBf16;
+  return Lift(b, problem, margin, kLeastLoweringOfBf16).exponent();
+}
+
 }  // namespace
 
 References::References(ir::Builder& b, const AttentionProblem& problem)
     : scale_(b.scalar("scale")),
       rate_(scale_ * std::numbers::log2e_v<float>),
-      lift_(weights_type(problem) == DataType::f16 ? b.real(kLiftOfF16)
-                                                   : Lift(b, problem, kMarginOfBf16, kLeastLoweringOfBf16).exponent()) {
-}
+      lift_(lift_of(b, problem)),
+      headroom_(static_cast<float>(headroom_of(problem))) {}
 
 References::Reference References::of(Value top) const {
   const Value shift = plain_shift(top);

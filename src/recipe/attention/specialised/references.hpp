@@ -31,6 +31,14 @@ class References {
     return weight(old.subtracted - raised.subtracted, raised.shift - old.shift);
   }
 
+  /// With batch invariance, a row keeps its reference unless this holds of its highest product in a step.
+  [[nodiscard]] ir::Value outgrows(ir::Value product, ir::Value top) const {
+    return (product - top) * rate_ > headroom_;
+  }
+
+  /// The weight of any product that does is above this.
+  [[nodiscard]] ir::Value weight_below_outgrowing() const { return exp2(lift_ + (headroom_ - 1)); }
+
   /// `total` is the sum of all the row's weights.
   [[nodiscard]] RowResult conclude(ir::Value top, ir::Value total) const;
 
@@ -38,6 +46,7 @@ class References {
   ir::Value scale_;
   ir::Value rate_;
   ir::Value lift_;
+  float headroom_;
 };
 
 }  // namespace kw::recipe

@@ -46,7 +46,7 @@ void replace_each(const Registers& products, const std::function<Value(Value)>& 
 // If a coefficient might leave the range of f32, the rate is infinite, and no bound is within any reach.
 SoftCap::SoftCap(ir::Builder& b, const AttentionProblem& problem)
     : b_(b),
-      always_general_(problem.batch_invariant),
+      by_elements_(problem.batch_invariant),
       rate_(b.registers("cap_rate", Type::f32, 1)),
       pole_(b.registers("cap_pole", Type::f32, 1)),
       in_bits_(b.registers("cap_in_bits", Type::f32, kShort.size())) {
@@ -88,22 +88,28 @@ void SoftCap::apply_to_small(const Registers& products) const {
 }
 
 void SoftCap::apply(const Registers& products) const {
+  const auto fraction = [&] {
+    return [pole = pole_.get(), residue = pole_.get() * (1 - kFar)](Value product) {
+      return product * multiply_add(reciprocal(multiply_add(product, product, pole)), residue, kFar);
+    };
+  };
   const auto in_general = [&] {
     replace_each(products, [cap = limit()](Value product) { return capped(product, cap); });
   };
-  if (always_general_) return in_general();
-
-  const auto by_the_long = [&] { apply_to_small(products); };
-  const auto by_the_fraction = [&] {
-    const Value residue = pole_.get() * (1 - kFar);
-    replace_each(products, [&](Value product) {
-      return product * multiply_add(reciprocal(multiply_add(product, product, pole_.get())), residue, kFar);
+  const auto each_as_it_needs = [&] {
+    const Value cap = limit();
+    replace_each(products, [&, of_small = fraction()](Value product) {
+      const Value small = of_small(product);
+      const Value large = capped(product, cap);
+      return select(product * product * rate_.get() <= kShortReach, small, large);
     });
   };
   const Value bound = bound_of_squares(products);
-  b_.when(
-      exceeds(bound, kShortReach), [&] { b_.when(exceeds(bound, kLongReach), in_general, by_the_long); },
-      by_the_fraction);
+  const auto beyond_the_short_reach = [&] {
+    if (by_elements_) return each_as_it_needs();
+    b_.when(exceeds(bound, kLongReach), in_general, [&] { apply_to_small(products); });
+  };
+  b_.when(exceeds(bound, kShortReach), beyond_the_short_reach, [&] { replace_each(products, fraction()); });
 }
 
 }  // namespace kw::recipe

@@ -32,8 +32,8 @@ class SoftCap {
   [[nodiscard]] ir::Value exceeds(ir::Value bound, float reach) const;
 
   ir::Builder& b_;
-  bool always_general_;  // Or a row's bits would depend on its warp's other rows.
-  ir::Registers rate_;   // What turns a product's square into r^2, where r is its share of the limit.
+  bool by_elements_;    // Each takes the form that it needs, so that its bits do not depend on the warp's others.
+  ir::Registers rate_;  // What turns a product's square into r^2, where r is its share of the limit.
   ir::Registers pole_;
   ir::Registers in_bits_;  // The coefficients of `rate_of_small`.
 };

@@ -103,7 +103,7 @@ class Consumer : MainLoop {
   Mask first_mask(Value start) override { return mask_of(start, first_new_.get()); }
   Mask later_mask(Value step) override { return mask_of(first_new_.get() - step * keys_, {}); }
 
-  Store prepare_store() override {
+  Store prepare_store(const ChunkTurn& /*turn*/) override {
     const RowPlace place{sequence_.get(), head_.get(), query_.get()};
     return [this, place](const auto& rows) { store(place, rows); };
   }

@@ -58,7 +58,7 @@ Value Stored::scale_offset(ir::Builder& b, Value plane, Value row, Value block) 
 Value Stored::load_scale(ir::Builder& b, Value plane, Value row, Value block) const {
   const ir::Slack slack{.if_raised = shuffle == Shuffle::aiter ? "the layout is padded" : nullptr};
   const Value row_exists = with_slack(row < b.parameter(tensor.name + "_outer", outer), slack);
-  const Value block_exists = block < b.parameter("blocks", floor_divide(Expr::symbol("k"), 32));
+  const Value block_exists = block < b.parameter("blocks", floor_divide(Expr::symbol("k"), mx_block));
   return b.load(b.global(tensor), scale_offset(b, plane, row, block), 1, Type::i32, row_exists & block_exists)[0];
 }
 

@@ -21,6 +21,7 @@ struct Stored {
   bool batched = false;
   ir::Expr outer;
   int piece_bytes = 1;  // That one load may take: rows start on, and are, a multiple of it.
+  int mx_block = 32;    // Of e8m0 scales.
 
   /// Of the unit [row, column] of plain or aiter's data. Within 16 aligned bytes, plain rows and aiter's run alike.
   [[nodiscard]] ir::Value offset(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value column) const;
@@ -49,8 +50,8 @@ ir::Launch gather_launch(const GemmTask& task, const Stored& source, const ir::T
 /// Writes MXFP8 as bf16, with `kMxfp8Gain`.
 ir::Launch mxfp8_launch(const GemmTask& task, const Stored& codes, const Stored& scales, const ir::Tensor& rows);
 
-/// Writes MXFP4 in the type of `converted`: as packed tiles, as scaled bf16, or as e4m3 without its
-/// scales. Rows of the last two are a multiple of 64 long.
+/// Writes MXFP4 in the type of `converted`: as scaled bf16, or as e4m3 without its scales. Its rows are a multiple
+/// of 64 long.
 ir::Launch mxfp4_launch(const GemmTask& task, const Stored& codes, const Stored& scales, const ir::Tensor& converted);
 
 /// Writes e8m0 scales in plain rows, which are whole words and end in zeros.

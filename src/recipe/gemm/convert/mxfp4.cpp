@@ -31,15 +31,10 @@ class Converter {
 
     const bool packed = codes_.shuffle == Shuffle::packed;
     const Values pairs = packed ? read_packed() : read_rows();
-    if (converted_.type == DataType::e4m3) {
-      write_rows(pairs);
-    } else if (converted_.type == DataType::bf16) {
-      write_rows(mxfp4::scaled_pairs(pairs, read_scales(), /*narrow_scales=*/false));
-    } else {
-      write_packed(mxfp4::packed_words(pairs), read_scales());
-    }
+    const bool takes_scales = converted_.type == DataType::bf16;
+    write_rows(takes_scales ? mxfp4::scaled_pairs(pairs, read_scales(), /*narrow_scales=*/false) : pairs);
     ir::Launch launch = make_launch(b_, task_.target, order_);
-    launch.role = converted_.type == DataType::mxfp4 ? "pack" : "decode";
+    launch.role = "decode";
     return launch;
   }
 
@@ -105,13 +100,6 @@ class Converter {
       word = word | b_.load(from, offset, 1, Type::i32, exists(byte / 2, byte % 2))[0] << 8 * byte;
     }
     return word;
-  }
-
-  void write_packed(const Values& words, Value scales) {
-    const Stored packed{.tensor = converted_, .shuffle = Shuffle::packed, .batched = batched(), .outer = codes_.outer};
-    const ir::Global to = b_.global(converted_);
-    b_.store(to, packed.tile_offset(b_, plane_, first_row_, along_) + widen(thread() * 16), 16, words);
-    b_.store(to, packed.scale_offset(b_, plane_, row(0), along_ * 2), 4, {scales}, equal(b_.lane() % 4, 0));
   }
 
   // Through shared memory, so that eight lanes write one row's run together.

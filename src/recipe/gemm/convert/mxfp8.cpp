@@ -1,4 +1,4 @@
-// Decodes MXFP8 activations to bf16 in the workspace. A lane takes half of a block.
+// Decodes MXFP8 activations to bf16 in the workspace. A lane takes 16.
 #include "recipe/gemm/convert/conversions.hpp"
 #include "recipe/gemm/decode/formats.hpp"
 
@@ -15,11 +15,11 @@ ir::Launch mxfp8_launch(const GemmTask& task, const Stored& codes, const Stored&
   const TileOrder::Tile run = runs.locate();
   const Value column = run.column + b.lane() * kPiece;
   const Value wanted = (run.row < b.parameter("rows", rows.rows)) &
-                       with_slack(column < b.parameter("columns", rows.columns), {.unit = 32});
+                       with_slack(column < b.parameter("columns", rows.columns), {.unit = scales.mx_block});
   join_kernel_chain(b, task.target);
 
   const Values words = codes.load_run(b, run.plane, run.row, column, kPiece, [&](int /*byte*/) { return wanted; });
-  const Value factor = gained_scale(scales.load_scale(b, run.plane, run.row, column / 32));
+  const Value factor = gained_scale(scales.load_scale(b, run.plane, run.row, column / scales.mx_block));
   Values pairs;
   for (const Value word : words) {
     for (const Value bytes : {word & 0xffff, word >> 16})

@@ -49,7 +49,7 @@ Value gained_scale(Value code) {
 }
 
 Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const CodeRows& w, const tile::TileCorner& corner) {
-  const int block = task.mxfp8 ? 32 : (task.weight_scales ? task.weight_scales->depth : 0);
+  const int block = task.mxfp8 ? task.arithmetic.mx_block : (task.weight_scales ? task.weight_scales->depth : 0);
   const int groups = block > 0 ? ceil_div(kTileSide, block) : 0;  // Of a tile's row.
   const auto read = [&b, &task, &w, corner, groups](Value stage, Value step, Value panel, Value along) {
     Values words = w.read(stage, panel, along);
@@ -58,7 +58,8 @@ Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const CodeRows& w, co
       const Value k = corner.depth + step * w.shape().depth + along * kTileSide + i / 2 * (kTileSide / groups);
       if (task.weight_scales)
         words.push_back(read_scale(b, *task.weight_scales, corner.plane, row, k, w.shape().depth));
-      if (task.mxfp8) words.push_back(gained_scale(task.mxfp8->w_scales(b, corner.plane, row, k / 32)));
+      if (task.mxfp8)
+        words.push_back(gained_scale(task.mxfp8->w_scales(b, corner.plane, row, k / task.arithmetic.mx_block)));
     }
     return words;
   };

@@ -1,4 +1,4 @@
-// Plain rows of codes, of 4 or 8 bits, on their way through shared memory to the lanes that decode them.
+// Rows of codes, of 4 or 8 bits, on their way through shared memory to the lanes that decode them.
 #pragma once
 
 #include "problem/gemm/tiles.hpp"
@@ -9,7 +9,7 @@ namespace kw::recipe {
 /// The codes in each stage of a ring. The methods are those of `BoxTiles`.
 class CodeRows {
  public:
-  /// A row of a stage must be 32 or 64 bytes, or a multiple of 128: one of TMA's swizzles, or several of the widest.
+  /// Rows come in boxes as wide as one of TMA's swizzles. In aiter's layout, a stage has 16 bytes of each row in turn.
   CodeRows(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
 
   [[nodiscard]] const tile::BoxTiles::Shape& shape() const { return shape_; }
@@ -35,6 +35,7 @@ class CodeRows {
   ir::Builder& b_;
   tile::BoxTiles::Shape shape_;
   bool batched_;
+  bool shuffled_;
   int in_a_byte_;
   int row_bytes_;  // Of a box.
   int run_;        // Of rows that lie together.

@@ -21,8 +21,15 @@ inline TileFormat format_of(ir::Builder& b, const Arithmetic& arithmetic) {
 
 // For plain rows. `corner` is that of the first step.
 Decoder byte_decoder(ir::Builder& b, const GemmTask& task, const CodeRows& w, const tile::TileCorner& corner);
-Decoder plain_mxfp4_decoder(ir::Builder& b, const ir::Tensor& scales, const CodeRows& w,
-                            const tile::TileCorner& corner);
+Decoder plain_mxfp4_decoder(ir::Builder& b, const GemmTask& task, const CodeRows& w, const tile::TileCorner& corner);
+
+inline Decoder decoder_of_rows(ir::Builder& b, const GemmTask& task, const CodeRows& w,
+                               const tile::TileCorner& corner) {
+  return (task.plain_scales ? plain_mxfp4_decoder : byte_decoder)(b, task, w, corner);
+}
+
+/// For e8m0 scales in plain rows.
+ScaleLoader scales_in_rows(const ir::Tensor& scales);
 
 /// The two 8-bit codes in the low half of a word, times an f32 if that exists, as a pair of a 16-bit type.
 ir::Value decoded_bytes(DataType code, DataType to, ir::Value bytes, ir::Value factor);

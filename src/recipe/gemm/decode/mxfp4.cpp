@@ -39,14 +39,9 @@ Values placed_pairs(const Values& codes) {
   return pairs;
 }
 
-Values packed_words(const Values& pairs) {
-  Values words;
-  for (size_t first = 0; first < pairs.size(); first += 4) {
-    Value word = (pairs[first + 3] & bits(~kDisplaced)) | (pairs[first + 3] & bits(kDisplaced)) << 8;
-    for (size_t r = 0; r < kRotations.size(); ++r) word = word | rotated_left(pairs[first + r], 32 - kRotations[r]);
-    words.push_back(word);
-  }
-  return words;
+Value placed_pair(Value byte) {
+  const Value halves = byte * 0x1001;
+  return (halves << 12 & bits(0x80008000U)) | (halves << 6 & 0x01c001c0);
 }
 
 Values scaled_pairs(const Values& pairs, Value scales, bool narrow_scales) {

@@ -14,8 +14,8 @@ constexpr float kE4m3Shortfall = 0x1p6F;
 /// The 16 pairs of a thread, in the order of wgmma's fragments, each with its bits at `e2m1_tile::kPlaces`.
 ir::Values placed_pairs(const ir::Values& codes);
 
-/// The other way.
-ir::Values packed_words(const ir::Values& pairs);
+/// The same for one byte of a plain row.
+ir::Value placed_pair(ir::Value byte);
 
 /// Placed pairs, as pairs of bf16.
 ir::Values scaled_pairs(const ir::Values& pairs, ir::Value scales, bool narrow_scales);

@@ -13,6 +13,9 @@ namespace {
 // For each sum: a pair takes an exponential and a reciprocal, and a compute unit does 16 of those in a clock.
 constexpr double kGateTime = 1.0 / 16 / 1700;
 
+// For each sum of a tile that stream-K hands on: a compute unit reads about 64 bytes of L2 in a clock.
+constexpr double kRelayTime = 2 * 4.0 / 64 / 1700;
+
 // Limits that are close slow each other down; when they are far apart only the largest counts.
 double combined(std::initializer_list<double> limits) {
   double sum = 0;
@@ -209,6 +212,7 @@ double CostModel::epilogue_time(const Config& config, const Spread& spread) cons
 
 double CostModel::helper_time(const Config& config) const {
   double time = feed(config).conversion_time;
+  if (config.stream_k != 0) time += rates_.helper_time + real(config.tile.m) * config.tile.n * kRelayTime;
   if (config.uses_partials()) {
     time += rates_.helper_time +
             4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * rates_.memory_byte_time;
@@ -222,8 +226,11 @@ double CostModel::microseconds(const Config& config) const {
   double time = launch_time(config, work.blocks) + epilogue_time(config, work) + helper_time(config);
   if (work.steps > 0) {
     const double in_last_wave = work.blocks - (work.waves - 1) * work.resident;
-    time += work.steps *
-            ((work.waves - 1) * step_time(config, work, work.resident) + step_time(config, work, in_last_wave));
+    double share = 1;  // Of a tile's time, that the last wave takes.
+    if (config.stream_k != 0 && work.waves > 1 && in_last_wave < work.resident)
+      share -= 1 / (std::ceil(in_last_wave / (work.resident - in_last_wave)) + 1);
+    time += work.steps * ((work.waves - 1) * step_time(config, work, work.resident) +
+                          share * step_time(config, work, in_last_wave / share));
     time += multiply_time(config);  // The last step's cannot overlap any load.
   }
   return std::max(time, floor_);

@@ -58,20 +58,24 @@ class Repair {
     tile::MatrixOperand operand;
     tile::ScaleOperand scales;
     Value origin;
-    int extent;                 // Of the tile.
-    Value gathered;             // The number of its rows, if they are.
-    Mxfp8Inputs::Scales codes;  // In place of `scales`.
+    int extent;         // Of the tile.
+    Value gathered;     // The number of its rows, if they are.
+    ScaleLoader codes;  // In place of `scales`.
   };
 
   static const MatrixInstruction& instruction_for(const GemmTask& task, bool transposed) {
     const DataType a = (task.mxfp8 ? task.mxfp8->a : task.a).tensor.type;
-    const DataType w = task.arithmetic.decodes_tiles() ? DataType::e4m3 : task.w.tensor.type;
+    const DataType w = is_4_bit(task.arithmetic.code) ? DataType::e4m3 : task.w.tensor.type;
     const auto* found = task.target.instruction(MatrixScope::warp, transposed ? w : a, transposed ? a : w, "m16n8k32");
     if (found == nullptr) internal_error("{} has wgmma for fp8, but no mma", task.target.name);
     return *found;
   }
 
-  [[nodiscard]] bool has_tiles() const { return task_.arithmetic.decodes_tiles(); }  // Of MXFP4, as the rows.
+  [[nodiscard]] bool has_mxfp4() const { return is_4_bit(task_.arithmetic.code); }  // As the rows.
+  [[nodiscard]] bool has_tiles() const { return task_.arithmetic.decodes_tiles(); }
+
+  // Of K, that one mma takes. It is half empty with blocks of 16.
+  [[nodiscard]] int chunk_depth() const { return task_.mxfp8 ? task_.arithmetic.mx_block : kDepth; }
 
   [[nodiscard]] Value first_row(int block) const { return share_.first_row + block * share_.row_step; }
 
@@ -154,7 +158,7 @@ class Repair {
   Value any_code_is_large() {
     constexpr int kLeastLarge = 127 + 16;
     static constexpr const char* kOthers = "in a witness, other scales are large too";
-    const Value blocks = b_.parameter("blocks", floor_divide(task_.depth, kDepth));
+    const Value blocks = b_.parameter("blocks", floor_divide(task_.depth, chunk_depth()));
     const Registers found = b_.registers("large", Type::i32, 1);
     found.set(0);
     const int lanes = task_.target.warp_size;
@@ -180,14 +184,33 @@ class Repair {
     return b_.load(b_.global(scales.tensor), offset, 4, type)[0];
   }
 
-  // A lane has the same rows in a packed tile as in a fragment, but its K in two pairs 8 apart, and not in a run of 4.
-  Values load_tile_fragment(const Mxfp8Inputs& inputs, Value first, Value depth) {
+  // Of a byte. `row` is the one in memory.
+  Value offset_of(const tile::MatrixOperand& operand, Value row, Value byte) {
+    const ir::Tensor& tensor = operand.tensor;
+    const Value leading = b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
+    const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
+    const Value matrix = operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0));
+    if (operand.shuffled)
+      return matrix + widen(row / 16) * leading + widen(byte / 16) * 256 + widen(row % 16 * 16 + byte % 16);
+    return matrix + (operand.transposed ? widen(byte) * leading + widen(row) : widen(row) * leading + widen(byte));
+  }
+
+  // A lane has the same rows of MXFP4 as in a fragment, but its K in two pairs 8 apart, and not in a run of 4.
+  Values load_mxfp4_fragment(Value first, Value depth) {
     const Value row = rows_.origin + first;
-    const Value tile = inputs.w_tile(b_, work_.matrix, row, depth / kTileSide);
-    const Value byte = (row % kTileSide * 2 + b_.lane()) * 16 + depth % kTileSide / 4;
+    const ir::Global w = b_.global(rows_.operand.tensor);
     const Value wanted = with_slack(depth < b_.parameter("repair_depth", task_.depth), {.unit = kDepth});
-    const Values pairs =
-        mxfp4::placed_pairs(b_.load(b_.global(rows_.operand.tensor), tile + widen(byte), 8, Type::i32, wanted));
+    Values pairs;
+    if (has_tiles()) {
+      const Value tile = task_.mxfp8.value().w_tile(b_, work_.matrix, row, depth / kTileSide);
+      const Value byte = (row % kTileSide * 2 + b_.lane()) * 16 + depth % kTileSide / 4;
+      pairs = mxfp4::placed_pairs(b_.load(w, tile + widen(byte), 8, Type::i32, wanted));
+    }
+    for (int pair = 0; pairs.size() < 8; ++pair) {
+      const Value own = row + b_.lane() / 4 + pair % 2 * 8;
+      const Value offset = offset_of(rows_.operand, own, depth / 2 + b_.lane() % 4 + pair / 2 * 4);
+      pairs.push_back(mxfp4::placed_pair(b_.load(w, offset, 1, Type::i32, wanted & (own < outer_of(rows_)))[0]));
+    }
     Values words;
     for (const int pair : {0, 1, 4, 5}) words.push_back(mxfp4::as_e4m3(pairs[pair], pairs[pair + 2]));
     return words;
@@ -195,30 +218,21 @@ class Repair {
 
   // A byte at a time, since K may end within a word. It is in the order of W's.
   Values load_fragment(const Side& side, const LaneMap& map, Value first, Value depth) {
-    const ir::Tensor& tensor = side.operand.tensor;
     tile::Position<Value> lane = tile::lane_position(b_, map);
-    if (has_tiles()) lane.column = lane.column / 2;
-    const Value leading = b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
-    const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
-    const Value matrix = side.operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0));
-    const auto start_of = [&](Value row) { return matrix + widen(row) * leading + widen(depth + lane.column); };
-    const Value start = start_of(side.origin + first + lane.row);
+    if (has_mxfp4()) lane.column = lane.column / 2;
     const Value rows = left_of(side) - first - lane.row;
     const Value left = b_.parameter("repair_depth", task_.depth) - depth - lane.column;
-    std::map<int, Value> starts;  // Of gathered rows.
+    std::map<int, Value> sources;
     Values words;
     for (int index = 0; index < map.elements(); ++index) {
       auto [down, along] = tile::element_position(map, index);
-      if (has_tiles() && along % 4 >= 2) along += 6;
-      if (side.gathered.exists() && !starts.contains(down))
-        starts[down] = start_of(source_of(side, side.origin + first + lane.row + down));
-      Value offset = (side.gathered.exists() ? starts[down] : start + leading * down) + along;
-      if (side.operand.shuffled) {
-        const Value row = side.origin + first + lane.row + down;
-        const Value k = depth + lane.column + along;
-        offset = matrix + widen(row / 16) * leading + widen(k / 16) * 256 + widen(row % 16 * 16 + k % 16);
+      if (has_mxfp4() && along % 4 >= 2) along += 6;
+      if (!sources.contains(down)) sources[down] = source_of(side, side.origin + first + lane.row + down);
+      Value byte = b_.integer(0);
+      if (along < chunk_depth()) {
+        const Value offset = offset_of(side.operand, sources[down], depth + lane.column + along);
+        byte = b_.load(b_.global(side.operand.tensor), offset, 1, Type::i32, (down < rows) & (along < left))[0];
       }
-      const Value byte = b_.load(b_.global(tensor), offset, 1, Type::i32, (down < rows) & (along < left))[0];
       if (index % 4 == 0) words.push_back(byte);
       if (index % 4 != 0) words.back() = words.back() | byte << 8 * (index % 4);
     }
@@ -235,13 +249,13 @@ class Repair {
   }
 
   void add_chunk(Value row, Value column, Value depth, const Registers& totals) {
-    const Values of_rows = task_.mxfp8 && has_tiles() ? load_tile_fragment(*task_.mxfp8, row, depth)
-                                                      : load_fragment(rows_, instruction_.a, row, depth);
+    const Values of_rows =
+        has_mxfp4() ? load_mxfp4_fragment(row, depth) : load_fragment(rows_, instruction_.a, row, depth);
     const Values of_columns = load_fragment(columns_, instruction_.b, column, depth);
     const Registers partial = b_.registers("partial", Type::f32, 4);
     partial.fill(0.0F);
     b_.mma(instruction_, partial, 0, of_rows, of_columns);
-    const Value block = depth / (task_.mxfp8 ? kDepth : task_.arithmetic.period);
+    const Value block = depth / (task_.mxfp8 ? chunk_depth() : task_.arithmetic.period);
     for (int index = 0; index < 4; ++index) {
       const auto [down, across] = position_of(index);
       const Value of_row = scale_at(rows_, row + lane_.row + down, block);
@@ -250,14 +264,14 @@ class Repair {
       const auto [first, second] = share_.transposed ? std::pair(of_column, of_row) : std::pair(of_row, of_column);
       const Value total = totals.get(index);
       const Value sum =
-          has_tiles() ? partial.get(index) * (mxfp4::kE4m3Shortfall / mxfp4::kShortfall) : partial.get(index);
+          has_mxfp4() ? partial.get(index) * (mxfp4::kE4m3Shortfall / mxfp4::kShortfall) : partial.get(index);
       totals.set(index, CarefulAdder().add(total, sum, first, second));
     }
   }
 
   // Sums that are not spoilt keep their bits, which must not depend on their neighbours.
   void redo(Value row, const Registers& sums) {
-    const int chunks = share_.depth / kDepth;
+    const int chunks = share_.depth / chunk_depth();
     b_.loop(count_of(sums) / 4, [&](Value fragment) {
       b_.note_loop_slack({.if_raised = "no register takes a fragment past the last"});
       const Registers totals = b_.registers("redone", Type::f32, 4);
@@ -269,8 +283,8 @@ class Repair {
       b_.loop(select(real, work_.steps * chunks, 0), [&](Value chunk) {
         if (task_.config.split_k == 1) b_.note_loop_slack({.if_raised = "past the end of K come zeros"});
         const Value step = work_.first_step + chunk / chunks;
-        add_chunk(row, fragment * kColumns, step * task_.config.tile.k + share_.first_depth + chunk % chunks * kDepth,
-                  totals);
+        add_chunk(row, fragment * kColumns,
+                  step * task_.config.tile.k + share_.first_depth + chunk % chunks * chunk_depth(), totals);
       });
       for (int index = 0; index < count_of(sums); ++index) {
         const Value sum = sums.get(share_.window.first + index);

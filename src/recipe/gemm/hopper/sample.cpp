@@ -16,6 +16,7 @@ void sample_specialised(Rng& rng, const GemmProblem& problem, Config& config) {
   if (config.split_k == 1)
     config.schedule = rng.among({Schedule::plain, is_16_bit(problem.d.type) ? Schedule::defer : Schedule::plain,
                                  groups == 2 && arithmetic.period == 0 ? Schedule::pingpong : Schedule::plain});
+  if (config.split_k == 1 && config.schedule != Schedule::pingpong && config.stages == 3) config.stream_k = 1;
 }
 
 void sample_skinny(Rng& rng, const GemmProblem& problem, Config& config) {

@@ -108,15 +108,17 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
   return pool;
 }
 
+// The other families would decode or pad W in the workspace in every call, so they are a last resort.
+bool prefers_skinny(const GemmProblem& problem, const std::optional<Config>& like) {
+  return Arithmetic(problem, Family::skinny).decodes_w &&
+         (problem.w.type == DataType::mxfp4 || problem.mx_block != 32) && (!like || like->family == Family::skinny);
+}
+
 std::vector<Pool> pools_of(const GemmProblem& problem, const SearchSpace& space, Tiles tiles,
-                           const std::optional<Config>& like) {
-  // The other families would decode packed MXFP4 into the workspace in every call, so they are a last resort.
-  const bool stays_packed = problem.packed_mxfp4() && Arithmetic(problem, Family::skinny).decodes_w &&
-                            space.pins.empty() && tiles == Tiles::usual && !problem.empty() && problem.k > 0 &&
-                            (!like || like->family == Family::skinny);
+                           const std::optional<Config>& like, bool skinny_alone) {
   std::vector<Pool> pools;
   for (const Family family : {Family::specialised, Family::skinny, Family::staged}) {
-    const bool serves = family == Family::skinny || !(stays_packed || Arithmetic(problem, family).only_skinny());
+    const bool serves = family == Family::skinny || !(skinny_alone || Arithmetic(problem, family).only_skinny());
     if (space.pins.has("family") ? space.pins.values().family == family : serves)
       pools.push_back(pool_of(family, problem, space, tiles, like));
   }
@@ -129,10 +131,16 @@ Listing::Distance distance_of(const Candidate& of) {
 }
 
 SearchPlan plan_of(const GemmProblem& problem, const SearchSpace& space, const std::optional<Config>& like) {
-  SearchPlan plan{.pools = pools_of(problem, space, Tiles::usual, like),
+  const bool skinny_alone = prefers_skinny(problem, like) && !problem.empty() && problem.k > 0;
+  SearchPlan plan{.pools = pools_of(problem, space, Tiles::usual, like, skinny_alone),
                   .listing = {.distance = distance_of, .most = kNoLimit, .hides_malformed = true}};
-  if (!space.pins.has("tile"))
-    plan.last_resort = [&problem, &space, like] { return pools_of(problem, space, Tiles::smallest, like); };
+  plan.last_resort = [&problem, &space, like, skinny_alone] {
+    std::vector<Pool> pools;
+    if (skinny_alone) pools = pools_of(problem, space, Tiles::usual, like, false);
+    if (!space.pins.has("tile"))
+      std::ranges::move(pools_of(problem, space, Tiles::smallest, like, false), std::back_inserter(pools));
+    return pools;
+  };
   return plan;
 }
 
@@ -194,6 +202,15 @@ std::vector<Config> hopper_neighbours(const GemmProblem& problem, const Config& 
   if (config.family == Family::specialised) {
     if (Arithmetic(problem, config.family).period > 0 && config.tile.n <= 128) vary_depth();
     vary(&Config::cluster, {Arrangement{1, 1}, Arrangement{2, 1}, Arrangement{1, 2}});
+    // Stream-K lets the widest tiles fill the card, which move the fewest bytes.
+    for (const int width : {config.tile.n, 256 * 128 / std::max(config.tile.m, 128)}) {
+      Config changed = config;
+      changed.stream_k = 1;
+      changed.tile.n = width;
+      if (changed.schedule == Schedule::pingpong) changed.schedule = Schedule::defer;
+      if (model.microseconds(changed) < 1.05 * model.microseconds(config))
+        add_deepest(changed, most_useful_stages(changed, problem));
+    }
     if (config.cluster.m == 4) vary(&Config::cluster, {Arrangement{4, 2}});
     if (config.stages >= 8) vary(&Config::stages, {config.stages * 3 / 4});
     return near;

@@ -118,6 +118,9 @@ Configs with_splits(const Configs& bases, const GemmProblem& problem, const Targ
   for (Config base : bases) {
     for (const auto& [parts, reduce] : splits) {
       const bool one_part = base.schedule == Schedule::defer || base.schedule == Schedule::pingpong;
+      if (base.stream_k != 0 && (parts > 1 || base.schedule == Schedule::pingpong) && !pins.has("split_k") &&
+          !pins.has("schedule"))
+        continue;
       if (one_part && parts > 1 && !pins.has("split_k")) continue;
       base.split_k = parts;
       base.reduce = reduce;

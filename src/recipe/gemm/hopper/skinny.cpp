@@ -215,17 +215,15 @@ class Skinny {
   void decode(const SkinnyLoop& loop, const Work& work) {
     if (const auto* rows = std::get_if<CodeRows>(&w_)) {
       const tile::TileCorner corner{work.matrix, work.column, work.first_step * config_.tile.k};
-      return loop.decode(byte_decoder(b_, task_, *rows, corner), fragment_sets());
+      return loop.decode(decoder_of_rows(b_, task_, *rows, corner), fragment_sets());
     }
     const auto as = [&](TileFormat format) {
       if (task_.mxfp8) format.shortfall = std::ldexp(format.shortfall, -kMxfp8Gain);
       loop.decode(std::get<PackedTiles>(w_).decoder(format), fragment_sets());
     };
     if (task_.arithmetic.code != DataType::mxfp4) return as(format_of(b_, task_.arithmetic));
-    // MXFP4 that was packed in the workspace has no header, so it may hold any scale.
-    if (!task_.headers) return as(mxfp4::format(false));
     b_.when(
-        has_wide_scales(b_, *task_.headers, work.matrix), [&] { as(mxfp4::format(false)); },
+        has_wide_scales(b_, task_.headers.value(), work.matrix), [&] { as(mxfp4::format(false)); },
         [&] { as(mxfp4::format(true)); });
   }
 

@@ -173,21 +173,18 @@ class Specialised {
     std::vector<Registers> sums;
     sums.reserve(blocks_);
     for (int i = 0; i < blocks_; ++i) sums.push_back(b_.registers("sums", task_.sum_type(), config_.tile.n / 2));
+    const std::optional<Relay>& relay = task_.relay;
     const auto compute_tile = [&](Value tile) {
       const Work work = settled(scheduler_->locate(tile));
       const SpecialisedOutput::Fetched terms = output_.fetch_terms(work);
+      if (relay) relay->take_over(b_, work, warp, sums);
       if (task_.arithmetic.period > 0) {
         multiply_promoted(tile, group_row, cursor, sums);
-        repair_overflows(b_, task_, work, {false, group_row + warp % 4 * 16, 64, b_.integer(0), config_.tile.k}, sums);
       } else {
         multiply(tile, group, group_row, cursor, sums);
       }
-      output_.share_columns(terms);
-      if (splits_in_cluster()) {  // The inbox lies in the stages, so every block must have left its main loop.
-        b_.cluster_arrive();
-        b_.cluster_wait();
-      }
-      cluster_sum_.add_up(warp, scheduler_->rank().whole, sums, [&] { output_.store(work, sums, terms); });
+      const auto finish = [&] { finish_tile(work, warp, group_row, sums, terms); };
+      relay ? b_.when(work.hands_on, [&] { relay->hand_on(b_, work, warp, sums); }, finish) : finish();
     };
     if (splits_in_cluster()) {
       compute_tile(first_tile_);
@@ -197,6 +194,22 @@ class Specialised {
       b_.loop(first_tile_, tiles_, clusters_, compute_tile);
     }
     output_.end();
+  }
+
+  void finish_tile(Work work, Value warp, Value group_row, const std::vector<Registers>& sums,
+                   const SpecialisedOutput::Fetched& terms) {
+    if (task_.relay) {  // The sums are now those of all the tile's steps.
+      work.steps = work.first_step + work.steps;
+      work.first_step = b_.integer(0);
+    }
+    if (task_.arithmetic.period > 0)
+      repair_overflows(b_, task_, work, {false, group_row + warp % 4 * 16, 64, b_.integer(0), config_.tile.k}, sums);
+    output_.share_columns(terms);
+    if (splits_in_cluster()) {  // The inbox lies in the stages, so every block must have left its main loop.
+      b_.cluster_arrive();
+      b_.cluster_wait();
+    }
+    cluster_sum_.add_up(warp, scheduler_->rank().whole, sums, [&] { output_.store(work, sums, terms); });
   }
 
   // Or the compiler would find the tile's place only in the epilogue, where no wait hides that.
@@ -218,6 +231,9 @@ class Specialised {
     if (pingpong()) b_.when(not_equal(tile, first_tile_), [&] { b_.sync_warps(group + kFirstTurnBarrier, 8); });
 
     const Value sharer = sharing_.sharer_of_lane();
+    if (task_.relay) {
+      for (const Registers& block : sums) b_.pin(block);
+    }
     const Registers previous = b_.counter("previous", 0);
     b_.loop(steps, [&](Value step) {
       const Value stage = cursor.await();
@@ -225,7 +241,8 @@ class Specialised {
       for (int depth = 0; depth < config_.tile.k; depth += instruction.k) {
         for (int block = 0; block < blocks_; ++block) {
           b_.wgmma(instruction, sums[block], a_.descriptor(stage, group_row + 64 * block, depth),
-                   w_.descriptor(stage, b_.integer(0), depth), depth == 0 ? step > 0 : b_.truth(true), transposes);
+                   w_.descriptor(stage, b_.integer(0), depth), depth == 0 && !task_.relay ? step > 0 : b_.truth(true),
+                   transposes);
         }
       }
       b_.wgmma_commit();
@@ -251,7 +268,9 @@ class Specialised {
     const Promotion promotion(b_, task_, scratch(), {a_, scales_.a()}, {w_, scales_.w()},
                               {.first_row = group_row, .row_step = 64});
     const Value sharer = sharing_.sharer_of_lane();
-    for (const Registers& block : sums) block.fill(0.0F);
+    if (!task_.relay) {
+      for (const Registers& block : sums) block.fill(0.0F);
+    }
     promotion.multiply_ahead(
         cursor, scheduler_->locate(tile).steps, sums, [&](Value stage) { ring_.release(stage, sharer); },
         [&] { output_.store_deferred_slab(); });
@@ -297,6 +316,8 @@ void check(const GemmTask& task, ShapeRules& rules) {
                 2 * (task.target.entry_registers(32 * (4 + config.waves.count())) - 26));
   rules.require(config.schedule != Schedule::drain, "schedule=drain belongs to the skinny family.");
   rules.require(config.schedule == Schedule::plain || config.split_k == 1, "split_k needs schedule=plain.");
+  rules.require(config.stream_k == 0 || (config.split_k == 1 && config.schedule != Schedule::pingpong),
+                "stream_k needs split_k=1, and schedule=plain or defer.");
   rules.require(config.schedule != Schedule::pingpong || config.waves.m == 8, "schedule=pingpong needs waves=8x1.");
   rules.require(config.schedule != Schedule::pingpong || task.arithmetic.period == 0,
                 "schedule=pingpong cannot promote fp8 sums. Use another, or fast_accum=1.");
