@@ -104,7 +104,8 @@ def _attention_field(problem: Problem, configs: Mapping[str, str], result: Resul
         field.enter(name, partial(ours.attention, config, invariant=name == OURS_INVARIANT))
     for name, call in peers.for_attention(operands).items():
         field.enter(name, call)
-    field.enter("FlashAttention-3", specialists.flash_attention_3)
+    with field.excusing("FlashAttention-3"):
+        field.enter("FlashAttention-3", specialists.flash_attention_3(operands))
     return field
 
 

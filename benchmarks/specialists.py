@@ -99,18 +99,34 @@ FOR_GEMM: dict[str, dict[str, Callable[[Sequence[Gemm]], GemmCall]]] = {
 }
 
 
-def flash_attention_3(operands: Attention) -> Tensor:
-    """It takes its heads after its rows, at any strides, and chooses its own splits."""
-    tensors = {name: getattr(operands, name).transpose(1, 2) for name in ("q", "k", "v", "out")}
-    with_none_for_the_rest(
-        operators(FLASH_ATTENTION_3).fwd,
-        **tensors,
+def flash_attention_3(first: Attention) -> Callable[[Attention], Tensor]:
+    """vLLM's build takes only lengths on the device. It chooses its own splits, in a schedule that is not timed."""
+    library, (batch, heads, queries, dim), (_, heads_kv, keys, _) = operators(FLASH_ATTENTION_3), first.q.shape, first.k.shape
+    common = {
+        "seqused_k": torch.full((batch,), keys, dtype=torch.int32, device=first.q.device),
+        "max_seqlen_q": queries,
+        "max_seqlen_k": keys,
+        "is_causal": first.causal and queries > 1,
         **dict.fromkeys(("window_size_left", "window_size_right"), -1),
-        **dict.fromkeys(("num_splits", "sm_margin", "cp_rank"), 0),
-        softmax_scale=operands.q.shape[-1] ** -0.5,
-        softcap=0.0,
-        is_causal=operands.causal,
-        is_rotary_interleaved=True,
-        cp_world_size=1,
+        **dict.fromkeys(("num_splits", "sm_margin"), 0),
+    }
+    sizes = {"batch_size": batch, "num_heads": heads, "num_heads_k": heads_kv, "headdim": dim, "headdim_v": dim}
+    schedule = with_none_for_the_rest(
+        library.get_scheduler_metadata, **sizes, qkv_dtype=first.q.dtype, max_seqlen_k_new=0, has_softcap=False, **common
     )
-    return operands.out
+
+    def call(operands: Attention) -> Tensor:
+        with_none_for_the_rest(
+            library.fwd,
+            **{name: getattr(operands, name).transpose(1, 2) for name in ("q", "k", "v", "out")},
+            softmax_scale=dim**-0.5,
+            softcap=0.0,
+            is_rotary_interleaved=True,
+            scheduler_metadata=schedule,
+            cp_rank=0,
+            cp_world_size=1,
+            **common,
+        )
+        return operands.out
+
+    return call
