@@ -81,11 +81,13 @@ class Field(Generic[AnyOperands]):
             self._result.variants[final] = labels[label]
 
 
-def _gemm_field(problem: Problem, configs: Mapping[str, str], result: Result) -> Field[Gemm]:
+def _gemm_field(problem: Problem, configs: Mapping[str, str], result: Result, with_peers: bool) -> Field[Gemm]:
     operands = gemm_operands(problem)
     field = Field(operands, result)
     for name, config in configs.items():
         field.enter(name, partial(ours.gemm, config, invariant=name == OURS_INVARIANT))
+    if not with_peers:
+        return field
     if problem.kind != "fp8_block":
         field.enter("PyTorch", peers.pytorch)
     with field.excusing("cuBLASLt"):
@@ -97,11 +99,15 @@ def _gemm_field(problem: Problem, configs: Mapping[str, str], result: Result) ->
     return field
 
 
-def _attention_field(problem: Problem, configs: Mapping[str, str], result: Result) -> Field[Attention]:
+def _attention_field(
+    problem: Problem, configs: Mapping[str, str], result: Result, with_peers: bool
+) -> Field[Attention]:
     operands = attention_operands(problem)
     field = Field(operands, result)
     for name, config in configs.items():
         field.enter(name, partial(ours.attention, config, invariant=name == OURS_INVARIANT))
+    if not with_peers:
+        return field
     for name, call in peers.for_attention(operands).items():
         field.enter(name, call)
     with field.excusing("FlashAttention-3"):
@@ -116,14 +122,14 @@ def finalists(times: Mapping[str, float]) -> list[str]:
     return [OURS, *close] if OURS in times else []
 
 
-def race(problem: Problem, choice: ours.Choice, seconds: float) -> Result:
+def race(problem: Problem, choice: ours.Choice, seconds: float, with_peers: bool) -> Result:
     result = Result(problem.kind, problem.group, problem.line, *choice)
     if choice.config is None:
         result.failures[OURS] = choice.reason
         return result
     torch.cuda.empty_cache()  # The last problem's graphs have left their pools behind.
     field_of = _attention_field if problem.kind == "attention" else _gemm_field
-    field = field_of(problem, ours.configs(problem, choice), result)
+    field = field_of(problem, ours.configs(problem, choice), result, with_peers)
     if problem.power_bound:
         result.first_pass_us = take_turns(field.laps, _FIRST_PASS_TURNS)
         names = finalists(result.first_pass_us)

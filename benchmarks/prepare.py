@@ -41,17 +41,18 @@ def _attempt(job: Callable[[], None]) -> str | None:
     return None
 
 
-def prepare(problems: Sequence[Problem]) -> None:
+def prepare(problems: Sequence[Problem], with_peers: bool) -> None:
     """A failure is only printed, since the race will meet it again and record it."""
     workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    of_peers = problems if with_peers else ()
     binaries: dict[object, Callable[[], None]] = {}
-    for problem in problems:
+    for problem in of_peers:
         for tiling in triton_gemm.tilings(problem):
             binaries.setdefault(triton_gemm.binary_key(problem, tiling), partial(_compile_triton, problem, tiling))
     shares = [partial(_compile_ours, problems[first::workers]) for first in range(min(workers, len(problems)))]
     others = [
         partial(_compile_specialist, problem, name)
-        for problem in problems
+        for problem in of_peers
         for name in specialists.FOR_GEMM.get(problem.kind, ())
     ]
     # A forked process cannot use CUDA.

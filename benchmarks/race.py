@@ -29,6 +29,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--tables", nargs="+", metavar="FILE", help="in place of KERNWRIGHT_TABLES")
     parser.add_argument("--seconds", type=float, default=2, help="for which a large or prefill kernel runs alone")
     parser.add_argument("--stop-after", type=float, metavar="SECONDS", help="start no problem later than this")
+    parser.add_argument(
+        "--no-peers", dest="peers", action="store_false", help="for the price of batch invariance alone"
+    )
     parser.add_argument("--list", action="store_true", help="print the problems, for kernwright tune, and stop")
     parser.add_argument("--prepare", action="store_true", help="first compile every kernel, in parallel")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE")
@@ -43,7 +46,7 @@ def _described(result: results.Result) -> str:
     return f"{result.problem}: {', '.join(words)}{''.join(failures)}"
 
 
-def _race(problems: Sequence[suites.Problem], output: Path, seconds: float, deadline: float) -> int:
+def _race(problems: Sequence[suites.Problem], options: argparse.Namespace, deadline: float) -> int:
     import contest
     import ours
 
@@ -53,9 +56,9 @@ def _race(problems: Sequence[suites.Problem], output: Path, seconds: float, dead
     for problem in sorted(problems, key=lambda problem: problem.power_bound):
         if (start := time.monotonic()) > deadline:
             break
-        result = contest.race(problem, choices[problem], seconds)
+        result = contest.race(problem, choices[problem], options.seconds, options.peers)
         result.setup = setup
-        results.append(output, result)
+        results.append(options.output, result)
         print(f"[{time.monotonic() - start:.1f} s] {_described(result)}", flush=True)
         raced += 1
         failed += any(name in result.failures for name in results.ALL_OURS)
@@ -85,11 +88,11 @@ def main() -> int:
     if options.prepare:
         from prepare import prepare
 
-        prepare(problems)
+        prepare(problems, options.peers)
     if not options.output:
         return 0
     deadline = float("inf") if options.stop_after is None else start + options.stop_after
-    return _race(problems, options.output, options.seconds, deadline)
+    return _race(problems, options, deadline)
 
 
 if __name__ == "__main__":

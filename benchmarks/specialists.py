@@ -101,7 +101,11 @@ FOR_GEMM: dict[str, dict[str, Callable[[Sequence[Gemm]], GemmCall]]] = {
 
 def flash_attention_3(first: Attention) -> Callable[[Attention], Tensor]:
     """vLLM's build takes only lengths on the device. It chooses its own splits, in a schedule that is not timed."""
-    library, (batch, heads, queries, dim), (_, heads_kv, keys, _) = operators(FLASH_ATTENTION_3), first.q.shape, first.k.shape
+    library, (batch, heads, queries, dim), (_, heads_kv, keys, _) = (
+        operators(FLASH_ATTENTION_3),
+        first.q.shape,
+        first.k.shape,
+    )
     common = {
         "seqused_k": torch.full((batch,), keys, dtype=torch.int32, device=first.q.device),
         "max_seqlen_q": queries,
@@ -112,7 +116,12 @@ def flash_attention_3(first: Attention) -> Callable[[Attention], Tensor]:
     }
     sizes = {"batch_size": batch, "num_heads": heads, "num_heads_k": heads_kv, "headdim": dim, "headdim_v": dim}
     schedule = with_none_for_the_rest(
-        library.get_scheduler_metadata, **sizes, qkv_dtype=first.q.dtype, max_seqlen_k_new=0, has_softcap=False, **common
+        library.get_scheduler_metadata,
+        **sizes,
+        qkv_dtype=first.q.dtype,
+        max_seqlen_k_new=0,
+        has_softcap=False,
+        **common,
     )
 
     def call(operands: Attention) -> Tensor:

@@ -59,7 +59,7 @@ def test_bad_usage_is_explained(monkeypatch, capsys, arguments, message):
 def test_a_second_run_races_only_what_is_missing_cut_off_or_failed(monkeypatch, tmp_path):
     raced = []
 
-    def pretend(problem, choice, seconds):
+    def pretend(problem, choice, *_):
         raced.append(problem.line)
         outcome = {"failures": {OURS: "wrong"}} if len(raced) == 2 else {"us": {OURS: 1.0, "PyTorch": 2.0}}
         return Result(problem.kind, problem.group, problem.line, *choice, **outcome)

@@ -82,7 +82,7 @@ ListedTiles list_tiles(ir::Builder& b, const AttentionTask& task, Value group, c
     b.loop(0, count.all, threads, [&](Value first_tile) {
       b.note_loop_slack(kIdleRound);
       const Value number = first_tile + thread;
-      const Value wanted = number < count.all;
+      const Value wanted = with_slack(number < count.all, {.if_raised = "nobody reads the tile past the last"});
       Value owner = b.integer(0);
       Value owners_first = b.integer(0);
       for (int leap = threads / 2; leap > 0; leap /= 2) {

@@ -87,6 +87,8 @@ std::vector<Shape> shapes_of_chunks(const Tiling& tile) {
       // once.
       {1, 1, m + 2, 4 * n, {4 * n, 1}, 4 * n, 16, 1, 8, Scores::level, {}, 1},
       {1, 1, 1, 13 * n, {13 * n}, 13 * n, 16, 1, 2, Scores::level, {}, 1},
+      // Warps that have no row go through tiles of one chunk, until a stage of Q comes round again.
+      {2, 1, 1, n, {n, 9, 3}, n, 16, 1, 1},
       // Blocks finish one tile and begin the next, with a window that starts inside a chunk.
       {3, 2, 1, 8 * n, {8 * n - 3}, 6 * n, 16, 1, 4, Scores::steep},
   };

@@ -77,7 +77,6 @@ class Consumer : MainLoop {
   // The piece stays with its stage of Q, so no register need keep where it ends.
   Tile take_chunk() override {
     const Piece piece = buffers_.get_piece(b_, query_stage());
-    b_.could_be_left_out("the lanes meet again at the wait for the products");
     const Value first = b_.first_lane(piece.first_step(keys_));
     last_start_.set((Chunks(b_).of(last_start_.get() / keys_).first_step - 1) * keys_);
     place_.set(5, slot_of_next_chunk(place_.get(5)));

@@ -209,7 +209,9 @@ class Repair {
     for (int pair = 0; pairs.size() < 8; ++pair) {
       const Value own = row + b_.lane() / 4 + pair % 2 * 8;
       const Value offset = offset_of(rows_.operand, own, depth / 2 + b_.lane() % 4 + pair / 2 * 4);
-      pairs.push_back(mxfp4::placed_pair(b_.load(w, offset, 1, Type::i32, wanted & (own < outer_of(rows_)))[0]));
+      // In aiter's layout a fragment's rows are all there if its first is.
+      const Value exists = rows_.operand.shuffled ? wanted : wanted & (own < outer_of(rows_));
+      pairs.push_back(mxfp4::placed_pair(b_.load(w, offset, 1, Type::i32, exists)[0]));
     }
     Values words;
     for (const int pair : {0, 1, 4, 5}) words.push_back(mxfp4::as_e4m3(pairs[pair], pairs[pair + 2]));
