@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "recipe/gemm/arithmetic.hpp"
 #include "runtime/layer.hpp"
 
 namespace kw::runtime {
@@ -25,6 +26,12 @@ std::string doubts_about(const Match& match, const Solution& solution, const Pla
   return doubts;
 }
 
+// Its time then says nothing of this problem's.
+bool would_copy_w_only_here(const Problem& problem, const Problem& own, const recipe::Config& config) {
+  return problem.gemm() != nullptr && recipe::cuts_bands_of_w(*problem.gemm(), config) &&
+         !recipe::cuts_bands_of_w(*own.gemm(), config);
+}
+
 }  // namespace
 
 std::vector<Match> matches(const Problem& problem, const SelectionRequest& request) {
@@ -36,7 +43,7 @@ std::vector<Match> matches(const Problem& problem, const SelectionRequest& reque
     if (shipped && std::ranges::any_of(found, bundled)) continue;
     const auto consider = [&](const TableRow& row, bool spare) {
       if (!row.problem || row.target != request.platform.target.name || !same_layer(*row.problem, problem)) return;
-      if (request.pins.admit(row.config))
+      if (request.pins.admit(row.config) && !would_copy_w_only_here(problem, *row.problem, row.config))
         found.push_back({&row, !spare && row.lookup_key == key, distance(*row.problem, problem), table, shipped});
     };
     for (const TableRow& row : *request.tables[table]) consider(row, /*spare=*/false);

@@ -38,6 +38,13 @@ def test_it_serves_near_sizes_and_says_so():
     assert all("the shipped table's row" in of["reason"] for of in (exact, near))
 
 
+def test_its_rows_serve_aiters_layout_only_if_they_read_it_in_place():
+    held = [row for row in SHIPPED if row["problem"].startswith("gemm m=1 ") and "mxfp4" not in row["problem"]]
+    chosen = explained(*(f"{row['problem']} preshuffled=aiter" for row in held))
+    assert {of["source"] for of in chosen} == {"near", "model"}
+    assert {of["workspace_bytes"] for of in chosen if "reduce=workspace" not in of["config"]} == {0}
+
+
 def test_a_users_table_adds_to_it_and_wins_where_both_have_a_row(tmp_path):
     table = write_table(tmp_path / "table", table_row(HELD, OURS, evidence="run"))
     ours, shipped = explained(HELD, "gemm m=32 n=6144 k=4096", "--tables", table)

@@ -87,10 +87,14 @@ Conversion conversion_of(const GemmProblem& problem, const std::string& input, F
   return matrix.transposed || row_alignment(matrix) < needed ? Conversion::gather : Conversion::none;
 }
 
+bool cuts_bands_of_w(const GemmProblem& problem, const Config& config) {
+  const bool takes_bands = config.tile.n % 16 == 0 && 8 % config.cluster.m == 0;
+  return !config.on_wavefronts() && maps_shuffled_weights(problem, config.family) && !takes_bands;
+}
+
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config) {
   if (!config.on_wavefronts() || problem.a.type == DataType::f32) {
-    const bool takes_bands = config.tile.n % 16 == 0 && 8 % config.cluster.m == 0;
-    if (input == "w" && maps_shuffled_weights(problem, config.family) && !takes_bands) return Conversion::gather;
+    if (input == "w" && cuts_bands_of_w(problem, config)) return Conversion::gather;
     return conversion_of(problem, input, config.family);
   }
   if (input == "a" && problem.group.reordered) return Conversion::reorder;

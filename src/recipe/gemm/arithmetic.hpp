@@ -76,6 +76,9 @@ enum class Conversion : uint8_t {
 /// Whether the copy engine can read weights in aiter's layout where they lie, if a tile takes whole bands of 16 rows.
 bool maps_shuffled_weights(const GemmProblem& problem, Family family);
 
+/// Whether it could, but the config's tiles take parts of bands, so that every call copies W.
+bool cuts_bands_of_w(const GemmProblem& problem, const Config& config);
+
 /// `input` is "a" or "w".
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, Family family);
 Conversion conversion_of(const GemmProblem& problem, const std::string& input, const Config& config);
