@@ -133,7 +133,7 @@ std::optional<compile::CacheEntry> require_sound_far_corners(const Solution& sol
   const Witness witness{*largest, recipe::sizes_for(*largest, solution.config(), solution.target())};
   std::string text = identity_of(solution, {witness});
   for (const auto& [name, value] : witness.sizes) text += fmt::format(" {}={}", name, value);
-  const compile::CacheEntry proof{"corners", sha256(text), "PASS"};
+  compile::CacheEntry proof{"corners", sha256(text), "PASS"};
   if (compile::read_cache(proof.kind, proof.key) == proof.content) return proof;
   if (const auto finding = verify::check_corners(solution.plan(), witness, tiling_of(solution))) {
     internal_error("{} fails on the emulator: {}: {}", solution.name(), finding->kind, finding->message);

@@ -15,7 +15,7 @@ class ResultStore {
   ResultStore(ir::Builder& b, const AttentionTask& task, const RaggedBuffers& buffers, ir::Value warp, int part,
               const ir::Registers& sums);
 
-  void store(const TileRows& rows, const SoftmaxRows& weights, ir::Value slot, const ChunkTurn& turn) const;
+  void store(const TileRows& rows, const SoftmaxRows& shares, ir::Value slot, const ChunkTurn& turn) const;
 
  private:
   [[nodiscard]] ir::Value row_of(int half) const { return first_row_ + b_.lane() / 4 + 8 * half; }

@@ -201,8 +201,8 @@ class Repair {
     const ir::Global w = b_.global(rows_.operand.tensor);
     const Value wanted = with_slack(depth < b_.parameter("repair_depth", task_.depth), {.unit = kDepth});
     Values pairs;
-    if (has_tiles()) {
-      const Value tile = task_.mxfp8.value().w_tile(b_, work_.matrix, row, depth / kTileSide);
+    if (task_.mxfp8 && has_tiles()) {
+      const Value tile = task_.mxfp8->w_tile(b_, work_.matrix, row, depth / kTileSide);
       const Value byte = (row % kTileSide * 2 + b_.lane()) * 16 + depth % kTileSide / 4;
       pairs = mxfp4::placed_pairs(b_.load(w, tile + widen(byte), 8, Type::i32, wanted));
     }

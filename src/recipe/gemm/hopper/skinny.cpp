@@ -222,8 +222,9 @@ class Skinny {
       loop.decode(std::get<PackedTiles>(w_).decoder(format), fragment_sets());
     };
     if (task_.arithmetic.code != DataType::mxfp4) return as(format_of(b_, task_.arithmetic));
+    if (!task_.headers) internal_error("packed MXFP4 has no headers");
     b_.when(
-        has_wide_scales(b_, task_.headers.value(), work.matrix), [&] { as(mxfp4::format(false)); },
+        has_wide_scales(b_, *task_.headers, work.matrix), [&] { as(mxfp4::format(false)); },
         [&] { as(mxfp4::format(true)); });
   }
 
