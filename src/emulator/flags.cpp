@@ -25,7 +25,8 @@ void set_flag(const Step& step) {
   Hazards* hazards = step.machine.hazards;
   if (hazards != nullptr) hazards->ordering().converge(step.warp_in_cluster());
   const Place word = flag_of(step);
-  const race::Release release{cluster_of(step), step.warp_in_cluster(), hazards == nullptr ? 0 : hazards->global_accesses()};
+  const race::Release release{cluster_of(step), step.warp_in_cluster(),
+                              hazards == nullptr ? 0 : hazards->global_accesses()};
   int32_t held = step.machine.flags.try_emplace({step.op.tensor, step.uniform(0)}, release).second ? 0 : 1;
   if (word.data != nullptr) std::memcpy(&held, word.data, sizeof held);
   if (held != 0) fault("barrier", "sets flag {}, which is not clear", step.uniform(0));

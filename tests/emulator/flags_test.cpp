@@ -41,7 +41,8 @@ std::string relay(Slip slip) {
 
 TEST(Flags, AnnounceOnlyWhatTheirOwnWarpStoredBefore) {
   EXPECT_EQ(relay(Slip::none), "nothing");
-  for (const Slip slip : {Slip::no_wait, Slip::late_store, Slip::other_warp}) EXPECT_EQ(relay(slip), "read_after_write");
+  for (const Slip slip : {Slip::no_wait, Slip::late_store, Slip::other_warp})
+    EXPECT_EQ(relay(slip), "read_after_write");
 }
 
 TEST(Flags, MustBeClear) {

@@ -44,10 +44,10 @@ class InvariantAttention : public testing::TestWithParam<Layer> {
   // Adds the results of one step, which has the queries from `first` up to `end`.
   void run(int first, int end, const char* pins, int compute_units, Results& all) const {
     const Layer& layer = GetParam();
-    const Problem parsed = parse_problem(
-        fmt::format("attention batch=1 tokens={} heads_q={} heads_kv=1 seq_kv={} head_dim={} head_dim_v={} causal=1 lse=1 "
-                    "batch_invariant=1 {}",
-                    end - first, kHeads, end, layer.dimension, layer.dimension_v, layer.options));
+    const Problem parsed = parse_problem(fmt::format(
+        "attention batch=1 tokens={} heads_q={} heads_kv=1 seq_kv={} head_dim={} head_dim_v={} causal=1 lse=1 "
+        "batch_invariant=1 {}",
+        end - first, kHeads, end, layer.dimension, layer.dimension_v, layer.options));
     const AttentionProblem& problem = *parsed.attention();
     const Target& target = find_target("sm_90a");
     SearchSpace space{.target = target, .pins = Pins(pins)};
@@ -65,13 +65,14 @@ class InvariantAttention : public testing::TestWithParam<Layer> {
     all.o.resize(all.lse.size() * layer.dimension_v);
     const std::array queries = {0, end - first};
     const std::array keys = {0, end};
-    const std::vector<ir::Arguments::Pointer> pointers = {{"q", &q_[static_cast<size_t>(first) * kHeads * layer.dimension]},
-                                                          {"k", k_.data()},
-                                                          {"v", v_.data()},
-                                                          {"o", &all.o[rows_before * layer.dimension_v]},
-                                                          {"lse", &all.lse[rows_before]},
-                                                          {"cu_seqlens_q", queries.data()},
-                                                          {"cu_seqlens_k", keys.data()}};
+    const std::vector<ir::Arguments::Pointer> pointers = {
+        {"q", &q_[static_cast<size_t>(first) * kHeads * layer.dimension]},
+        {"k", k_.data()},
+        {"v", v_.data()},
+        {"o", &all.o[rows_before * layer.dimension_v]},
+        {"lse", &all.lse[rows_before]},
+        {"cu_seqlens_q", queries.data()},
+        {"cu_seqlens_k", keys.data()}};
     const std::vector<ir::Arguments::Scalar> scalars = {{"scale", 0.3F}, {"softcap", 30}};
     std::vector<std::byte> workspace(bound.workspace_bytes, std::byte{0xff});
     const auto finding = emulator::run(bound, {pointers, scalars, workspace.data()});
@@ -96,13 +97,12 @@ TEST_P(InvariantAttention, ARowHasTheSameBitsWhetherOneBlockMergesItsChunksOrThe
   EXPECT_TRUE(in_many == in_one_block);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    , InvariantAttention,
-    testing::Values(Layer{"Plain", 32, 32, "", "waves=8x1 ahead=32", "waves=4x1 ahead=0"},
-                    Layer{"Windowed", 32, 16, "window=200", "waves=12x1", "waves=4x1"},
-                    Layer{"Capped", 32, 16, "softcap=30", "waves=8x1", "waves=4x1"},
-                    Layer{"SharedByTwoWarpgroups", 16, 264, "", "ahead=8", "ahead=0"}),
-    [](const auto& of) { return of.param.name; });
+INSTANTIATE_TEST_SUITE_P(, InvariantAttention,
+                         testing::Values(Layer{"Plain", 32, 32, "", "waves=8x1 ahead=32", "waves=4x1 ahead=0"},
+                                         Layer{"Windowed", 32, 16, "window=200", "waves=12x1", "waves=4x1"},
+                                         Layer{"Capped", 32, 16, "softcap=30", "waves=8x1", "waves=4x1"},
+                                         Layer{"SharedByTwoWarpgroups", 16, 264, "", "ahead=8", "ahead=0"}),
+                         [](const auto& of) { return of.param.name; });
 
 }  // namespace
 }  // namespace kw::recipe

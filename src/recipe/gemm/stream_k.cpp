@@ -20,7 +20,8 @@ void for_each_vector(ir::Builder& b, Value row, const std::vector<Registers>& su
   const Value start = widen(row) * (kLanes * std::ssize(sums) * sums.front().size()) + widen(fresh_lane(b) * kVector);
   int64_t done = 0;
   for (const Registers& block : sums) {
-    for (int first = 0; first < block.size(); first += kVector, done += kVector) body(start + done * kLanes, block, first);
+    for (int first = 0; first < block.size(); first += kVector, done += kVector)
+      body(start + done * kLanes, block, first);
   }
 }
 
@@ -39,7 +40,8 @@ Relay Relay::allocate(ir::Plan& plan, const GemmTask& task) {
                                          .rows = warps,
                                          .leading = of_a_warp});
   return {sums,
-          plan.allocate({.name = "relay_flags", .type = DataType::i32, .alignment = 4, .columns = warps, .leading = warps})};
+          plan.allocate(
+              {.name = "relay_flags", .type = DataType::i32, .alignment = 4, .columns = warps, .leading = warps})};
 }
 
 // The product may start at once, since it waits for this launch, which waits for all before it.

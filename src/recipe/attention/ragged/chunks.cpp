@@ -26,7 +26,8 @@ Expr most_chunks(const AttentionTask& task) {
   return ceil_divide(Expr::symbol("seq_kv"), Expr::symbol(ir::kChunkSteps) * task.config.tile.n);
 }
 
-Chunks::Chunks(ir::Builder& b) : b_(b), least_bits_(b.parameter("chunk_bits", ceil_log2(Expr::symbol(ir::kChunkSteps)))) {}
+Chunks::Chunks(ir::Builder& b)
+    : b_(b), least_bits_(b.parameter("chunk_bits", ceil_log2(Expr::symbol(ir::kChunkSteps)))) {}
 
 Chunks::Chunk Chunks::of(Value step) const {
   const Value doublings = floor_log2(b_, step >> least_bits_ >> kBitsOfAnOctave | 1);
