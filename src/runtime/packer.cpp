@@ -97,8 +97,11 @@ class Packer {
   void add_row(const TableRow& row) {
     if (!row.problem) return;
     const Platform platform = with_context(row.place, [&] { return platform_of(row); });
-    if (const auto rejection = add(*row.problem, row.config, platform))
+    if (const auto rejection = add(*row.problem, row.config, platform)) {
       note_gap(fmt::format("{}: its config is left without a binary: {}", row.place, rejection->message));
+    } else {
+      add_far_corners({*row.problem, row.config, platform.target});
+    }
     for (const Problem& variant : across_alignments(*row.problem)) add(variant, row.config, platform);
   }
 

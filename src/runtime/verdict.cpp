@@ -75,12 +75,12 @@ std::optional<Finding> run_witnesses_once(const Solution& solution, const std::v
   });
 }
 
-// Of the usual sizes that the plan admits. Nothing if none is larger than the solution's own.
+// Of the usual sizes that the plan admits. Nothing if all are smaller than the solution's own.
 std::optional<Problem> largest_like(const Solution& solution, const Layout& layout) {
   std::vector<Problem> usual = across_sizes(solution.problem());
   std::ranges::stable_sort(usual, std::greater(), &Problem::flops);
   for (const Problem& problem : usual) {
-    if (problem.flops() <= solution.problem().flops()) break;
+    if (problem.flops() < solution.problem().flops()) break;
     std::optional<Problem> alike = with_layout_near(solution.problem(), extents_of(problem), layout);
     if (alike &&
         !ir::unmet_precondition(solution.plan(), recipe::sizes_for(*alike, solution.config(), solution.target())))

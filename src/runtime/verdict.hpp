@@ -31,7 +31,7 @@ void require_verified(const Solution& solution);
 compile::CacheEntry proof_of(const Solution& solution);
 
 /// The same for the corners of a very large size with this layout: the witnesses are small, so what only overflows far
-/// from the origin must be looked for there. Gives what spares another process that, unless no size is larger.
+/// from the origin must be looked for there. Gives what spares another process that, unless its own is larger.
 std::optional<compile::CacheEntry> require_sound_far_corners(const Solution& solution, const Layout& layout);
 
 /// The same checks, never cached, on a plan that stands in for the solution's.
