@@ -25,7 +25,7 @@ KEPT_LAYERS = 1024
 
 _MOST_BYTES = 2**63 - 1
 # What one layer's calls may differ in.
-_SIZE_KEY = re.compile(r"m|batch|seq_q|tokens|seq_kv|pages|slot_count|ld\w+|(head_)?stride_\w+")
+_SIZE_KEY = re.compile(r"m|batch|seq_q|tokens|seq_kv|pages|positions|slot_count|ld\w+|(head_)?stride_\w+")
 
 
 class PlanOptions(NamedTuple):

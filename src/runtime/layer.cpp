@@ -15,8 +15,8 @@ Operation with_keys(Operation operation, std::string_view sizes) {
     if (!set_size(operation, key, parse_integer(key, value, 0, std::numeric_limits<int64_t>::max()))) {
       bad_input(
           "{} is fixed for this layer, or is none of its keys. Give m or batch for a GEMM; batch, seq_q (tokens "
-          "if it is ragged), seq_kv or pages for attention; tokens, pages or slot_count for write_cache; tokens "
-          "for moe and rowwise; and any strides of its tensors.",
+          "if it is ragged), seq_kv or pages for attention; tokens, pages, positions or slot_count for "
+          "write_cache; tokens for moe and rowwise; and any strides of its tensors.",
           quote(key));
     }
   }

@@ -111,13 +111,13 @@ def engine(request, device, _engines, tmp_path_factory):
 
 @pytest.fixture
 def check(engine):
-    """Serves a model, and checks what ran where, its logits, and that no kernel was made after the start."""
+    """Serves a model, and checks what ran where, its logits, and that no kernel or plan was made after the start."""
 
     def run(folder, reference, runs, bound=SAME_INPUTS, rounds=ROUNDS, **options):
         result = engine.run(folder, rounds, **options)
         assert account(result) == runs
         assert worst_error(result, reference) < bound
-        assert result["new_files"] == []
+        assert (result["new_files"], result["new_plans"]) == ([], 0)
         return result
 
     return run

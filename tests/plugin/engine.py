@@ -38,12 +38,13 @@ def answer(output):
 def run(job):
     from vllm import LLM, SamplingParams
 
+    from kernwright._launch import _place_for_plan
     from kernwright._native import launches
 
     fixed = {"skip_tokenizer_init": True, "logprobs_mode": "raw_logits", "max_logprobs": -1, "disable_log_stats": False}
     llm = LLM(job["folder"], **fixed | job["options"])
     sampling = SamplingParams(temperature=0, max_tokens=job["tokens"], ignore_eos=True, detokenize=False, logprobs=-1)
-    before, answers = cached_files(), []
+    before, plans, answers = cached_files(), _place_for_plan.cache_info().misses, []
     with launches() as launched:
         for prompts in job["rounds"]:
             given = [each if isinstance(each, dict) else {"prompt_token_ids": each} for each in prompts]
@@ -51,6 +52,7 @@ def run(job):
             answers += map(answer, outputs)
     drafts = [each.value for each in llm.get_metrics() if each.name == "vllm:spec_decode_num_draft_tokens"]
     result = {"answers": answers, "lines": LINES, "new_files": sorted(cached_files() - before), "drafts": sum(drafts)}
+    result["new_plans"] = _place_for_plan.cache_info().misses - plans
     result["launched"] = [each.sizes for each in launched]
     llm.llm_engine.engine_core.shutdown()
     return result

@@ -113,6 +113,17 @@ def test_other_sizes_need_no_new_checks_once_prepared(device, monkeypatch):
         check(step(tokens, device=device) | {"slots": torch.arange(slots, device=device)})
 
 
+def test_nor_does_a_table_with_a_row_for_each_token(device, monkeypatch):
+    def with_own_table(tokens):
+        call = step(tokens, 32, device=device)
+        return call | {"cos_sin": call["cos_sin"][call["positions"]], "positions": torch.arange(tokens, device=device)}
+
+    kw.prepare(lambda: kw.rotate_and_cache(**with_own_table(2)))
+    monkeypatch.setattr(_rotate, "_check_and_run", None)
+    for tokens in (3, 33, 300):
+        check(with_own_table(tokens))
+
+
 def test_it_compiles_whole(device):
     torch.compiler.reset()
     compiled = torch.compile(lambda **call: kw.rotate_and_cache(**call), fullgraph=True, dynamic=True)

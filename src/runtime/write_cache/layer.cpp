@@ -36,9 +36,11 @@ bool set_size(WriteCacheProblem& problem, std::string_view key, int64_t value) {
     return true;
   }
   if (auto& rotation = problem.rotation) {
+    if (key == "positions") rotation->positions = value;
     if (key == "slot_count") rotation->slot_count = value;
     if (key == "ldcos_sin") rotation->cos_sin.leading = value;
-    if (key == "slot_count" || key == "ldcos_sin" || set_stride(rotation->q, "q", key, value)) return true;
+    if (key == "positions" || key == "slot_count" || key == "ldcos_sin" || set_stride(rotation->q, "q", key, value))
+      return true;
   }
   for (const std::string& name : problem.names()) {
     WriteCacheProblem::Part& part = problem.part(name);
