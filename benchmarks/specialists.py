@@ -101,11 +101,9 @@ FOR_GEMM: dict[str, dict[str, Callable[[Sequence[Gemm]], GemmCall]]] = {
 
 def flash_attention_3(first: Attention) -> Callable[[Attention], Tensor]:
     """vLLM's build takes only lengths on the device. It chooses its own splits, in a schedule that is not timed."""
-    library, (batch, heads, queries, dim), (_, heads_kv, keys, _) = (
-        operators(FLASH_ATTENTION_3),
-        first.q.shape,
-        first.k.shape,
-    )
+    library = operators(FLASH_ATTENTION_3)
+    batch, heads, queries, dim = first.q.shape
+    _, heads_kv, keys, _ = first.k.shape
     common = {
         "seqused_k": torch.full((batch,), keys, dtype=torch.int32, device=first.q.device),
         "max_seqlen_q": queries,

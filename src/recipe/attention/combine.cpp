@@ -57,8 +57,7 @@ Values blend_parts(ir::Builder& b, const AttentionTask& task, const Partials& pa
 }  // namespace
 
 ir::Launch combine_launch(const AttentionTask& task) {
-  if (!task.partials) internal_error("there is no split to combine");
-  const Partials& partials = *task.partials;
+  const Partials& partials = task.required_partials();
   ir::Builder b(task.target, kWarps);
   const auto dimension = static_cast<int>(task.problem.head_dim_v);
   const int run_columns = 2 * kPairs;

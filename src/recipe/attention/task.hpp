@@ -80,6 +80,11 @@ struct AttentionTask {
   ir::Tensor schedule;  // Of a backend that deals out its work on the device.
   AttentionSchedulerMaker make_scheduler;
 
+  [[nodiscard]] const Partials& required_partials() const {
+    if (!partials) internal_error("the plan has no room for partial sums");
+    return *partials;
+  }
+
   /// Of the keys.
   [[nodiscard]] ir::Expr parts() const { return partials ? ir::Expr::symbol(ir::kParts) : 1; }
 

@@ -23,14 +23,11 @@ std::vector<Problem> with_each_m(const GemmProblem& problem, const std::vector<i
 
 // What a caller's line may say differently for one row than for many is all reset.
 GemmProblem whatever_the_batch(GemmProblem problem) {
-  const bool decodes_w = recipe::Arithmetic(problem, recipe::Family::skinny).decodes_w;
   for (Storage* storage : {&problem.a, &problem.c, &problem.d, &problem.a_scale, &problem.w_scale})
     *storage = {.type = storage->type, .shuffle = storage->shuffle};
   for (Scaling* scaling : {&problem.a_scaling, &problem.w_scaling}) {
     if (*scaling == Scaling::tensor) *scaling = Scaling::row;
   }
-  // MXFP8 with a transposed A is multiplied in another way, and so is another layer.
-  problem.a.transposed = recipe::Arithmetic(problem, recipe::Family::skinny).decodes_w != decodes_w;
   problem.batch = 1;
   problem.w.batch_stride.reset();
   problem.alpha = 1;

@@ -106,7 +106,7 @@ class Finisher {
 
   // Those past `count` have seen no key.
   std::vector<Loaded> load_slots(Value first_row, Value stride, Value count) {
-    const Partials& partials = partials_of(task_);
+    const Partials& partials = task_.required_partials();
     std::vector<Loaded> slots;
     for (int i = 0; i < kVectorsInFlight / sweeps_; ++i) {
       const Value wanted = count > i;

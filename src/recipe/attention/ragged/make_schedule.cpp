@@ -259,7 +259,7 @@ class Maker {
     Value count = scans[1].all;
     if (in_chunks) {
       const Value too_many =
-          not_equal(scans[0].all / b_.parameter("too_many_rows", partials_of(task_).sums.rows + 1), 0);
+          not_equal(scans[0].all / b_.parameter("too_many_rows", task_.required_partials().sums.rows + 1), 0);
       stretch = {begin.or_nearer_end(too_many, stretch.begin), end.or_nearer_end(too_many, stretch.end)};
       count = select(too_many, 0, count);
     }

@@ -97,7 +97,7 @@ void ResultStore::merge_chunk(const TileRows& rows, const SoftmaxRows& weights, 
 }
 
 void ResultStore::store_piece(const TileRows& rows, const SoftmaxRows& weights, Value first_row) const {
-  const Partials& partials = partials_of(task_);
+  const Partials& partials = task_.required_partials();
   for (const int half : {0, 1}) {
     const Value exists = rows.at(row_of(half)).exists;
     const Value row = widen(first_row + row_of(half));

@@ -81,11 +81,6 @@ void allocate_schedule(AttentionTask& task, ir::Plan& plan) {
                    allocate("partial_weights", rows, 2, 8)};
 }
 
-const Partials& partials_of(const AttentionTask& task) {
-  if (!task.partials) internal_error("the schedule has no room for partial sums");
-  return *task.partials;
-}
-
 Value rows_of(ir::Builder& b, const AttentionTask& task, const ScheduleWords::Tile& tile) {
   return min(tile.queries * b.parameter("rows_of_a_query", scheduled_group(task)) - tile.first_row, task.config.tile.m);
 }

@@ -42,9 +42,6 @@ std::vector<ir::Precondition> schedule_preconditions(const AttentionTask& task);
 /// Gives the schedule and the slots their places in the workspace.
 void allocate_schedule(AttentionTask& task, ir::Plan& plan);
 
-/// The slots that `allocate_schedule` has placed.
-const Partials& partials_of(const AttentionTask& task);
-
 /// The words of a schedule, as one kernel sees them. Any lane may touch any record.
 class ScheduleWords {
  public:
