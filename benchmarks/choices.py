@@ -48,13 +48,13 @@ def report(name: str, problems: list[str], quick: list[float], thorough: list[fl
     print(f"{name}: {geometric_mean(ratios):.3f} times as long on {len(ratios)}; at worst {worst:.3f}, on {problem}")
 
 
-def untuned(folder: Path, tables: str) -> None:
-    problems = held_out_problems()
+def untuned(folder: Path, options: argparse.Namespace) -> None:
+    problems = held_out_problems()[:: options.every]
     rows("tune", *problems, "--effort", 0.5, "-o", folder / "tuned")
-    report("untuned", problems, times(problems, tables), times(problems, folder / "tuned"))
+    report("untuned", problems, times(problems, options.tables), times(problems, folder / "tuned"))
 
 
-def search(folder: Path, _tables: str) -> None:
+def search(folder: Path, _options: argparse.Namespace) -> None:
     problems = [*group("decode")[::4], *group("mid")[::4], *group("large")[::7]]
     rows("tune", *problems, "-o", folder / "quick")
     winners = rows("tune", *problems, "--candidates", 1000, "-o", folder / "thorough", "--profile", folder / "profile")
@@ -71,12 +71,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("--tables", default="", help="for untuned to choose from")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="for untuned: take one problem in N")
     parser.add_argument("--keep", type=Path, help="a folder for the tuned tables, which a later run goes on from")
     options = parser.parse_args()
     os.environ["KERNWRIGHT_CUBLASLT"] = "none"  # No peer is needed.
     print(rows("info")[0]["device"], flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        comparisons[options.comparison](options.keep or Path(folder), options.tables)
+        comparisons[options.comparison](options.keep or Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import torch
 import triton_gemm
 from operands import AnyOperands, Attention, Gemm, attention_operands, gemm_operands, relative_error, rotation
 from racing import Lap, run_alone, take_turns
-from results import OURS, OURS_INVARIANT, Result, peers_in
+from results import ALL_OURS, OURS, OURS_INVARIANT, Result, peers_in
 from suites import Problem
 
 import kernwright as kw
@@ -132,11 +132,9 @@ def race(problem: Problem, choice: ours.Choice, seconds: float, with_peers: bool
     field = field_of(problem, ours.configs(problem, choice), result, with_peers)
     if problem.power_bound:
         result.first_pass_us = take_turns(field.laps, _FIRST_PASS_TURNS)
-        names = finalists(result.first_pass_us)
-        if OURS_INVARIANT in field.laps and choice.invariant_config != choice.config:
-            names.append(OURS_INVARIANT)
-        result.us = run_alone({name: field.laps[name] for name in names}, seconds)
+        result.us = run_alone({name: field.laps[name] for name in finalists(result.first_pass_us)}, seconds)
         result.sustained_seconds = seconds
+        result.first_pass_us |= take_turns({name: lap for name, lap in field.laps.items() if name in ALL_OURS})
     else:
         result.us = take_turns(field.laps)
     return result

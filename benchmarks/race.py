@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(option, type=partial(_names, known), default=known, help=f"of {','.join(known)}")
     parser.add_argument("--only", action="append", default=[], metavar="TEXT", help="in a problem's line; may repeat")
     parser.add_argument("--tables", nargs="+", metavar="FILE", help="in place of KERNWRIGHT_TABLES")
-    parser.add_argument("--seconds", type=float, default=2, help="for which a large or prefill kernel runs alone")
+    parser.add_argument("--seconds", type=float, default=1.5, help="for which a large or prefill kernel runs alone")
     parser.add_argument("--stop-after", type=float, metavar="SECONDS", help="start no problem later than this")
     parser.add_argument(
         "--no-peers", dest="peers", action="store_false", help="for the price of batch invariance alone"

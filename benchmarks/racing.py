@@ -35,6 +35,7 @@ class Lap:
 
     def __init__(self, contender: Callable[[Operands], object], launches: Sequence[Operands]) -> None:
         self._count = len(launches)
+        self._owners = contender, launches  # Of the memory whose addresses the graph holds.
         self._graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         # torch.cuda.graph would empty the allocator's cache each time, which takes longer than a small race.
@@ -49,18 +50,20 @@ class Lap:
                 self._graph.capture_end()
         torch.cuda.synchronize()
 
-    def microseconds(self, laps: int = 1) -> float:
-        """Of one launch. As many laps again go before, untimed."""
+    def microseconds(self, laps: int = 1, untimed: int = 1) -> float:
+        """Of one launch. The `untimed` laps go first."""
         marks: list[Any] = [torch.cuda.Event(enable_timing=True) for _ in range(2)]  # type: ignore[no-untyped-call]
-        for mark in marks:
-            for _ in range(laps):
+        for mark, count in zip(marks, (untimed, laps), strict=True):
+            for _ in range(count):
                 self._graph.replay()
             mark.record()
         marks[1].synchronize()
         return float(marks[0].elapsed_time(marks[1])) * 1000 / laps / self._count
 
     def sustained(self, seconds: float) -> float:
-        return self.microseconds(max(round(seconds / 2 * 1e6 / self.microseconds() / self._count), 1))
+        """The last two thirds are timed. The card's clock swings about the power limit with a period near 1 s."""
+        third = max(round(seconds / 3 * 1e6 / self.microseconds() / self._count), 1)
+        return self.microseconds(2 * third, third)
 
 
 def _shuffled(laps: Mapping[str, Lap]) -> list[tuple[str, Lap]]:

@@ -23,7 +23,7 @@ class Result:
     invariant_config: str | None = None
     sustained_seconds: float | None = None
     us: dict[str, float] = field(default_factory=dict)  # The times that count.
-    first_pass_us: dict[str, float] = field(default_factory=dict)  # What chose the peers of a sustained race.
+    first_pass_us: dict[str, float] = field(default_factory=dict)  # The short turns of a sustained race.
     errors: dict[str, float] = field(default_factory=dict)  # Relative to float32.
     failures: dict[str, str] = field(default_factory=dict)
     variants: dict[str, str] = field(default_factory=dict)  # The winner of each peer that has several.
@@ -38,7 +38,7 @@ class Result:
         return self.us[self.best_peer] / self.us[ours] if self.best_peer and ours in self.us else None
 
     def price_of_invariance(self) -> float | None:
-        """Its time over ours. A kernel that is ours anyway gets no sustained turn, so then the first pass counts."""
+        """Its time over ours. It gets no sustained turn, since two of our kernels can share a clock fairly."""
         times = self.us if OURS_INVARIANT in self.us else self.first_pass_us
         return times[OURS_INVARIANT] / times[OURS] if {OURS, OURS_INVARIANT} <= times.keys() else None
 

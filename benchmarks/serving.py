@@ -106,8 +106,7 @@ def prepare(rows: Sequence[Row], configs: Sequence[str], invariant: bool) -> lis
 
 def _checked_laps(
     routes: Mapping[str, Route], case: Case, launches: Sequence[Layer], tolerance: float, failures: dict[str, str]
-) -> dict[str, tuple[Lap, Call]]:
-    """A lap's graph reads what its call has planned, so the call must live as long."""
+) -> dict[str, Lap]:
     laps = {}
     for name, route in routes.items():
         try:
@@ -117,7 +116,7 @@ def _checked_laps(
                 call(case.layer)
                 if not (error := worst_error(case.layer.out, case.reference)) < tolerance:
                     raise ArithmeticError(f"the result has the error {error:.3g}, and the limit is {tolerance}")
-            laps[name] = Lap(call, launches), call
+            laps[name] = Lap(call, launches)
         except Exception as failure:
             failures[name] = f"{type(failure).__name__}: {failure}"[:400]
             try:
@@ -138,12 +137,12 @@ def race(case: Case, peers: Sequence[str], options: argparse.Namespace) -> Outco
     checked = _checked_laps(ours, case, launches, TOLERANCE, outcome.failures)
     checked |= _checked_laps(theirs, case, launches, FP8_PEER_TOLERANCE if row.fp8 else TOLERANCE, outcome.failures)
 
-    times = take_turns({name: lap for name, (lap, _) in checked.items()}, options.turns)
+    times = take_turns(checked, options.turns)
     slowest_first = sorted(times.keys() & theirs.keys(), key=times.__getitem__, reverse=True)
     best = {name.partition("/")[0]: name for name in slowest_first}
     if options.seconds and row.power_bound():
         finalists = [name for name in times if name in ours or name in best.values()]
-        times = run_alone({name: checked[name][0] for name in finalists}, options.seconds)
+        times = run_alone({name: checked[name] for name in finalists}, options.seconds)
     outcome.ours = {name: times[name] for name in ours if name in times}
     outcome.peers = {peer: (times[best[peer]], best[peer].partition("/")[2]) for peer in peers if peer in best}
     return outcome

@@ -19,6 +19,7 @@ Kept = TypeVar("Kept")
 GemmCall = Callable[[Gemm], Tensor]
 
 _BLOCK = 128
+_PANEL = 64
 _FP8 = {"dtype": "float8e4m3"}
 _MXFP4 = {"dtype": "float4e2m1", "group_size": 32, "scale_dtype": "float8e8m0"}
 
@@ -58,15 +59,21 @@ def _cutlass(launches: Sequence[Gemm]) -> GemmCall:
     return _into_out(lambda of: multiply(of.out, of.a, of.w.T, of_a, of_w.T, None))
 
 
+def _padded(rows: Tensor, multiple: int) -> Tensor:
+    """With more rows of zero bytes, as vLLM pads a layer that a kernel does not take."""
+    return pad(rows.view(torch.uint8), (0, 0, 0, -len(rows) % multiple)).view(rows.dtype)
+
+
 def _humming_layer(kind: str, of: Gemm) -> Any:
     n, k = of.w.shape
     if of.mxfp4:
-        return humming_layer(n, k, _MXFP4, {}, weight=of.mxfp4.codes, weight_scale=of.mxfp4.exponents)
+        codes, exponents = (_padded(rows, _PANEL) for rows in (of.mxfp4.codes, of.mxfp4.exponents))
+        return humming_layer(len(codes), k, _MXFP4, {}, weight=codes, weight_scale=exponents)
     if kind == "fp8_row":  # It takes these scales only in bf16, which is well within the race's tolerance.
         return humming_layer(n, k, _FP8, _FP8, weight=of.w, weight_scale=_scales(of)[1].bfloat16())
-    of_inputs = _FP8 | {"group_size": _BLOCK}
+    of_inputs, w = _FP8 | {"group_size": _BLOCK}, _padded(of.w, _BLOCK)
     return humming_layer(
-        n, k, of_inputs | {"group_size_n": _BLOCK}, of_inputs, weight=of.w, weight_scale=_scales(of)[1]
+        len(w), k, of_inputs | {"group_size_n": _BLOCK}, of_inputs, weight=w, weight_scale=_scales(of)[1]
     )
 
 
@@ -76,19 +83,21 @@ def _humming(kind: str, launches: Sequence[Gemm]) -> GemmCall:
     keywords, _ = chosen_kernel(layer_of(first), m, "dense", use_m_major_input_scale=by_blocks)
     if by_blocks:
         scale = pad(_scales(first)[0].T, (0, -m % 4)).contiguous()
-    return lambda of: layer_of(of)(of.a, input_scale=scale, **keywords)
+    return lambda of: layer_of(of)(of.a, input_scale=scale, **keywords)[:, : len(of.w)]
 
 
 def _marlin(launches: Sequence[Gemm]) -> GemmCall:
+    a, (n, k) = launches[0].a, launches[0].w.shape
+    multiple = _BLOCK if k % _BLOCK else _PANEL  # Its least tiles are 64 by 128, either way round.
+
     def repacked(of: Gemm) -> dict[str, Tensor | None]:
         assert of.mxfp4
-        codes, scales = repacked_mxfp4(of.mxfp4.codes, of.mxfp4.exponents)
+        codes, scales = repacked_mxfp4(_padded(of.mxfp4.codes, multiple), _padded(of.mxfp4.exponents, multiple))
         return {"b_q_weight": codes, "b_scales": scales.view(torch.float8_e8m0fnu), "b_zeros_or_none": None}
 
-    a, (n, k) = launches[0].a, launches[0].w.shape
-    multiply = dense_product(part("scalar_type").scalar_types.float4_e2m1f.id, len(a), n, k, a.device)
+    multiply = dense_product(part("scalar_type").scalar_types.float4_e2m1f.id, len(a), n + -n % multiple, k, a.device)
     weights_of = _for_each(launches, repacked)
-    return lambda of: multiply(a=of.a, **weights_of(of))
+    return lambda of: multiply(a=of.a, **weights_of(of))[:, :n]
 
 
 FOR_GEMM: dict[str, dict[str, Callable[[Sequence[Gemm]], GemmCall]]] = {

@@ -45,7 +45,7 @@ def _of_kind(kind: str) -> Iterator[Problem]:
             yield from (Problem(kind, name, shape) for shape in group(f"attention_{name}"))
         return
     n_multiple, k_multiple = _MULTIPLES[kind]
-    # With block scales cuBLASLt is the only peer, and it refuses a ragged M.
+    # cuBLASLt refuses block scales with a ragged M, and most awkward sizes are not whole blocks.
     for name in ("decode", "mid", "large", *([] if kind == "fp8_block" else ["awkward"])):
         for shape in group(name):
             problem = Problem(kind, name, shape)

@@ -42,11 +42,12 @@ constexpr const char* kOverlaps = "overlaps";
 constexpr const char* kStartNextEarly = "start_next_early";
 constexpr const char* kChiplets = "chiplets";
 constexpr const char* kParts = "split_k";
-constexpr const char* kChunk = "chunk";                     // The most tokens that go through the workspace together.
-constexpr const char* kChunkSteps = "chunk_steps";          // Of the shortest chunks of keys. A power of two.
-constexpr const char* kSlotsOfABlock = "slots_of_a_block";  // The chunks' results that the workspace has room for.
-constexpr const char* kSortShare = "sort_share";            // The routes that are worth one more block to sort them.
-constexpr const char* kRound = "round";                     // Given as 0. `bind` counts it up.
+constexpr const char* kChunk = "chunk";             // The most tokens that go through the workspace together.
+constexpr const char* kChunkSteps = "chunk_steps";  // Of the shortest chunks of keys. A power of two.
+constexpr const char* kChunksOfALength = "chunks_of_a_length";  // But for the shortest and longest. A power of two.
+constexpr const char* kSlotsOfABlock = "slots_of_a_block";      // The chunks' results that the workspace has room for.
+constexpr const char* kSortShare = "sort_share";  // The routes that are worth one more block to sort them.
+constexpr const char* kRound = "round";           // Given as 0. `bind` counts it up.
 
 constexpr int kWorkspaceAlignment = 256;
 

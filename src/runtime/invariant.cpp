@@ -39,6 +39,24 @@ std::vector<recipe::Config> configs_of_rows(const Problem& problem, const Target
   return measured.empty() ? estimated : measured;
 }
 
+std::vector<recipe::Config> with_its_twin(const recipe::Config& config, const recipe::Pins& pins) {
+  recipe::Config twin = config;
+  twin.reduce = config.reduce == recipe::Reduce::block ? recipe::Reduce::workspace : recipe::Reduce::block;
+  if (config.split_k == 1 || !pins.admit(twin)) return {config};
+  return {config, twin};
+}
+
+std::vector<recipe::Candidate> assessed_twins(const Problem& problem, const recipe::Config& config,
+                                              const recipe::SearchSpace& space) {
+  std::vector<recipe::Candidate> twins;
+  for (const recipe::Config& twin : with_its_twin(space.pins.applied_to(config), space.pins))
+    twins.push_back(recipe::assess(problem, twin, space));
+  std::ranges::stable_sort(twins, {}, [](const recipe::Candidate& of) {
+    return of.accepted() ? of.estimated_us : std::numeric_limits<double>::infinity();
+  });
+  return twins;
+}
+
 std::vector<recipe::Config> ranked_for_all(const std::vector<Problem>& typical, std::vector<recipe::Config> configs,
                                            recipe::SearchSpace space) {
   constexpr size_t kOfEachSize = 12;
@@ -54,7 +72,7 @@ std::vector<recipe::Config> ranked_for_all(const std::vector<Problem>& typical, 
   for (const recipe::Config& config : configs) {
     double logarithms = 0;
     const bool serves_all = std::ranges::all_of(typical, [&](const Problem& problem) {
-      const recipe::Candidate candidate = recipe::assess(problem, config, space);
+      const recipe::Candidate candidate = assessed_twins(problem, config, space).front();
       logarithms += std::log1p(candidate.estimated_us);
       return candidate.accepted();
     });

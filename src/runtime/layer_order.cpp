@@ -16,8 +16,8 @@ using recipe::Candidate;
 using recipe::Config;
 using recipe::SearchSpace;
 
-// Unsplit sums leave large products their persistent kernels, so a split must be estimated this much faster overall.
-constexpr double kLeadOfASplit = 1.1;
+// Unsplit sums leave large products all their tiles, so a split is taken to be this much slower than its estimates.
+constexpr double kDoubtOfASplit = 1.02;
 
 constexpr int kBreadth = 12;
 constexpr size_t kOrdersOfASize = 4;
@@ -40,15 +40,16 @@ class OrderJudge {
     space_.workspace.bytes = std::numeric_limits<int64_t>::max();
   }
 
-  // The mean logarithm of the best estimates in the order. Nothing if a size has none.
-  [[nodiscard]] std::optional<double> cost_of(const Config& model) const {
-    double logarithms = 0;
+  // The logarithm of each size's best estimate in the order. Empty if a size has none.
+  [[nodiscard]] std::vector<double> costs_of(const Config& model) const {
+    const double doubt = order_of(model) == order_of(unsplit(model)) ? 1 : kDoubtOfASplit;
+    std::vector<double> logarithms;
     for (const Problem& problem : typical_) {
       const Candidate best = recipe::search_in_order(*problem.gemm(), model, space_).front();
-      if (!best.accepted()) return std::nullopt;
-      logarithms += std::log1p(best.estimated_us);
+      if (!best.accepted()) return {};
+      logarithms.push_back(std::log1p(best.estimated_us * doubt));
     }
-    return logarithms / static_cast<double>(typical_.size());
+    return logarithms;
   }
 
   [[nodiscard]] Decision decide(const std::vector<Config>& of_rows) const {
@@ -81,16 +82,22 @@ class OrderJudge {
     return orders;
   }
 
+  // By the squares of what each size loses to its own best order, so that none pays much more than the others.
   [[nodiscard]] std::optional<Config> best_of(const Orders& orders) const {
-    std::optional<Config> best;
-    double least = std::numeric_limits<double>::infinity();
+    std::vector<std::pair<Config, std::vector<double>>> serving;
+    std::vector least(typical_.size(), std::numeric_limits<double>::infinity());
     for (const auto& [order, model] : orders) {
-      const double handicap = order == order_of(unsplit(model)) ? 0 : std::log(kLeadOfASplit);
-      const double cost = cost_of(model).value_or(std::numeric_limits<double>::infinity()) + handicap;
-      if (cost < least) best = model;
-      least = std::min(least, cost);
+      std::vector<double> costs = costs_of(model);
+      for (size_t size = 0; size < costs.size(); ++size) least[size] = std::min(least[size], costs[size]);
+      if (!costs.empty()) serving.emplace_back(model, std::move(costs));
     }
-    return best;
+    if (serving.empty()) return std::nullopt;
+    const auto loss = [&](const auto& order) {
+      double squares = 0;
+      for (size_t size = 0; size < least.size(); ++size) squares += std::pow(order.second[size] - least[size], 2);
+      return squares;
+    };
+    return std::ranges::min_element(serving, {}, loss)->first;
   }
 
   std::vector<Problem> typical_;
@@ -117,7 +124,7 @@ std::optional<LayerOrder> LayerOrder::of(const Problem& problem, const SearchSpa
   Decision decision = without_pins(problem, space.target, configs_of_rows(problem, space.target, {}, tables));
   if (!space.pins.empty()) {  // Pins change the bits only if they must.
     const OrderJudge judge(problem, space.target, space.pins);
-    if (!decision.model || !judge.cost_of(*decision.model))
+    if (!decision.model || judge.costs_of(*decision.model).empty())
       decision = judge.decide(configs_of_rows(problem, space.target, space.pins, tables));
   }
   if (!decision.model) return std::nullopt;

@@ -124,7 +124,8 @@ class Packer {
         add(*selection.solution);
         add_far_corners(*selection.solution);
         if (one_config) {
-          add(in_typical_batches(problem).front(), config, platform);
+          for (const recipe::Config& twin : with_its_twin(config, {}))
+            add(in_typical_batches(problem).front(), twin, platform);
           continue;
         }
         if (selection.source == "model") layer.spares.push_back(spare_row(selection));

@@ -14,7 +14,7 @@ namespace kw::runtime {
 namespace {
 
 // How much slower than its own best the cost model may think a row's config, which has a binary already.
-constexpr double kTolerance = 1.1;
+constexpr double kTolerance = 1.03;
 
 // A row this close has shown by how much the model misjudges its config.
 constexpr double kClose = 2;
@@ -196,7 +196,10 @@ class Selector {
   }
 
   std::optional<Selection> take_invariant(const recipe::Config& config, bool from_rows) {
-    std::optional<Selection> selection = take({assessed(problem_, config)});
+    std::optional<Selection> selection;
+    for (const recipe::Candidate& twin : assessed_twins(problem_, config, space_)) {
+      if (!selection) selection = take({twin});
+    }
     if (!selection && refusal_) missing_.clear();  // That is then the cause, and no missing binary.
     if (!selection) return std::nullopt;
     const bool exact =

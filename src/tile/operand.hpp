@@ -45,6 +45,10 @@ struct ScaleOperand {
   [[nodiscard]] ir::Value row_step(ir::Builder& b) const {
     return b.parameter(tensor.name + "_row_step", transposed ? 1 : tensor.leading, ir::Type::i64);
   }
+  [[nodiscard]] ir::Value step_of_rows(ir::Builder& b, int count) const {
+    return b.parameter(fmt::format("{}_step_of_{}_rows", tensor.name, count),
+                       transposed ? count : tensor.leading * count, ir::Type::i64);
+  }
   [[nodiscard]] ir::Value column_step(ir::Builder& b) const {
     return b.parameter(tensor.name + "_column_step", transposed ? tensor.leading : 1, ir::Type::i64);
   }

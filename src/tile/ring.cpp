@@ -36,17 +36,16 @@ void Ring::initialise() const {
   }
 }
 
-void Ring::release(const Operand& stage, Value sharer) const {
-  const Value lane = b_.lane();
-  if (sharers_ == 1) {
-    b_.barrier_arrive(empty_, stage, equal(lane, 0));
-  } else {
-    b_.barrier_arrive_at(empty_, stage, sharer, lane < sharers_);
-  }
-}
+void Ring::release(const Operand& stage, Value sharer) const { release_if(stage, {}, sharer); }
 
-void Ring::release_if(const Operand& stage, Value condition) const {
-  b_.barrier_arrive(empty_, stage, equal(b_.lane(), 0) & condition);
+void Ring::release_if(const Operand& stage, Value condition, Value sharer) const {
+  Value tells = sharers_ == 1 ? equal(b_.lane(), 0) : b_.lane() < sharers_;
+  if (condition.exists()) tells = tells & condition;
+  if (sharers_ == 1) {
+    b_.barrier_arrive(empty_, stage, tells);
+  } else {
+    b_.barrier_arrive_at(empty_, stage, sharer, tells);
+  }
 }
 
 Ring::Cursor::Cursor(const Ring& ring)

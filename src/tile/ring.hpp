@@ -73,7 +73,7 @@ class Ring {
   /// Consumer: this warp has finished reading `stage`. `sharer` holds, in its first lanes, the ranks of the blocks that
   /// load into it. No other block may be told: nothing would keep it in step.
   void release(const ir::Operand& stage, ir::Value sharer = {}) const;
-  void release_if(const ir::Operand& stage, ir::Value condition) const;  // With no branch. Only without sharers.
+  void release_if(const ir::Operand& stage, ir::Value condition, ir::Value sharer = {}) const;  // With no branch.
 
   [[nodiscard]] int stages() const { return stages_; }
 

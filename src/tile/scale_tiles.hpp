@@ -20,12 +20,15 @@ class ScaleTiles {
 
   [[nodiscard]] int granule() const { return shape_.granule; }
 
-  /// Where a lane's scales lie, for the tile whose first row is given.
+  /// Where a lane's next scales lie. The offset is carried from step to step: beside running wgmmas, 64-bit products
+  /// are slow enough to hold up the whole ring.
   struct Source {
-    ir::Value start;
+    ir::Registers offset;
     ir::Value rows_left;
   };
-  [[nodiscard]] Source aim(ir::Value plane, ir::Value outer) const;
+
+  /// For the tile whose first row is given.
+  [[nodiscard]] Source aim(ir::Value plane, ir::Value outer, ir::Value first_step) const;
 
   /// The same for a tile whose second half starts at another row. It has 32 entries at most.
   [[nodiscard]] Source aim_at_halves(ir::Value plane, ir::Value first, ir::Value second) const;
@@ -33,7 +36,7 @@ class ScaleTiles {
   /// For lanes that each bring one entry, from any row of the scales.
   void gather(ir::Value stage, ir::Value entry, ir::Value row, ir::Value step, ir::Value wanted) const;
 
-  /// For a whole warp. Starts the copies of one step. Scales outside the operand become 0.
+  /// For a whole warp. Starts the copies of the source's next step. Scales outside the operand become 0.
   void copy(ir::Value stage, const Source& source, ir::Value step) const;
 
   /// `count` entries, from a multiple of that on.

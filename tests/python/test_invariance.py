@@ -50,7 +50,7 @@ class Layer:
         arguments = self.arguments | {"a": self.arguments["a"][rows]}
         if (scale := arguments.get("a_scale")) is not None and scale.numel() > 1:
             arguments["a_scale"] = scale[rows]
-        result = kw.gemm(**arguments, batch_invariant=True, **{"out_dtype": F32} | options)
+        result = kw.gemm(**arguments, **{"out_dtype": F32, "batch_invariant": True} | options)
         return result.view(torch.int32 if result.dtype == F32 else torch.int16)
 
 
@@ -80,6 +80,30 @@ BOTH_FAMILIES = [
 def test_families_and_tiles_give_the_same_bits(device, kind, parts):
     layer, configs = Layer.of(kind, 70, 72, 768, device), [config.format(parts) for config in BOTH_FAMILIES]
     assert_configs_agree(layer, configs[: 3 if parts == 1 else 4], alpha=0.3, bias=normal(72, device=device))
+
+
+@pytest.mark.parametrize("kind", ["bf16", "fp8_row", "fp8_block"])
+def test_parts_of_k_give_the_same_bits_in_one_block_as_in_many(device, kind):
+    """The steps do not divide among the parts."""
+    configs = [
+        "family=skinny tile=8x64x128 k_groups=1 split_k=3 reduce=cluster",
+        "family=specialised tile=64x48x128 split_k=3 reduce=block",
+        "family=skinny tile=16x8x128 k_groups=1 split_k=3 reduce=block persistent=1",
+        "family=skinny tile=48x24x128 k_groups=1 split_k=3 reduce=block",
+    ]
+    assert_configs_agree(Layer.of(kind, 70, 328, 1024, device), configs, alpha=0.3, bias=normal(328, device=device))
+
+
+@pytest.mark.parametrize("kind", ["int4", "bf16_mxfp4", "w8_block", "mxfp8"])
+def test_so_do_those_of_decoded_weights_under_either_schedule(device, kind):
+    configs = [
+        "tile=72x64x128 schedule=drain reduce=cluster",
+        "tile=8x64x128 schedule=plain reduce=cluster",
+        "tile=32x128x128 schedule=plain reduce=block persistent=1",
+        "tile=24x64x128 schedule=drain reduce=block",
+    ]
+    configs = [f"family=skinny k_groups=1 split_k=4 {config}" for config in configs]
+    assert_configs_agree(Layer.of(kind, 70, 136, 768, device), configs)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +158,12 @@ def test_int8_gives_the_same_bits_however_k_is_cut(device):
     assert_configs_agree(Layer.of("i8_row", 70, 72, 768, device), configs, alpha=0.3)
 
 
+def test_so_it_is_batch_invariant_without_being_asked(device):
+    configs = [*(config.format(1) for config in BOTH_FAMILIES[:2]), "family=staged", "split_k=3 reduce=workspace"]
+    layer, bias = Layer.of("i8_row", 70, 72, 768, device), normal(72, device=device)
+    assert_configs_agree(layer, configs, alpha=0.3, bias=bias, batch_invariant=False)
+
+
 @pytest.mark.parametrize(
     ("kind", "teams"),
     [("int4", 1), ("int4", 2), ("nvfp4", 1), ("w8_row", 1), ("bf16_mxfp4", 1), ("mxfp8", 1), ("mxfp8_mxfp4", 1)],
@@ -144,13 +174,20 @@ def test_decoded_weights_give_the_same_bits_in_any_tile(device, kind, teams):
     assert_configs_agree(Layer.of(kind, 70, 136, 768, device), configs)
 
 
-def test_sums_that_are_repaired_have_the_same_bits_in_both_families(device):
+@pytest.mark.parametrize(
+    "configs",
+    [
+        [config.format(1) for config in BOTH_FAMILIES[:2]],
+        ["family=specialised tile=64x48x128 split_k=2 reduce=block", "family=skinny tile=8x64x128 split_k=2"],
+    ],
+)
+def test_sums_that_are_repaired_have_the_same_bits_in_both_families(device, configs):
     """The product of two scales overflows, and the result does not."""
     layer = Layer.of("fp8_block", 8, 72, 256, device)
     for name in ("a", "w"):
         layer.arguments[name] = (layer.arguments[name].float() / 256).to(E4M3)
         layer.arguments[f"{name}_scale"] *= 2.0**66
-    specialised, skinny = (layer.bits(config=config.format(1)) for config in BOTH_FAMILIES[:2])
+    specialised, skinny = (layer.bits(config=config) for config in configs)
     assert specialised.view(F32).isfinite().all()
     assert torch.equal(specialised, skinny)
 
@@ -210,6 +247,7 @@ def test_a_layer_takes_other_kernels_at_other_sizes():
         ("int4", 4096, 14336, 1),
         ("nvfp4", 6144, 4096, 1),
         ("bf16_mxfp4", 5760, 2880, 1),
+        ("bf16_mxfp4", 2112, 7168, 1),
         ("mxfp8", 4096, 4096, 1),
         ("mxfp8_mxfp4", 4096, 4096, 1),
     ],

@@ -96,3 +96,25 @@ def test_a_batch_invariant_sequence_has_the_same_bits_in_any_batch(device, queri
     alone = kw.attention(q[2:3], k[2:3, :, :400], v[2:3, :, :400], kv_lens=lengths[2:3], **options)
     for of_all, of_one in zip(together, alone, strict=True):
         assert torch.equal(of_all[2], of_one[0])
+
+
+@pytest.mark.parametrize(("parts", "paged"), [(3, False), (13, True), (32, False)])
+def test_parts_of_the_keys_give_the_same_bits_in_one_block_as_in_many(device, parts, paged):
+    q, (k, v) = normal(4, 7, 1, 64, device=device), normal(2, 4, 1, 1216, 64, device=device)
+    options = {"kv_lens": torch.tensor([1216, 90, 0, 433], dtype=torch.int32, device=device), "return_lse": True}
+    if paged:
+        k, v = (tensor.view(-1, 1, 16, 64) for tensor in (k, v))
+        options["page_table"] = torch.arange(len(k), dtype=torch.int32, device=device).flip(0).view(4, -1)
+    pins = f"family=skinny tile=8x32x64 waves=1x2 split_k={parts}"
+    many, one = (kw.attention(q, k, v, config=f"{pins} reduce={where}", **options) for where in ("workspace", "block"))
+    assert many[0].unique().numel() > 100
+    for of_many, of_one in zip(many, one, strict=True):
+        assert torch.equal(of_many.view(torch.int16), of_one.view(torch.int16))
+
+
+def test_a_batch_invariant_decode_keeps_its_bits_where_a_large_batch_needs_no_split(gpu):
+    q, (k, v) = normal(32, 32, 1, 128, device=gpu), normal(2, 32, 8, 2048, 128, device=gpu)
+    options = {"return_lse": True, "batch_invariant": True}
+    together, alone = kw.attention(q, k, v, **options), kw.attention(q[7:8], k[7:8], v[7:8], **options)
+    for of_all, of_one in zip(together, alone, strict=True):
+        assert torch.equal(of_all[7], of_one[0])

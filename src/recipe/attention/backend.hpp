@@ -30,6 +30,7 @@ struct AttentionBackend {
 
   // ---- Its configs and its kernel.
   std::array<std::string_view, 2> keys{};  // Of those that only some backends have a use for.
+  bool has_serial_parts = false;           // It takes reduce=block.
   bool splits_keys = true;
   bool uses_windows = false;  // Where it can, it addresses tiles of K and V with 32-bit offsets.
   void (*check_copy)(const AttentionTask&, ShapeRules&);

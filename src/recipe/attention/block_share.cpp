@@ -43,7 +43,7 @@ void BlockShare::find_keys(int alignment) {
   seen = visible.of_queries(group_.divide(first_row_).quotient, group_.divide(last_row).quotient);
   if (task_.k_scale) k_scale_ = cache_scale_of(b_, *task_.k_scale, task_.problem.k_scale, head_kv);
   first_key = has_fixed_steps(task_.problem) ? seen.first / step * step : seen.first & -alignment;
-  stride = b_.integer(step);
+  stride = b_.integer(step * task_.config.serial_parts());
   if (!task_.partials) return;
   first_key = first_key + part * step;
   stride = b_.parameter("key_stride", task_.parts() * step);

@@ -15,7 +15,6 @@ using ir::Values;
 
 constexpr int kWarps = 6;  // No power of two, so that the witnesses reach the row mask.
 constexpr int kPairs = 8;  // Of columns, for a warp. Its other lanes share out the parts, since this is all latency.
-constexpr int kPartsTogether = 32;
 
 // The highest score, the sum of weights, and two columns of the weighted sum. Only the first `kPairs` lanes get them.
 Values blend_parts(ir::Builder& b, const AttentionTask& task, const Partials& partials, Value row, Value column,
@@ -55,6 +54,21 @@ Values blend_parts(ir::Builder& b, const AttentionTask& task, const Partials& pa
 }
 
 }  // namespace
+
+Values blend_in_its_order(ir::Builder& b, const std::vector<Values>& parts) {
+  const int ways = b.declared().warp_size / kPairs;
+  Values nothing(parts.front().size(), b.real(0));
+  nothing.front() = b.real(kNoScore);
+  std::vector<Values> of_ways;
+  for (int way = 0; way < ways; ++way) {
+    std::vector<Values> taken = {nothing};
+    for (size_t part = way; part < parts.size(); part += ways) taken.push_back(parts[part]);
+    // A part past the last turns -0 into +0, and a second changes nothing.
+    if (std::ssize(taken) <= kPartsTogether / ways) taken.push_back(nothing);
+    of_ways.push_back(blend(taken));
+  }
+  return blend(of_ways);
+}
 
 ir::Launch combine_launch(const AttentionTask& task) {
   const Partials& partials = task.required_partials();

@@ -58,7 +58,7 @@ double estimated_microseconds(const AttentionProblem& problem, const Config& con
   if (problem.empty() || (shared_bytes == 0 && !streams)) return 0;
   const double warps = real(problem.ragged ? 1 : problem.batch) * real(problem.heads_q * problem.seq_q) *
                        real(ceil_div(problem.head_dim_v, 16));
-  const double combining = config.split_k > 1 ? ceil_div(config.split_k, 32) * (0.75 + warps / 3100) : 0;
+  const double combining = config.uses_partials() ? ceil_div(config.split_k, 32) * (0.75 + warps / 3100) : 0;
   return combining +
          attention_backend(problem, config.family, target).microseconds(problem, config, shared_bytes, target);
 }

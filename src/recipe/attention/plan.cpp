@@ -60,7 +60,7 @@ class PlanBuilder {
       try_window(task_.k);
       try_window(task_.v);
     }
-    if (config.split_k == 1) return;
+    if (!config.uses_partials()) return;
     const auto partial = [&](const char* name, int64_t columns) {
       return plan_.allocate({.name = name,
                              .alignment = 8,
@@ -213,7 +213,9 @@ Screening screen(const AttentionProblem& problem, const Config& config, const Ta
   const std::string_view unused = idle_key(config, backend);
   rules.require(unused.empty(),
                 fmt::format("{} attention has no use for {}. Leave it out.", name_of(config.family), unused));
-  rules.require(config.cluster_parts() == 1, "attention splits its keys only with reduce=workspace.");
+  rules.require(
+      config.split_k == 1 || config.uses_partials() || (config.reduce == Reduce::block && backend.has_serial_parts),
+      "attention splits its keys with reduce=workspace, or in Hopper's skinny family with reduce=block.");
   rules.require(
       problem.split_kv == 0 || problem.split_kv == config.split_k,
       fmt::format("split_k is {}, but the problem has split_kv={}. Leave one out.", config.split_k, problem.split_kv));

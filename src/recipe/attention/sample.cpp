@@ -115,7 +115,8 @@ AttentionSample sample_attention(uint64_t seed, uint64_t number, const Target& t
   if (target.can.dependent_launch) config.overlap = rng.among({Overlap::early, Overlap::late, Overlap::off});
   if (backend.splits_keys && !(problem.ragged && problem.batch_invariant)) config.split_k = rng.among({1, 1, 3});
   if (problem.split_kv > 0) config.split_k = problem.split_kv;
-  if (config.split_k > 1) config.reduce = Reduce::workspace;
+  const bool in_turn = backend.has_serial_parts && config.split_k <= 9 && config.prefetch % 2 == 1;
+  if (config.split_k > 1) config.reduce = in_turn ? Reduce::block : Reduce::workspace;
   return {problem, config};
 }
 

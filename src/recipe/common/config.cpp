@@ -113,6 +113,7 @@ constexpr std::array kKeys = {
     key<&Config::split_k>("split_k", "k", kAll, 1, 65536),
     key<&Config::reduce>("reduce", "", kAll),
     key<&Config::stream_k>("stream_k", "sk", kNoFamily, 0, 1),
+    key<&Config::persistent>("persistent", "ps", kNoFamily, 0, 1),
     key<&Config::copy>("copy", "", kStaged | kWavefronts),
     key<&Config::mma>("mma", "", kStaged),
     key<&Config::ahead>("ahead", "a", bit(Family::specialised), 0, 64),
@@ -142,7 +143,7 @@ std::span<const std::string_view> spellings(Schedule /*tag*/) {
 }
 
 std::span<const std::string_view> spellings(Reduce /*tag*/) {
-  static constexpr std::array<std::string_view, 2> kNames = {"cluster", "workspace"};
+  static constexpr std::array<std::string_view, 3> kNames = {"cluster", "workspace", "block"};
   return kNames;
 }
 
@@ -170,8 +171,8 @@ std::string config_tags(const Config& config, NameOf what) {
     shown.prefetch = defaults.prefetch;
     shown.overlap = defaults.overlap;
     shown.chunk = defaults.chunk;
-    shown.split_k = config.cluster_parts();
-    if (!config.uses_partials()) shown.reduce = defaults.reduce;
+    if (config.uses_partials()) shown.split_k = defaults.split_k;
+    if (config.split_k == 1) shown.reduce = defaults.reduce;
   }
   std::vector<std::string> tags;
   for (const Key& key : kKeys) {

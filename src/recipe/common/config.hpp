@@ -21,7 +21,7 @@ enum class Schedule : uint8_t {
 std::span<const std::string_view> spellings(Schedule tag);
 
 /// Where the parts of a split K are added up.
-enum class Reduce : uint8_t { cluster, workspace };
+enum class Reduce : uint8_t { cluster, workspace, block };
 std::span<const std::string_view> spellings(Reduce tag);
 
 /// Dependent launch. Unless it is off, the kernel may start early, and waits before it reads any input.
@@ -59,9 +59,10 @@ struct Config {
   int split_k = 1;
   Reduce reduce = Reduce::cluster;
   tile::CopyMethod copy = tile::CopyMethod::async;
-  std::string mma;   // The staged family's matrix instruction.
-  int stream_k = 0;  // The specialised GEMM, 0 or 1: clusters that the last wave leaves idle begin its tiles.
-  int ahead = 0;     // Specialised attention: the weights that a lane works out while the product with V still runs.
+  std::string mma;     // The staged family's matrix instruction.
+  int stream_k = 0;    // The specialised GEMM, 0 or 1: clusters that the last wave leaves idle begin its tiles.
+  int persistent = 0;  // The skinny GEMM, 0 or 1: a block loops over tiles.
+  int ahead = 0;       // Specialised attention: the weights that a lane works out while the product with V still runs.
   int widths =
       1;  // Grouped GEMMs: a tile that is part empty takes the narrowest of so many wgmmas that holds its rows.
 
@@ -81,6 +82,8 @@ struct Config {
   std::string name;  // Replaces the readable names, and changes nothing else.
 
   [[nodiscard]] int cluster_parts() const { return reduce == Reduce::cluster ? split_k : 1; }
+  [[nodiscard]] int serial_parts() const { return reduce == Reduce::block ? split_k : 1; }
+  [[nodiscard]] int parallel_parts() const { return split_k / serial_parts(); }
   [[nodiscard]] bool uses_partials() const { return reduce == Reduce::workspace && split_k > 1; }
   [[nodiscard]] bool on_wavefronts() const {
     return copy == tile::CopyMethod::buffer || copy == tile::CopyMethod::direct || copy == tile::CopyMethod::tdm;

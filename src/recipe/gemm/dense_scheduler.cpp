@@ -93,21 +93,15 @@ Work DenseScheduler::work_of(Value index) const {
   work.column = origin("last_column", tile.column * config.cluster.n + rank_.n, task_.tile_columns(), task_.columns(),
                        std::max(task_.w.shuffled ? 16 : kBoxStart, task_.column_granule()));
 
-  const Expr all_steps = ceil_divide(task_.depth, config.tile.k);
-  work.first_step = b_.integer(0);
-  work.steps = b_.parameter("steps", floor_divide(all_steps, parts_of(config)));
-  if (config.split_k == 1) return work;
-
-  Value part = rank_.k;
-  if (config.uses_partials()) {
-    const auto [quotient, remainder] = tile::Divisor(b_, "batch", Expr::symbol("batch")).divide(tile.plane);
-    part = quotient;
-    work.matrix = remainder;
+  if (config.parallel_parts() == 1) {
+    work.first_step = b_.integer(0);
+    work.steps = b_.parameter("steps", ceil_divide(task_.depth, config.tile.k));
+    return work;
   }
-  const Value longer_parts = b_.parameter("longer_parts", all_steps % parts_of(config));
-  work.first_step = part * work.steps + min(part, longer_parts);
-  work.steps = work.steps + select(part < longer_parts, 1, 0);
-  return work;
+  if (!config.uses_partials()) return part_of(b_, task_, work, rank_.k);
+  const auto [part, matrix] = tile::Divisor(b_, "batch", Expr::symbol("batch")).divide(tile.plane);
+  work.matrix = matrix;
+  return part_of(b_, task_, work, part);
 }
 
 }  // namespace

@@ -42,6 +42,7 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
   Config common = config;  // Without the keys that a family has only for some operations or weights.
   if (builder.task().arithmetic.skinny_has_bands()) common.group_m = Config().group_m;
   if (config.family == Family::specialised) common.stream_k = 0;
+  if (config.family == Family::skinny && !config.on_wavefronts()) common.persistent = 0;
   if (const std::string_view key = foreign_key(common); !key.empty())
     rules.require(false, fmt::format("the {} has no use for {}. Leave it out.", kernel.name, key));
   rules.require(config.ahead == 0, "a GEMM has no use for ahead. Leave it out.");

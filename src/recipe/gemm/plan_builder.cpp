@@ -111,12 +111,13 @@ ir::Tensor PlanBuilder::tensor(const std::string& name, const Expr& outer, const
 Destination PlanBuilder::destination() {
   const Expr m = Expr::symbol("m");
   const Expr n = Expr::symbol("n");
-  Destination out{.d = tensor("d", m, n),
-                  .whole_bytes = whole_bytes(matrices_.at("d")),
-                  .scaled = problem_.d.type != DataType::i32,
-                  .factor = task_.arithmetic.factor,
-                  .activation = problem_.activation,
-                  .fixed_scaling = problem_.batch_invariant && !task_.arithmetic.decodes_w};
+  Destination out{
+      .d = tensor("d", m, n),
+      .whole_bytes = whole_bytes(matrices_.at("d")),
+      .scaled = problem_.d.type != DataType::i32,
+      .factor = task_.arithmetic.factor,
+      .activation = problem_.activation,
+      .fixed_scaling = (problem_.batch_invariant || task_.arithmetic.a == DataType::i8) && !task_.arithmetic.decodes_w};
   assume_aligned(out.d.columns, out.d.type, out.whole_bytes);
   for (const auto& [name, by_rows] : {std::pair("a", &out.row_scales), std::pair("w", &out.column_scales)}) {
     if (problem_.scaling(name) == Scaling::tensor) out.tensor_scales.push_back(scales(name));

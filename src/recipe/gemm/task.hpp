@@ -102,4 +102,7 @@ struct GemmTask {
 /// The parts of K. Only a split through the workspace can leave their number to run time.
 ir::Expr parts_of(const Config& config);
 
+/// `work` with the steps of one part of K. The first parts take one more, if the steps do not divide.
+Work part_of(ir::Builder& b, const GemmTask& task, Work work, ir::Value part);
+
 }  // namespace kw::recipe

@@ -136,10 +136,11 @@ class Product {
   }
 
   void multiply(const GroupedTile& tile, const tile::Ring::Cursor& cursor, const Sums& sums) {
-    const auto release = [&](const ir::Operand& stage) { stages_.ring().release(stage); };
     const auto loop_of = [&](int width) {
-      return SkinnyLoop(b_, gemm_, {[&] { return cursor; }, release, stages_.a(), stages_.steps(), /*overwrites=*/true},
-                        {width, task_.row_step(), config_.tile.k, b_.warp() / 4 * 64}, sums);
+      return SkinnyLoop(
+          b_, gemm_,
+          {.cursor = cursor, .ring = stages_.ring(), .a = stages_.a(), .steps = stages_.steps(), .overwrites = true},
+          {width, task_.row_step(), config_.tile.k, b_.warp() / 4 * 64}, sums);
     };
     const auto by_width = [&](const std::function<void(int)>& body) { with_width(tile, 1, config_.widths, body); };
     const auto decode = [&](const Decoder& decoder) {
@@ -150,7 +151,7 @@ class Product {
       by_width([&](int width) {
         if (gemm_.arithmetic.period > 0)
           return loop_of(width).promote(*w, scratch(width), stages_.w_scales(), stages_.a_scales());
-        loop_of(width).multiply(*w, [&](const Registers& last) { release(last.get()); });
+        loop_of(width).multiply(*w);
       });
     } else if (const auto* rows = std::get_if<CodeRows>(&stages_.w())) {
       const tile::TileCorner corner = stages_.corner_of(tile, b_.integer(0));

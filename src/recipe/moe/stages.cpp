@@ -86,11 +86,13 @@ void GroupedStages::load_weights(const GroupedTile& tile, Value stage, Value ste
     w.load(stage, corner, ring_.landed(), {});
   };
   b_.one_lane([&] { std::visit(load, w_); });
-  if (!w_scales_) return;
-  w_scales_->copy(stage,
-                  task_.halves() ? w_scales_->aim_at_halves(tile.matrix, corner.outer, corner.second_outer)
-                                 : w_scales_->aim(tile.matrix, corner.outer),
-                  step);
+}
+
+std::optional<ScaleTiles::Source> GroupedStages::aim_at_weight_scales(const GroupedTile& tile) const {
+  if (!w_scales_) return std::nullopt;
+  const tile::TileCorner corner = corner_of(tile, b_.integer(0));
+  return task_.halves() ? w_scales_->aim_at_halves(tile.matrix, corner.outer, corner.second_outer)
+                        : w_scales_->aim(tile.matrix, corner.outer, b_.integer(0));
 }
 
 // Why no mutant of the code for a partial step does harm, if that is so.
@@ -131,9 +133,13 @@ void GroupedStages::copy(const GroupedScheduler& scheduler) const {
   scheduler.for_each_tile(leads, [&](const GroupedTile& tile) {
     const Rows rows = rows_of(tile, kChunksOfARow);
     const Rows scaled = a_scales_ ? rows_of(tile, 1) : Rows();
+    const std::optional<ScaleTiles::Source> of_w = aim_at_weight_scales(tile);
     b_.loop(steps(), [&](Value step) {
       cursor.fill([&](Value stage) {
-        b_.when(leads, [&] { load_weights(tile, stage, step); });
+        b_.when(leads, [&] {
+          load_weights(tile, stage, step);
+          if (of_w) w_scales()->copy(stage, *of_w, step);
+        });
         // A copy that may be partial takes three times the instructions.
         const Value whole =
             with_slack(step < b_.parameter("whole_steps", floor_divide(task_.gemm.depth, config_.tile.k)),

@@ -45,6 +45,7 @@ class GroupedStages {
 
   [[nodiscard]] ir::Value thread() const;  // Among the copiers.
   [[nodiscard]] Rows rows_of(const GroupedTile& tile, int lanes_of_a_row) const;
+  [[nodiscard]] std::optional<tile::ScaleTiles::Source> aim_at_weight_scales(const GroupedTile& tile) const;
   void load_weights(const GroupedTile& tile, ir::Value stage, ir::Value step) const;
   [[nodiscard]] const char* without_partial_steps() const;
   void copy_rows(const Rows& rows, ir::Value stage, ir::Value step, bool whole) const;

@@ -18,8 +18,9 @@ struct Shape {
   int compute_units = 1;
   Scores scores = Scores::level;
   std::vector<int32_t> offsets;  // Of a ragged problem's queries. If empty, each sequence has all `queries`.
-  int chunk_steps = 2;           // These two are for batch invariance.
+  int chunk_steps = 2;           // These three are for batch invariance.
   int slots = 8;
+  int chunks_of_a_length = 8;
 };
 
 std::vector<int32_t> offsets_of(const std::vector<int32_t>& counts, int first = 0) {
@@ -62,7 +63,7 @@ std::vector<Shape> shapes_of_steps(const Tiling& tile) {
       // Whole tiles give some blocks more than their share, so the others stream.
       {1, 1, 5 * m + 1, 2 * n, {2 * n, 9}, 2 * n, 16, 1, 2, Scores::level, offsets_of({5 * m, 1})},
   };
-  shapes.front().chunk_steps = 1;  // So that the chunks grow.
+  shapes.front().chunk_steps = shapes.front().chunks_of_a_length = 1;  // So that the chunks grow, and then stop.
   // More sequences than are listed at once. Those on both sides of that edge have queries, or the offsets fall there.
   constexpr int kMany = 258;
   std::vector<int32_t> counts(kMany);
@@ -119,6 +120,9 @@ std::vector<Shape> shapes_of(const Tiling& tile) {
     shapes.push_back({1, 7, 1, 34 * n, {34 * n}, 34 * n, 48, 33});  // More parts than are blended at once.
     // Between these two, every part's highest score differs from the first one's.
     for (const int keys : {8 * n, 9 * n}) shapes.push_back({1, 7, 1, keys, {keys}, keys, 16, 8, 1, Scores::steep});
+  } else if (tile.split_k > 1) {  // One block takes the parts, and the first just has no second step, or just has one.
+    for (const int keys : {tile.split_k * n, tile.split_k * n + 1, (tile.split_k + 1) * n + 17})
+      shapes.push_back({1, 3, 1, keys, {keys}, keys, 16, 1, 1, keys % n == 0 ? Scores::level : Scores::steep});
   }
   return shapes;
 }
@@ -178,7 +182,11 @@ Witness witness_of(const AttentionProblem& real, const Shape& shape, const Tilin
     if (storages.contains(name)) imitate(*storages.at(name), tensors.at(name), tight);
   }
   ir::Sizes sizes = on_small_machine(small.sizes(), shape.compute_units, shape.parts);
-  if (real.batch_invariant) sizes.insert({{ir::kChunkSteps, shape.chunk_steps}, {ir::kSlotsOfABlock, shape.slots}});
+  if (real.batch_invariant) {
+    sizes.insert({{ir::kChunkSteps, shape.chunk_steps},
+                  {ir::kChunksOfALength, shape.chunks_of_a_length},
+                  {ir::kSlotsOfABlock, shape.slots}});
+  }
   return {.problem = small,
           .sizes = sizes,
           .scores = shape.scores,

@@ -62,6 +62,9 @@ RaggedBuffers::RaggedBuffers(ir::Builder& b, const AttentionTask& task)
   for (const Shape& shape : shapes)
     tiles_.emplace_back(b, shape.name + "_tiles", shape.rows, shape.row_bytes, shape.stages);
   slabs_ = b.shared("slabs", slab_bytes(), RowTiles::kRowBytes);
+  const int64_t carried_bytes = int64_t{32} * 4 * (task.config.tile.k / 2 + 4);
+  if (task.problem.batch_invariant && task.config.waves.count() == 4 && takes(carried_bytes))
+    carried_ = b.shared("carried", carried_bytes, 16);
 }
 
 void RaggedBuffers::put_piece(ir::Builder& b, ir::Value stage, const Piece& piece) const {

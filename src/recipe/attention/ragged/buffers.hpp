@@ -43,6 +43,10 @@ class RaggedBuffers {
   [[nodiscard]] ir::Shared slabs() const { return slabs_; }
   [[nodiscard]] int slab_columns() const { return slab_columns_; }
 
+  /// With chunks, and if there is room: what the first warp has merged so far. It is the only one with rows in a
+  /// decode.
+  [[nodiscard]] const std::optional<ir::Shared>& carried() const { return carried_; }
+
   [[nodiscard]] const std::optional<Handover>& handover() const { return handover_; }
 
   /// For one lane.
@@ -57,6 +61,7 @@ class RaggedBuffers {
   std::vector<RowTiles> tiles_;
   ir::Shared pieces_;
   ir::Shared slabs_;
+  std::optional<ir::Shared> carried_;
   std::optional<Handover> handover_;
 };
 

@@ -6,20 +6,18 @@ namespace {
 using ir::Expr;
 using ir::Value;
 
-constexpr int kBitsOfAnOctave = 3;
-
-// Of a positive i32.
-Value floor_log2(ir::Builder& b, Value value) {
-  Value bits = b.integer(0);
-  for (const int more : {16, 8, 4, 2, 1}) bits = bits + select(equal(value >> bits >> more, 0), 0, more);
-  return bits;
-}
+// Every tile waits for this, so it is looked up: two bits for each value up to 15, and 0 for 0.
+Value floor_log2_up_to_3(Value value) { return std::bit_cast<int>(0xffffaa50U) >> 2 * min(value, 15) & 3; }
 
 }  // namespace
 
 // Heads above 256 have short steps and many sums to merge.
 ir::Sizes chunk_arguments(const AttentionProblem& problem) {
-  return {{ir::kChunkSteps, problem.head_dim_v > 256 ? 32 : 16}, {ir::kSlotsOfABlock, 8}};
+  constexpr int64_t kShortWindow = 1024;  // It is not worth cutting, so all its keys lie in one chunk.
+  const bool uncut = problem.window && *problem.window <= kShortWindow;
+  return {{ir::kChunkSteps, uncut ? kMaxLength / 128 : (problem.head_dim_v > 256 ? 32 : 16)},
+          {ir::kChunksOfALength, 16},
+          {ir::kSlotsOfABlock, 8}};
 }
 
 Expr most_chunks(const AttentionTask& task) {
@@ -27,12 +25,14 @@ Expr most_chunks(const AttentionTask& task) {
 }
 
 Chunks::Chunks(ir::Builder& b)
-    : b_(b), least_bits_(b.parameter("chunk_bits", ceil_log2(Expr::symbol(ir::kChunkSteps)))) {}
+    : b_(b),
+      least_bits_(b.parameter("chunk_bits", ceil_log2(Expr::symbol(ir::kChunkSteps)))),
+      octave_bits_(b.parameter("octave_bits", ceil_log2(Expr::symbol(ir::kChunksOfALength)))) {}
 
 Chunks::Chunk Chunks::of(Value step) const {
-  const Value doublings = floor_log2(b_, step >> least_bits_ >> kBitsOfAnOctave | 1);
+  const Value doublings = floor_log2_up_to_3(step >> least_bits_ >> octave_bits_);
   const Value bits = least_bits_ + doublings;
-  return {(step >> bits) + (doublings << kBitsOfAnOctave), step >> bits << bits, 1 << bits};
+  return {(step >> bits) + (doublings << octave_bits_), step >> bits << bits, 1 << bits};
 }
 
 Value Chunks::count(Value first_step, Value steps) const {

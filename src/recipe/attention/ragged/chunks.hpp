@@ -2,8 +2,8 @@
 // summed from nothing, and their results are merged one by one, from the last to the first. The bits are then the same
 // whether one block does all that, or many take a chunk each and the last launch merges them.
 //
-// A merge costs a block about one step, and a long decode wants a chunk for many blocks. So the first 16 chunks have
-// one length, and each further eight are twice as long as those before.
+// A merge costs a block about one step, and a long decode wants a chunk for many blocks. So the first 32 chunks have
+// one length, and each further 16 are twice as long as those before, up to eight times the first.
 #pragma once
 
 #include "recipe/attention/specialised/optimistic_softmax.hpp"
@@ -40,6 +40,7 @@ class Chunks {
  private:
   ir::Builder& b_;
   ir::Value least_bits_;
+  ir::Value octave_bits_;
 };
 
 struct ChunkFactors {

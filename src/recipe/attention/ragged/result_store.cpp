@@ -45,11 +45,33 @@ void ResultStore::store(const TileRows& rows, const SoftmaxRows& shares, Value s
 
 Value ResultStore::reporter() const { return first_column_ == 0 ? equal(b_.lane() % 4, 0) : Value(); }
 
+// A lane's vectors of four words, by their numbers.
+struct ResultStore::Carried {
+  std::function<Values(int vector)> load;
+  std::function<void(int vector, const Values& words)> store;
+};
+
+void ResultStore::with_carried(const std::function<void(const Carried&)>& body) const {
+  const auto in_workspace = [&] {
+    const ir::Global carried = b_.global(task_.carried);
+    const int words = (sums_.size() + 4) * 32;
+    const Value own = widen((b_.block() * task_.config.waves.count() + warp_) * words + fresh_lane(b_) * 4);
+    body({[&](int vector) { return b_.load(carried, own + 128 * vector, 16, Type::f32); },
+          [&](int vector, const Values& four) { b_.store(carried, own + 128 * vector, 16, four); }});
+  };
+  const std::optional<ir::Shared>& near = buffers_.carried();
+  if (!near) return in_workspace();
+  const auto in_shared_memory = [&] {
+    const Value own = fresh_lane(b_) * 16;
+    body({[&](int vector) { return b_.load(*near, own + 512 * vector, 16, Type::f32); },
+          [&](int vector, const Values& four) { b_.store(*near, own + 512 * vector, 16, four); }});
+  };
+  b_.when(equal(warp_, 0), in_shared_memory, in_workspace);
+}
+
 void ResultStore::merge_chunk(const TileRows& rows, const SoftmaxRows& weights, Value follows_one,
                               Value is_last) const {
-  const ir::Global carried = b_.global(task_.carried);
   const int vectors = sums_.size() / 4;
-  const Value own = widen((b_.block() * task_.config.waves.count() + warp_) * (vectors + 1) * 128 + fresh_lane(b_) * 4);
   const ir::Registers merged = b_.registers("merged", Type::f32, 4);
   const auto keep = [&](int half, const ChunkMerge::Row& row) {
     merged.set(2 * half, row.top);
@@ -57,7 +79,7 @@ void ResultStore::merge_chunk(const TileRows& rows, const SoftmaxRows& weights, 
   };
   for (const int half : {0, 1}) keep(half, weights.at(half));
 
-  b_.when(follows_one, [&] {
+  const auto merge_with = [&](const Carried& carried) {
     const References references(b_, problem_);
     const Registers factors = b_.registers("factors", Type::f32, 4);
     // The registers of the weights are free. A loop keeps the compiler from starting more loads than those can hold.
@@ -66,9 +88,9 @@ void ResultStore::merge_chunk(const TileRows& rows, const SoftmaxRows& weights, 
       b_.loop(b_.parameter("once", 1), [&](Value /*turn*/) {
         std::vector<Values> loaded;
         for (int vector = first; vector < std::min(first + together, vectors); ++vector)
-          loaded.push_back(b_.load(carried, own + 128 * vector, 16, Type::f32));
+          loaded.push_back(carried.load(vector));
         if (first == 0) {
-          const Values so_far = b_.load(carried, own + 128 * vectors, 16, Type::f32);
+          const Values so_far = carried.load(vectors);
           for (const int half : {0, 1}) {
             const ChunkMerge merge(references, {so_far[2 * half], so_far[2 * half + 1]}, weights.at(half));
             keep(half, merge.row);
@@ -82,16 +104,18 @@ void ResultStore::merge_chunk(const TileRows& rows, const SoftmaxRows& weights, 
           sums_.set(4 * first + i, of_halves.at(i / 2 % 2).sum(loaded[i / 4][i % 4], sums_.get(4 * first + i)));
       });
     }
-  });
+  };
+  b_.when(follows_one, [&] { with_carried(merge_with); });
 
   const auto four_of = [](const ir::Registers& registers, int first) {
     return Values{registers.get(first), registers.get(first + 1), registers.get(first + 2), registers.get(first + 3)};
   };
   const Values all = four_of(merged, 0);
   const auto carry = [&] {
-    b_.store(carried, own + 128 * vectors, 16, all);
-    for (int vector = 0; vector < vectors; ++vector)
-      b_.store(carried, own + 128 * vector, 16, four_of(sums_, 4 * vector));
+    with_carried([&](const Carried& carried) {
+      carried.store(vectors, all);
+      for (int vector = 0; vector < vectors; ++vector) carried.store(vector, four_of(sums_, 4 * vector));
+    });
   };
   b_.when(is_last, [&] { store_result(rows, {{{all[0], all[1]}, {all[2], all[3]}}}); }, carry);
 }

@@ -1,6 +1,6 @@
 // Where a consumer warp's sums go when its piece ends: to O if the piece is a whole tile, and otherwise to its slot.
 // With chunks, each chunk of a cut tile has a slot, and those of a whole tile are merged here. The registers have no
-// room for what has been merged so far, so each lane keeps its own in the workspace.
+// room for what has been merged so far, so each lane keeps its own in the workspace, or in shared memory if it can.
 #pragma once
 
 #include "recipe/attention/ragged/buffers.hpp"
@@ -26,6 +26,8 @@ class ResultStore {
   // From here on, the totals are those of whole rows.
   void store_piece(const TileRows& rows, const SoftmaxRows& weights, ir::Value first_row) const;
   void merge_chunk(const TileRows& rows, const SoftmaxRows& weights, ir::Value follows_one, ir::Value is_last) const;
+  struct Carried;
+  void with_carried(const std::function<void(const Carried&)>& body) const;
   void store_result(const TileRows& rows, const SoftmaxRows& weights) const;
 
   ir::Builder& b_;

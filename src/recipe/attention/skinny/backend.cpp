@@ -37,15 +37,17 @@ std::vector<Config> search_space(const AttentionProblem& problem, const SearchSp
 double microseconds(const AttentionProblem& problem, const Config& config, int64_t /*shared_bytes*/,
                     const Target& target) {
   constexpr double kMostInFlight = 72e3;
-  constexpr double kOfAUnit = 84e3;  // Bytes in a microsecond.
+  constexpr double kOfAUnit = 84e3;       // Bytes in a microsecond.
+  constexpr double kOfASerialPart = 0.1;  // Microseconds.
+  const int parts = config.parallel_parts();
   const double width = real(round_up(problem.head_dim, 64) + round_up(problem.head_dim_v, 64));
   const double of_a_warp = width * config.tile.n / config.waves.n;
   const double resident =
       std::max(std::floor(2048 / std::min(256.0, of_a_warp / 64 + width / 4 + 72) / config.waves.n), 1.0);
-  const double blocks = blocks_of_a_part(problem, config) * config.split_k;
+  const double blocks = blocks_of_a_part(problem, config) * parts;
   const double tiles = keys_of_a_tile(problem, config) / config.tile.n;
   const double step_bytes = 2 * width * config.tile.n;
-  const double work = (std::ceil(std::ceil(tiles) / config.split_k) + tiles / config.split_k) / 2 * step_bytes;
+  const double work = (std::ceil(std::ceil(tiles) / parts) + tiles / parts) / 2 * step_bytes;
   const double rate = 3.106e6 * (problem.group() * problem.seq_q > config.tile.m ? 1.6 : 1);  // Partly from L2.
   const auto in_flight = [&](double count) { return std::min(std::min(count, resident) * step_bytes, kMostInFlight); };
   const auto round_trip = [&](double all, double own) {
@@ -60,7 +62,9 @@ double microseconds(const AttentionProblem& problem, const Config& config, int64
   const double alone = busier > 0 ? std::max((fewer + 1) * work / heavy - together, 0.0) : 0;
   const double streaming = together * round_trip(busier * heavy + (target.compute_units - busier) * light, light) +
                            alone * round_trip(busier * heavy, heavy);
-  return 2.6 + 0.225 * blocks / target.compute_units + streaming * (1 + 0.02 / config.waves.n);
+  const double blending = kOfASerialPart * (std::min(real(config.serial_parts()), std::ceil(tiles)) - 1);
+  return 2.6 + (0.225 + std::max(blending, 0.0)) * blocks / target.compute_units +
+         streaming * (1 + 0.02 / config.waves.n);
 }
 
 AttentionSample sample(Rng& rng, const Target& /*target*/) {
@@ -80,6 +84,7 @@ constexpr AttentionBackend kSkinnyAttention = {
     .runs_on = runs_on,
     .suits = suits,
     .keys = {"prefetch"},
+    .has_serial_parts = true,
     .check_copy = check_copy_of_warps,
     .recipe = &kSkinnyAttentionRecipe,
     .search_space = search_space,

@@ -1,6 +1,7 @@
 // Skinny attention, for up to eight rows at a time. K and V go straight from global memory into the fragments of a
 // matrix instruction, whole 128-byte lines at once. Each warp takes its own keys of every step, and never waits for
-// another until they blend their results at the end.
+// another until they blend their results at the end. With reduce=block, the block takes the parts of a split in turn,
+// keeps what each would have left in the workspace, and combines those itself.
 //
 // Lane (g, q) is place q of group g, where there are eight groups of four.
 //  - Scores. Eight lanes read a line of one key, which thereby becomes two columns of the second operand: one for each
@@ -9,6 +10,7 @@
 //  - Sums. These are worked out transposed, with V as the first operand, so that no row of them is padding. The weights
 //    already lie as the second operand wants them. A lane ends with eight columns of each line, for rows 2q and 2q + 1.
 #include "recipe/attention/block_share.hpp"
+#include "recipe/attention/combine.hpp"
 #include "recipe/attention/row_store.hpp"
 #include "recipe/attention/skinny/backend.hpp"
 #include "recipe/attention/softmax.hpp"
@@ -50,6 +52,7 @@ class Skinny {
     const int live = (k_.lines() + v_.lines()) * keys_ + 16 * v_.lines();
     const bool parks = live + 8 * k_.lines() > 160;
     if (parks) parked_ = b_.shared("queries", int64_t{32} * k_.lines() * b_.declared().threads(), 16);
+    if (parts() > 1) kept_ = b_.shared("parts", int64_t{parts()} * kRows * pitch_, 16);
     b_.note_registers(live + (parks ? 16 : 8 * k_.lines()));
   }
 
@@ -60,7 +63,6 @@ class Skinny {
     if (keys_are_indirect) join_kernel_chain(b_, task_.target);
     share_.find_keys(task_.page_table ? kKeysInARun : 1);
     row_ = share_.row(group_);
-    const Value step = share_.stride;
     const Value first = share_.first_key + b_.warp() * keys_;
     k_.begin(b_, "keys", keys_, group_ / 2, b_.lane() % 8);
     v_.begin(b_, "values", keys_, place_, group_);
@@ -79,34 +81,85 @@ class Skinny {
     const std::vector<Values> queries = load_queries(query);
     load(k_, first, places_from(first));
     load(v_, first, places_from(first));
-    fetch_pages(first + step);
+    fetch_pages(after(first));
     for (int half = 0; parked_ && half < std::ssize(queries); ++half)
       b_.store(*parked_, parking(half), 16, queries[half]);
     weights_ = b_.registers("weights", Type::f32, 2);
-    weights_.set(kTop, kNoScore);
-    weights_.set(kTotal, 0.0F);
     sums_ = b_.registers("sums", Type::f32, 16 * v_.lines());
-    sums_.fill(0.0F);
-
-    b_.loop(first, share_.seen.end, step, [&](Value key) {
-      b_.note_loop_slack({.if_raised = "a step with no keys changes nothing"});
-      const std::vector<BlockShare::Place> next = places_from(key + step);
-      b_.when(key + step >= share_.seen.end, [&] { start_next_late(b_); });
-      const Values products = multiply_keys(queries);
-      load(k_, key + step, next);
-      fetch_pages(key + 2 * step);
-      multiply_values(weigh(key, products));
-      load(v_, key + step, next);
-    });
-    publish();
-    b_.sync_block();
-    for (int row = 0; row < kRows; row += warps_) store_row(b_.warp() + row);
+    if (parts() > 1) {
+      take_parts_in_turn(first, queries);
+    } else {
+      sum_keys(first, queries);
+      publish();
+      for_each_row([&](Value number, const BlockShare::Row& row) { store(row, blend_warps(number)); });
+    }
     return share_.scheduler().launch();
   }
 
  private:
   static constexpr int kTop = 0;    // Of row g.
   static constexpr int kTotal = 1;  // This lane's share of its weights.
+
+  [[nodiscard]] int parts() const { return config_.serial_parts(); }
+
+  // The warp's next key, which after a part's last is the next part's first. After the very last it is past the end.
+  [[nodiscard]] Value after(Value key) const {
+    const Value next = key + share_.stride;
+    if (parts() == 1) return next;
+    const Value first = share_.first_key + b_.warp() * keys_;
+    const Value part = (key - first) / config_.tile.n % parts() + 1;
+    const Value starts_part =
+        (next >= share_.seen.end) & with_slack(part < parts(), {.if_raised = "those keys are loaded and never used"});
+    return select(starts_part, first + part * config_.tile.n, next);
+  }
+
+  void sum_keys(Value first, const std::vector<Values>& queries) {
+    weights_.set(kTop, kNoScore);
+    weights_.set(kTotal, 0.0F);
+    sums_.fill(0.0F);
+    b_.loop(first, share_.seen.end, share_.stride, [&](Value key) {
+      b_.note_loop_slack({.if_raised = "a step with no keys changes nothing"});
+      const Value next = after(key);
+      const std::vector<BlockShare::Place> places = places_from(next);
+      b_.when(next >= share_.seen.end, [&] { start_next_late(b_); });
+      const Values products = multiply_keys(queries);
+      load(k_, next, places);
+      fetch_pages(after(next));
+      multiply_values(weigh(key, products));
+      load(v_, next, places);
+    });
+  }
+
+  // A row of `kept_` is laid out as one of `warp_sums_`, and ends with the top and the total.
+  void take_parts_in_turn(Value first, const std::vector<Values>& queries) {
+    const int weights = 4 * kLine * v_.lines();
+    const Value busy_parts = min(share_.steps(), parts());
+    b_.loop(busy_parts, [&](Value part) {
+      b_.note_loop_slack({.if_raised = "a part with no keys changes nothing"});
+      sum_keys(first + part * config_.tile.n, queries);
+      b_.sync_block();
+      publish();
+      for_each_row([&](Value number, const BlockShare::Row& /*row*/) {
+        const Values all = blend_warps(number);
+        const Value start = (part * kRows + number) * pitch_;
+        b_.store(kept_, start + weights, 8, {all[0], all[1]}, equal(b_.lane(), 0));
+        for (int line = 0; line < v_.lines(); ++line)
+          b_.store(kept_, start + b_.lane() * 8 + 4 * line * kLine, 8, {all[2 + 2 * line], all[3 + 2 * line]});
+      });
+    });
+    b_.sync_warp();
+    for_each_row([&](Value number, const BlockShare::Row& row) {
+      std::vector<Values> of_parts;
+      for (int part = 0; part < parts(); ++part) {
+        const Value start = (number + part * kRows) * pitch_;
+        const Value wanted = busy_parts > part;
+        Values& kept = of_parts.emplace_back(b_.load(kept_, start + weights, 8, Type::f32, wanted));
+        kept[0] = select(wanted, kept[0], kNoScore);
+        load_pairs(kept_, start, wanted, kept);
+      }
+      store(row, blend_in_its_order(b_, of_parts));
+    });
+  }
 
   // K or V: for each four keys and each line, a lane holds one vector.
   struct Stream {
@@ -280,29 +333,42 @@ class Skinny {
                  {sums_.get(index), sums_.get(index + 2), sums_.get(index + 4), sums_.get(index + 6)});
       }
     }
+    b_.sync_block();
+  }
+
+  // Each warp takes its share of those that exist.
+  void for_each_row(const std::function<void(Value number, const BlockShare::Row& row)>& body) {
+    for (int first = 0; first < kRows; first += warps_) {
+      const Value number = b_.warp() + first;
+      const BlockShare::Row row = share_.row(number);
+      b_.when(row.exists, [&] { body(number, row); });
+    }
   }
 
   // A lane takes a pair of columns of each line.
-  void store_row(Value number) {
-    const BlockShare::Row row = share_.row(number);
-    b_.when(row.exists, [&] {
-      std::vector<Values> of_warps;
-      for (int warp = 0; warp < warps_; ++warp) {
-        const Value slot = number + warp * kRows;
-        Values& part = of_warps.emplace_back(b_.load(warp_weights_, slot * 8, 8, Type::f32));
-        for (int line = 0; line < v_.lines(); ++line)
-          std::ranges::copy(b_.load(warp_sums_, slot * pitch_ + b_.lane() * 8 + 4 * line * kLine, 8, Type::f32),
-                            std::back_inserter(part));
-      }
-      const Values all = blend(of_warps);
-      const RowStore store(b_, task_, {share_.sequence, row.head, row.query, share_.part}, all[0], all[1]);
-      store.store_weights(equal(b_.lane(), 0));
-      for (int line = 0; line < v_.lines(); ++line) {
-        const Value column = b_.lane() * 2 + line * kLine;
-        store.store_pair(column, all[2 + 2 * line], all[3 + 2 * line],
-                         within_head(b_.truth(true), column, line, v_.dimension));
-      }
-    });
+  void load_pairs(ir::Shared from, Value start, Value wanted, Values& into) {
+    for (int line = 0; line < v_.lines(); ++line)
+      std::ranges::copy(b_.load(from, start + b_.lane() * 8 + 4 * line * kLine, 8, Type::f32, wanted),
+                        std::back_inserter(into));
+  }
+
+  Values blend_warps(Value number) {
+    std::vector<Values> of_warps;
+    for (int warp = 0; warp < warps_; ++warp) {
+      const Value slot = number + warp * kRows;
+      load_pairs(warp_sums_, slot * pitch_, {}, of_warps.emplace_back(b_.load(warp_weights_, slot * 8, 8, Type::f32)));
+    }
+    return blend(of_warps);
+  }
+
+  void store(const BlockShare::Row& row, const Values& all) {
+    const RowStore store(b_, task_, {share_.sequence, row.head, row.query, share_.part}, all[0], all[1]);
+    store.store_weights(equal(b_.lane(), 0));
+    for (int line = 0; line < v_.lines(); ++line) {
+      const Value column = b_.lane() * 2 + line * kLine;
+      store.store_pair(column, all[2 + 2 * line], all[3 + 2 * line],
+                       within_head(b_.truth(true), column, line, v_.dimension));
+    }
   }
 
   const AttentionTask& task_;
@@ -321,6 +387,7 @@ class Skinny {
   ir::Shared warp_sums_;
   ir::Shared warp_weights_;
   std::optional<ir::Shared> parked_;  // Where each lane keeps its part of Q, if registers are short.
+  ir::Shared kept_;                   // With reduce=block: each part's results.
   BlockShare::Row row_;
   Registers pages_;
   Registers weights_;
@@ -338,6 +405,7 @@ void check(const AttentionTask& task, ShapeRules& rules) {
   rules.require(kRows % config.waves.n == 0,
                 fmt::format("there are {} waves along the keys. Use 1, 2, 4 or 8.", config.waves.n));
   rules.multiple("the tile's keys", config.tile.n, config.waves.n * kKeysInARun);
+  rules.at_most("with reduce=block, split_k", config.serial_parts(), kPartsTogether);
   rules.require(config.stages == Config{}.stages, "skinny attention has no stages. Leave them out.");
 }
 

@@ -95,7 +95,8 @@ void check(const GemmTask& task, ShapeRules& rules) {
     rules.require(is_usual,
                   fmt::format("on {} the skinny family has no use for {}. Leave it out.", task.target.name, key));
   }
-  rules.require(config.cluster_parts() == 1, "on AMD the skinny family splits K only with reduce=workspace.");
+  rules.require(config.split_k == 1 || config.uses_partials(),
+                "on AMD the skinny family splits K only with reduce=workspace.");
   rules.at_most("the number of waves along M", config.waves.m, 1);
   rules.multiple("the tile's M", config.tile.m, kFragmentRows);
   rules.multiple("the tile's N", config.tile.n, kFragmentRows * config.waves.n);

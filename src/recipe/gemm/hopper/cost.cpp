@@ -13,8 +13,8 @@ namespace {
 // For each sum: a pair takes an exponential and a reciprocal, and a compute unit does 16 of those in a clock.
 constexpr double kGateTime = 1.0 / 16 / 1700;
 
-// For each sum of a tile that stream-K hands on: a compute unit reads about 64 bytes of L2 in a clock.
-constexpr double kRelayTime = 2 * 4.0 / 64 / 1700;
+// For each sum of a tile that stream-K hands on, with its fence and its flag.
+constexpr double kRelayTime = 1.1e-4;
 
 // Limits that are close slow each other down; when they are far apart only the largest counts.
 double combined(std::initializer_list<double> limits) {
@@ -57,6 +57,7 @@ struct CostModel::Spread {
   double tile_rows;  // Of clusters.
   double blocks;     // Counting each tile of a persistent block as one.
   double resident;   // Blocks that work at once.
+  double unpaired;   // Of which so many have a compute unit to themselves, if there are no more.
   double waves;
   double steps;  // In the longest part of K.
 };
@@ -97,28 +98,40 @@ CostModel::Feed CostModel::feed_for(Family family) const {
 }
 
 bool CostModel::leaves_room(const Config& config) const {
-  constexpr int64_t kHalfOfSharedMemory = 108 << 10;
-  return config.family == Family::skinny &&
-         config.stages * feed(config).arithmetic.stage_bytes(config.tile) <= kHalfOfSharedMemory;
+  if (config.family != Family::skinny) return false;
+  constexpr int kBarriersAndReserve = 3 << 10;
+  const double sum_bytes = 4.0 * config.tile.m * round_up(config.tile.n, 16);
+  const double patches = config.tile.m > 8 ? 2.0 * std::min(config.tile.m, 64) * round_up(config.tile.n, 16) : 0;
+  const double bytes = config.stages * feed(config).arithmetic.stage_bytes(config.tile) + patches +
+                       sum_bytes * (config.k_groups - 1.0 / config.cluster_parts());
+  return 2 * (bytes + kBarriersAndReserve) <= real(target_.shared_bytes) + 1024;
 }
 
 double CostModel::launch_time(const Config& config, double blocks) const {
-  const bool skinny = config.family == Family::skinny;
-  return (skinny ? rates_.skinny_launch_time : rates_.launch_time) +
-         (2 * blocks <= target_.compute_units * (leaves_room(config) ? 2 : 1) ? 0 : rates_.crowded_launch_time) +
-         rates_.cluster_block_time * config.cluster.count() * config.cluster_parts();
+  const double room_of_next = target_.compute_units * (leaves_room(config) ? 2 : 1) / blocks - 1;
+  const double common = rates_.warpgroup_time * config.waves.count() * config.k_groups / 4 +
+                        rates_.cluster_block_time * config.cluster.count() * config.cluster_parts() +
+                        (room_of_next < 1 ? rates_.uneven_start_time * std::max(room_of_next, 0.0) : 0);
+  if (config.family != Family::skinny) return rates_.launch_time + common;
+  return rates_.skinny_launch_time + common + rates_.narrow_tile_time * std::max(1 - config.tile.n / 64.0, 0.0);
 }
 
 CostModel::Spread CostModel::spread(const Config& config) const {
   const int cluster = config.cluster.count() * config.cluster_parts();
   const double tile_rows = real(ceil_div(problem_.m, int64_t{config.tile.m} * config.cluster.m));
   const double blocks = tile_rows * real(ceil_div(problem_.n, int64_t{config.tile.n} * config.cluster.n)) *
-                        real(problem_.batch) * config.cluster.count() * config.split_k;
+                        real(problem_.batch) * config.cluster.count() * config.parallel_parts();
   const bool paired = leaves_room(config) && config.waves.count() * config.k_groups <= 8 && config.tile.m <= 64;
   const auto [reached, of] = target_.cluster_share(cluster);
-  const int resident = std::max(1, target_.compute_units * reached / of / cluster) * cluster * (paired ? 2 : 1);
-  return {tile_rows, blocks, real(resident), std::ceil(blocks / resident),
-          real(ceil_div(ceil_div(problem_.k * feed(config).arithmetic.stretch, config.tile.k), config.split_k))};
+  const int unpaired = std::max(1, target_.compute_units * reached / of / cluster) * cluster;
+  const int resident = unpaired * (paired ? 2 : 1);
+  return {
+      tile_rows,
+      blocks,
+      real(resident),
+      real(unpaired),
+      std::ceil(blocks / resident),
+      real(ceil_div(ceil_div(problem_.k * feed(config).arithmetic.stretch, config.tile.k), config.parallel_parts()))};
 }
 
 // For one step. A matrix instruction is bound by the tensor cores, or by reading its operands from shared memory.
@@ -146,9 +159,18 @@ double CostModel::multiply_time(const Config& config) const {
   const double waits =
       parts_of(arithmetic, config) * (arithmetic.decodes_w ? rates_.decode_wait_time : rates_.promotion_wait_time);
   const double warpgroups = config.waves.count() * config.k_groups / 4.0;
-  const double alone = (tensor + work + waits) / warpgroups +
-                       (arithmetic.decodes_w ? rates_.decoded_step_time : rates_.promoted_step_time);
-  return combined({tensor + rates_.crowding_share * work, work, alone});
+  if (!arithmetic.decodes_w) {
+    const double alone = (tensor + work + waits) / warpgroups + rates_.promoted_step_time;
+    return combined({tensor + rates_.crowding_share * work, work, alone});
+  }
+  // With several tiles in its step, a warpgroup decodes one while it multiplies another.
+  const double tiles = parts_of(arithmetic, config) / warpgroups;
+  const double exposed = config.schedule == Schedule::plain ? 0 : 1 / tiles;
+  const double own = std::lerp(combined({tensor, work * rates_.lone_decode_factor}),
+                               tensor + work * rates_.lone_decode_factor, exposed);
+  const double alone = (own + waits) / warpgroups +
+                       (config.schedule == Schedule::plain ? rates_.undrained_step_time : rates_.decoded_step_time);
+  return combined({tensor + rates_.decode_crowding_share * work, work, alone});
 }
 
 double CostModel::step_time(const Config& config, const Spread& spread, double active) const {
@@ -166,7 +188,7 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
       feed(config).split_lines ? (a_from_l2 + w_from_l2) * rates_.split_line_byte_time : 0);
   // Neighbours that read one tile at once seem to share the read. Tiles are dealt out down a column, so that is W's,
   // unless a cluster puts other blocks side by side.
-  const double merged = config.cluster.count() * config.split_k == 1 ? rates_.merged_share : 1;
+  const double merged = config.cluster.count() * config.parallel_parts() == 1 ? rates_.merged_share : 1;
   const double lone_rows = std::fmod(spread.tile_rows, 2) / spread.tile_rows;  // Whose neighbour is in another column.
   const double share_of_a = real(problem_.m) / (real(problem_.m) + real(problem_.n));
   const double l2_bytes =
@@ -184,7 +206,7 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
   const double round_trip =
       rates_.loads_in_a_round_trip * load + rates_.multiplies_in_a_round_trip * multiply + rates_.latency;
   const double loading = std::max(0.5, config.stages - (config.schedule == Schedule::drain ? 0 : rates_.held_stages));
-  const double on_a_unit = active > target_.compute_units ? rates_.paired_factor : 1;
+  const double on_a_unit = active > spread.unpaired ? rates_.paired_factor : 1;
   return combined({multiply * on_a_unit, load * on_a_unit, round_trip / loading,
                    active * l2_bytes * rates_.l2_byte_time, active * memory_bytes * rates_.memory_byte_time,
                    active * energy});
@@ -201,9 +223,11 @@ double CostModel::epilogue_time(const Config& config, const Spread& spread) cons
   double exposed = 1;  // Of every tile's but the last.
   if (config.schedule == Schedule::defer) exposed = rates_.deferred_share;
   if (config.schedule == Schedule::pingpong) exposed = rates_.pingpong_share;
-  const bool persistent = config.family == Family::specialised && config.cluster_parts() == 1;
+  const bool persistent =
+      (config.family == Family::specialised && config.cluster_parts() == 1) || config.persistent != 0;
   const double summing = elements * ((config.cluster_parts() > 1 ? rates_.cluster_sum_time : 0) +
-                                     (config.k_groups - 1) * rates_.team_sum_time);
+                                     (config.k_groups - 1) * rates_.team_sum_time) +
+                         (config.serial_parts() - 1) * (rates_.serial_part_time + elements * rates_.serial_sum_time);
   // Sums are gated before they are deferred, so only the other warpgroup's turn hides that.
   const double gating = gated ? elements * kGateTime * (config.schedule == Schedule::pingpong ? 0.5 : spread.waves) : 0;
   return each + (spread.waves - 1) * (each * exposed + (persistent ? 0 : rates_.restart_time)) +
@@ -212,7 +236,7 @@ double CostModel::epilogue_time(const Config& config, const Spread& spread) cons
 
 double CostModel::helper_time(const Config& config) const {
   double time = feed(config).conversion_time;
-  if (config.stream_k != 0) time += rates_.helper_time + real(config.tile.m) * config.tile.n * kRelayTime;
+  if (config.stream_k != 0) time += rates_.helper_time;
   if (config.uses_partials()) {
     time += rates_.helper_time +
             4 * real(problem_.batch) * real(problem_.m) * real(problem_.n) * config.split_k * rates_.memory_byte_time;
@@ -227,8 +251,11 @@ double CostModel::microseconds(const Config& config) const {
   if (work.steps > 0) {
     const double in_last_wave = work.blocks - (work.waves - 1) * work.resident;
     double share = 1;  // Of a tile's time, that the last wave takes.
-    if (config.stream_k != 0 && work.waves > 1 && in_last_wave < work.resident)
-      share -= 1 / (std::ceil(in_last_wave / (work.resident - in_last_wave)) + 1);
+    if (config.stream_k != 0 && work.waves > 1 && in_last_wave < work.resident) {
+      const double handed_on = std::ceil(in_last_wave / (work.resident - in_last_wave));  // By each helper.
+      share -= 1 / (handed_on + 1);
+      time += handed_on * config.tile.m * config.tile.n * kRelayTime;
+    }
     time += work.steps * ((work.waves - 1) * step_time(config, work, work.resident) +
                           share * step_time(config, work, in_last_wave / share));
     time += multiply_time(config);  // The last step's cannot overlap any load.

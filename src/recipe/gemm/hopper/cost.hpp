@@ -18,6 +18,9 @@ class CostModel {
   /// Ignores the run-time arguments, which the tuner chooses afterwards.
   [[nodiscard]] double microseconds(const Config& config) const;
 
+  /// Whether a second block fits on a compute unit, be it of this kernel or of the next.
+  [[nodiscard]] bool leaves_room(const Config& config) const;
+
  private:
   struct Spread;
 
@@ -33,7 +36,6 @@ class CostModel {
   [[nodiscard]] Feed feed_for(Family family) const;
   [[nodiscard]] const Feed& feed(const Config& config) const { return feeds_[static_cast<size_t>(config.family)]; }
   [[nodiscard]] Spread spread(const Config& config) const;
-  [[nodiscard]] bool leaves_room(const Config& config) const;  // For a second block on its compute unit.
   [[nodiscard]] double launch_time(const Config& config, double blocks) const;
   [[nodiscard]] double multiply_time(const Config& config) const;
   [[nodiscard]] double step_time(const Config& config, const Spread& spread, double active) const;

@@ -37,8 +37,8 @@ StageScales::StageScales(ir::Builder& b, const GemmTask& task, int columns_read)
 }
 
 void StageScales::copy(const Work& work, const tile::Ring::Cursor& cursor) const {
-  const ScaleTiles::Source of_a = a()->aim(work.matrix, work.row);
-  const ScaleTiles::Source of_w = w()->aim(work.matrix, work.column);
+  const ScaleTiles::Source of_a = a()->aim(work.matrix, work.row, work.first_step);
+  const ScaleTiles::Source of_w = w()->aim(work.matrix, work.column, work.first_step);
   b_.loop(work.first_step, work.first_step + work.steps, 1, [&](Value step) {
     cursor.fill([&](Value stage) {
       a()->copy(stage, of_a, step);

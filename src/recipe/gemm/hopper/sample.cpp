@@ -22,6 +22,7 @@ void sample_specialised(Rng& rng, const GemmProblem& problem, Config& config) {
 void sample_skinny(Rng& rng, const GemmProblem& problem, Config& config) {
   const Arithmetic arithmetic(problem, config.family);
   config.k_groups = rng.among({1, 1, 2, rng.between(1, 4)});
+  if (config.reduce == Reduce::block) config.k_groups = 1;
   config.tile = {
       8 * rng.between(1, rng.among({4, 20 / config.k_groups})),
       8 * rng.between(1, rng.among({12, 32 / config.k_groups})),
@@ -34,6 +35,9 @@ void sample_skinny(Rng& rng, const GemmProblem& problem, Config& config) {
   config.cluster = rng.among<Arrangement>({{1, 1}, {1, 1}, {1, 1}, {2, 1}, {1, 2}, {2, 2}});
   if (arithmetic.decodes_w) config.cluster.m = 1;
   config.tile.k = round_up(config.tile.k, least_depth(arithmetic, config.k_groups));
+  if (arithmetic.decodes_w && config.tile.k % (2 * kTileSide * config.k_groups) == 0 && config.prefetch % 2 == 0)
+    config.schedule = Schedule::plain;
+  if (config.k_groups == 1 && config.cluster_parts() == 1 && config.stages == 3) config.persistent = 1;
 }
 
 void sample_staged(Rng& rng, const GemmProblem& problem, Config& config) {
@@ -61,6 +65,7 @@ GemmSample sample_for_hopper(Rng& rng, const Target& /*target*/) {
   if (only_skinny) config.family = Family::skinny;
   if (config.family != Family::skinny || only_skinny) config.group_m = rng.among({1, 2, 3, 8, kAllRows});
   if (config.family != Family::staged) config.prefetch = rng.between(0, 4);
+  if (config.split_k > 1 && config.prefetch == 1) config.reduce = Reduce::block;
   switch (config.family) {
     case Family::specialised: sample_specialised(rng, problem, config); break;
     case Family::skinny: sample_skinny(rng, problem, config); break;

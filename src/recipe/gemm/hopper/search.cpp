@@ -10,6 +10,8 @@
 namespace kw::recipe {
 namespace {
 
+constexpr int kFewestStagesOfAPair = 3;  // Of blocks that share a compute unit.
+
 // The config with the most stages, up to `most`, that fit shared memory.
 Candidate deepest(const std::function<Candidate(const Config&)>& screen, Config config, int most, const Pins& pins) {
   if (pins.has("stages")) return screen(config);
@@ -38,11 +40,21 @@ int likely_stages(const Config& config, const GemmProblem& problem, const Target
   return static_cast<int>(std::clamp<int64_t>(room / stage_bytes, 2, most_useful_stages(config, problem)));
 }
 
+double tiles_of(const Config& config, const GemmProblem& problem) {
+  return static_cast<double>(ceil_div(problem.m, config.tile.m) * ceil_div(problem.n, config.tile.n)) *
+         static_cast<double>(problem.batch);
+}
+
 // These schedules hide a tile's epilogue behind the block's next tile, so they need there to be one.
 bool has_nothing_to_hide(const Config& config, const GemmProblem& problem, const Target& target) {
-  const double tiles = static_cast<double>(ceil_div(problem.m, config.tile.m) * ceil_div(problem.n, config.tile.n)) *
-                       static_cast<double>(problem.batch);
-  return (config.schedule == Schedule::defer || config.schedule == Schedule::pingpong) && tiles <= target.compute_units;
+  return (config.schedule == Schedule::defer || config.schedule == Schedule::pingpong) &&
+         tiles_of(config, problem) <= target.compute_units;
+}
+
+// Decoded weights have no other persistent kernel. Small tiles do better with two blocks on a compute unit.
+bool should_persist(const Config& config, const GemmProblem& problem, const Target& target) {
+  return config.family == Family::skinny && Arithmetic(problem, config.family).decodes_w && config.k_groups == 1 &&
+         config.cluster_parts() == 1 && config.tile.m > 64 && tiles_of(config, problem) > target.compute_units;
 }
 
 enum class Tiles : uint8_t { usual, smallest };
@@ -60,8 +72,14 @@ std::vector<Config> cut_like(const Config& model, const std::vector<Config>& bas
       if (!pins.has("reduce")) base.reduce = Reduce::cluster;
     }
     const bool has_teams = base.family == Family::skinny || base.k_groups == 1;
-    if (has_teams && !base.uses_partials() && pins.admit(base) && std::ranges::count(alike, base) == 0)
-      alike.push_back(base);
+    const auto offer = [&] {
+      if (has_teams && !base.uses_partials() && pins.admit(base) && std::ranges::count(alike, base) == 0)
+        alike.push_back(base);
+    };
+    offer();
+    if (cuts_freely || base.split_k == 1 || base.k_groups > 1 || base.family == Family::staged) continue;
+    base.reduce = Reduce::block;
+    offer();
   }
   return alike;
 }
@@ -83,15 +101,17 @@ bool deepen_like(const Config& model, Config& config, const GemmProblem& problem
 // With a config to be `like`, it proposes only those that sum in its order.
 Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space, Tiles tiles,
              const std::optional<Config>& like) {
-  const auto screen_deepest = [&problem, &space](const Config& config) {
-    return deepest(problem, config, most_useful_stages(config, problem), space);
+  const CostModel model(problem, space.target);
+  const auto screen_deepest = [&problem, &space, model](const Config& config) {
+    return deepest(problem, config, model.leaves_room(config) ? config.stages : most_useful_stages(config, problem),
+                   space);
   };
   Pool pool{.screen = screen_deepest,
             .places = static_cast<size_t>(family == Family::staged ? 4 : space.breadth),
             .places_of_a_group = static_cast<size_t>(space.breadth / 12),
             .rejections_of_a_reason = 8,
             .final_reasons = {"target", "empty"}};
-  const CostModel model(problem, space.target);
+  const bool decodes = Arithmetic(problem, family).decodes_w;
   int number = 0;
   std::vector<Config> bases = search_space_of(family, problem, space.target, space.pins);
   if (like) bases = cut_like(*like, bases, problem, space.pins);
@@ -101,8 +121,13 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
          tiles == Tiles::smallest ? smallest_tiles_of(base, problem) : widths_of(base, problem, space.pins)) {
       if (!space.pins.has("schedule") && has_nothing_to_hide(config, problem, space.target)) continue;
       if (like && !deepen_like(*like, config, problem, space.pins)) continue;
+      if (!space.pins.has("persistent") && should_persist(config, problem, space.target)) config.persistent = 1;
       if (!space.pins.has("stages")) config.stages = likely_stages(config, problem, space.target);
       pool.proposals.push_back({config, model.microseconds(config), group});
+      // Decoding is the one thing that a second block on the compute unit was seen to speed up.
+      if (!decodes || space.pins.has("stages") || model.leaves_room(config)) continue;
+      while (config.stages > kFewestStagesOfAPair && !model.leaves_room(config)) --config.stages;
+      if (model.leaves_room(config)) pool.proposals.push_back({config, model.microseconds(config), group});
     }
   }
   return pool;

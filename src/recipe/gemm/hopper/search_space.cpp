@@ -63,7 +63,12 @@ Configs skinny_space(const GemmProblem& problem, const Arithmetic& arithmetic) {
                        .k_groups = teams,
                        .schedule = Schedule::drain,
                        .prefetch = 2,
-                       .overlap = arithmetic.decodes_w ? Overlap::late : Overlap::early});
+                       .overlap = Overlap::late});
+      if (arithmetic.decodes_w) {
+        Config plain = bases.back();
+        plain.schedule = Schedule::plain;
+        bases.push_back(plain);
+      }
       if (height >= rows || teams > 1 || arithmetic.decodes_w) continue;
       Config paired = bases.back();
       paired.cluster.m = 2;
@@ -132,7 +137,7 @@ Configs with_splits(const Configs& bases, const GemmProblem& problem, const Targ
 
 // Narrow tiles want deep steps, so that a stage is worth its barriers; but each part of K should keep a few steps.
 int skinny_depth(const Config& config, const GemmProblem& problem, const Arithmetic& arithmetic) {
-  const int most_bytes = (config.k_groups > 2 ? 56 : 40) << 10;
+  const int most_bytes = (config.k_groups > 2 ? 56 : (arithmetic.decodes_w ? 44 : 40)) << 10;
   const int least = least_depth(arithmetic, config.k_groups);
   const int most = arithmetic.decodes_w ? arithmetic.most_decoded_depth() : 4 * panel_depth(arithmetic);
   TileShape tile{config.tile.m, config.tile.n, 4 * panel_depth(arithmetic) * config.k_groups};
@@ -220,6 +225,8 @@ Configs widths_of(const Config& base, const GemmProblem& problem, const Pins& pi
   for (Config& config : configs) {
     if (!pins.has("tile")) config.tile.k = skinny_depth(config, problem, arithmetic);
     if (!pins.has("waves")) config.waves.n = 4 * ceil_div(config.tile.n, 64);
+    const bool pairs_tiles = config.tile.k % (2 * kTileSide * config.k_groups) == 0;
+    if (arithmetic.decodes_w && config.schedule == Schedule::plain && !pairs_tiles && !pins.has("schedule")) continue;
     shaped.push_back(config);
     // Fewer warps have more registers each.
     if (!pins.has("waves") && arithmetic.decodes_w && config.waves.n == 16) shaped.emplace_back(config).waves.n = 8;
@@ -234,7 +241,7 @@ int most_useful_stages(const Config& config, const GemmProblem& problem) {
   // This much of W in flight on every compute unit covers the latency of memory.
   const Arithmetic arithmetic(problem, config.family);
   const int in_flight = (arithmetic.decodes_w ? 48 : 72) << 10;
-  const int64_t steps = ceil_div(ceil_div(problem.k * arithmetic.stretch, config.tile.k), config.split_k);
+  const int64_t steps = ceil_div(ceil_div(problem.k * arithmetic.stretch, config.tile.k), config.parallel_parts());
   const auto step_bytes = static_cast<int>(arithmetic.w_bytes() * config.tile.n * config.tile.k);
   const int64_t enough = std::max(4, ceil_div(in_flight, std::max(step_bytes, 1)));
   return static_cast<int>(std::clamp<int64_t>(std::min(steps, enough), 2, kMost));

@@ -5,6 +5,7 @@
 //
 // Teams of warpgroups consume, each its own slice of every step. The next warp produces, and one more copies block
 // scales if there are any. Where the consumers are short of registers, those two head a warpgroup that gives some up.
+// A persistent block takes several tiles, and loads the next one's first stages while it stores a tile.
 #include <cmath>
 #include <variant>
 
@@ -16,6 +17,7 @@
 #include "recipe/gemm/hopper/backend.hpp"
 #include "recipe/gemm/hopper/overflow_repair.hpp"
 #include "recipe/gemm/hopper/promotion.hpp"
+#include "recipe/gemm/hopper/serial_parts.hpp"
 #include "recipe/gemm/hopper/sharing.hpp"
 #include "recipe/gemm/hopper/skinny_loop.hpp"
 #include "recipe/gemm/hopper/skinny_output.hpp"
@@ -33,7 +35,10 @@ using tile::Ring;
 // A skinny problem has few rows of tiles, and all of them want the same weights at the same time. But weights that are
 // decoded come with any number of rows.
 TileWalk walk_of(const GemmTask& task) {
-  return {.in_clusters = true, .in_bands = task.arithmetic.skinny_has_bands(), .stays_inside = true};
+  return {.in_clusters = true,
+          .persistent = task.config.persistent != 0,
+          .in_bands = task.arithmetic.skinny_has_bands(),
+          .stays_inside = true};
 }
 
 class Skinny {
@@ -46,7 +51,7 @@ class Skinny {
         blocks_(ceil_div(config_.tile.n, 16 * team_)),
         depth_(config_.tile.k / config_.k_groups),
         busy_warps_(consumers_ + (task.scales ? 2 : 1)),
-        kept_(sum_words() + SkinnyOutput::held_registers(task, blocks_)),
+        kept_(sum_words() + registers_of_parts(config_, sum_words()) + SkinnyOutput::held_registers(task, blocks_)),
         b_(task.target, splits_registers() ? consumers_ + 4 : busy_warps_,
            config_.cluster.count() * config_.cluster_parts()),
         scheduler_(task.make_scheduler(b_, task, walk_of(task))),
@@ -82,6 +87,18 @@ class Skinny {
  private:
   using WeightTiles = std::variant<BoxTiles, PackedTiles, CodeRows>;
 
+  void for_each_tile(const Work& first, const std::function<void(const Work&)>& body) {
+    if (config_.persistent == 0) return body(first);
+    b_.loop(scheduler_->first(), scheduler_->end(), scheduler_->stride(), [&](Value tile) {
+      b_.note_loop_slack({.if_raised = "a tile past the last moves back inside, or is masked"});
+      body(scheduler_->locate(tile));
+    });
+  }
+
+  void for_each_run_of_steps(const Work& first, const std::function<void(const Work&)>& body) {
+    for_each_tile(first, [&](const Work& work) { for_each_part(b_, task_, work, body); });
+  }
+
   [[nodiscard]] bool clustered() const { return b_.declared().cluster > 1; }
   [[nodiscard]] bool shares_loads() const { return sharing_.blocks() > 1; }
   [[nodiscard]] int sum_words() const { return blocks_ * config_.tile.m / 2; }
@@ -106,6 +123,7 @@ class Skinny {
   // With two, one tile is decoded while the one before it is multiplied.
   [[nodiscard]] int fragment_sets() const {
     if (!task_.arithmetic.decodes_w) return 0;
+    if (config_.schedule != Schedule::drain) return 2;
     return panels() * blocks_ > 1 && spare_registers() >= 4 * kFragmentWords ? 2 : 1;
   }
 
@@ -135,19 +153,21 @@ class Skinny {
     if (clustered() && !shares_loads()) b_.cluster_wait();
   }
 
-  void load_tiles(const Work& work, const auto& w) {
-    const auto depth_of = [&](Value step) { return (work.first_step + step) * config_.tile.k; };
+  void load_tiles(const Work& first, const auto& w) {
+    const auto depth_of = [&](const Work& work, Value step) { return (work.first_step + step) * config_.tile.k; };
     const Ring::Cursor cursor(ring_);
     const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w.stage_bytes());
     // L2 is coherent, so this is safe even if the previous kernel is still writing W.
-    b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), work.steps),
-            [&](Value step) { w.prefetch({work.matrix, work.column, depth_of(step)}, sharing_.of_w()); });
+    b_.loop(min(b_.parameter("prefetch", ir::Expr::symbol(ir::kPrefetchSteps)), first.steps),
+            [&](Value step) { w.prefetch({first.matrix, first.column, depth_of(first, step)}, sharing_.of_w()); });
     join_kernel_chain(b_, task_.target);
-    b_.loop(work.steps, [&](Value step) {
-      const Value stage = cursor.acquire(stage_bytes);
-      w.load(stage, {work.matrix, work.column, depth_of(step)}, ring_.landed(), sharing_.of_w());
-      a_.load(stage, {work.matrix, work.row, depth_of(step)}, ring_.landed(), sharing_.of_a());
-      cursor.advance();
+    for_each_run_of_steps(first, [&](const Work& work) {
+      b_.loop(work.steps, [&](Value step) {
+        const Value stage = cursor.acquire(stage_bytes);
+        w.load(stage, {work.matrix, work.column, depth_of(work, step)}, ring_.landed(), sharing_.of_w());
+        a_.load(stage, {work.matrix, work.row, depth_of(work, step)}, ring_.landed(), sharing_.of_a());
+        cursor.advance();
+      });
     });
     start_next_late(b_);
     cursor.drain();
@@ -160,15 +180,15 @@ class Skinny {
     b_.cluster_wait();
   }
 
-  void copy_scales(const Work& work) {
+  void copy_scales(const Work& first) {
     const Ring::Cursor cursor(ring_);
     await_set_up();
     b_.await_previous_kernel();
-    scales_.copy(work, cursor);
+    for_each_run_of_steps(first, [&](const Work& work) { scales_.copy(work, cursor); });
     cursor.finish_copies();
   }
 
-  void consume(const Work& work) {
+  void consume(const Work& first) {
     if (splits_registers()) b_.grow_registers(registers_.consumer);
     const bool teams = config_.k_groups > 1;
     const Value team = b_.warp() / team_;
@@ -176,19 +196,26 @@ class Skinny {
     first_row_ = warp / 4 * 64;
     if (teams) first_panel_ = team * panels();
     std::vector<Registers> sums;
-    for (int block = 0; block < blocks_; ++block) {
+    sums.reserve(blocks_);
+    for (int block = 0; block < blocks_; ++block)
       sums.push_back(b_.registers("sums", task_.sum_type(), config_.tile.m / 2));
-      sums.back().fill(task_.zero());  // A part of a split K may have no steps.
-    }
+    const Ring::Cursor cursor(ring_);
     await_set_up();
     // All else comes after a stage, which the producer waited for. But a part of K may have none.
     if (task_.out.has_early_loads() || config_.uses_partials()) b_.await_previous_kernel();
-    output_.fetch_terms(work, warp);
+    for_each_tile(first, [&](const Work& work) {
+      output_.fetch_terms(work, warp);
+      sum_parts(b_, task_, work, sums, [&](const Work& part) {
+        for (const Registers& block : sums) block.fill(task_.zero());  // A part of a split K may have no steps.
+        multiply(part, cursor, sums);
+        repair_overflows(b_, task_, part, {true, warp * 16, 16 * team_, teams ? team * depth_ : b_.integer(0), depth_},
+                         sums);
+      });
+      finish_tile(work, team, warp, sums);
+    });
+  }
 
-    multiply(work, sums);
-    repair_overflows(b_, task_, work, {true, warp * 16, 16 * team_, teams ? team * depth_ : b_.integer(0), depth_},
-                     sums);
-
+  void finish_tile(const Work& work, Value team, Value warp, const std::vector<Registers>& sums) {
     const auto finish = [&] {
       group_sum_.add_up(team, warp, sums, [&] {
         cluster_sum_.add_up(warp, scheduler_->rank().whole, sums, [&] { output_.store(work, sums); });
@@ -199,17 +226,13 @@ class Skinny {
     b_.when(with_slack(warp < output_.storers(), slack), finish);
   }
 
-  void multiply(const Work& work, const std::vector<Registers>& sums) {
-    const auto release = [&](const ir::Operand& stage) { ring_.release(stage, sharing_.sharer_of_lane()); };
-    const SkinnyLoop loop(b_, task_, {[&] { return Ring::Cursor(ring_); }, release, a_, work.steps},
+  void multiply(const Work& work, const Ring::Cursor& cursor, const std::vector<Registers>& sums) {
+    const bool frees_last = shares_loads() || config_.persistent != 0 || config_.serial_parts() > 1;
+    const SkinnyLoop loop(b_, task_, {cursor, ring_, sharing_.sharer_of_lane(), a_, work.steps, frees_last},
                           {config_.tile.m, 16 * team_, depth_, first_row_, first_panel_}, sums);
     if (task_.arithmetic.decodes_w) return decode(loop, work);
     if (task_.arithmetic.period > 0) return loop.promote(std::get<BoxTiles>(w_), scratch(), scales_.w(), scales_.a());
-    loop.multiply(std::get<BoxTiles>(w_), [&](const Registers& last) {
-      // Only a producer that shares its loads waits for the last stage. A part of a split K may have had none.
-      const Value had_steps = config_.split_k > 1 ? work.steps > 0 : b_.truth(true);
-      if (shares_loads()) b_.when(had_steps, [&] { release(last.get()); });
-    });
+    loop.multiply(std::get<BoxTiles>(w_));
   }
 
   void decode(const SkinnyLoop& loop, const Work& work) {
@@ -274,12 +297,16 @@ void check(const GemmTask& task, ShapeRules& rules) {
   rules.at_least("the number of stages", config.stages, config.schedule == Schedule::drain ? 1 : 2);
   rules.require(config.schedule == Schedule::plain || config.schedule == Schedule::drain,
                 "the skinny family's schedules are plain and drain.");
+  rules.require(config.persistent == 0 || (config.k_groups == 1 && config.cluster_parts() == 1),
+                "persistent needs k_groups=1, and a split of K with reduce=block or workspace.");
+  rules.require(config.k_groups == 1 || config.serial_parts() == 1, "reduce=block needs k_groups=1.");
   if (arithmetic.decodes_w) {
     check_decoded_depth(arithmetic, config, rules);
     rules.at_most("the cluster along M, for weights that are decoded,", config.cluster.m, 1);
+    if (config.schedule == Schedule::plain)
+      rules.multiple("the tile's K, to decode with schedule=plain,", config.tile.k, 2 * kTileSide * config.k_groups);
   }
-  rules.require(config.schedule == Schedule::drain || (!arithmetic.decodes_w && arithmetic.period == 0),
-                "decoding weights and promoting fp8 need schedule=drain.");
+  rules.require(config.schedule == Schedule::drain || arithmetic.period == 0, "promoting fp8 needs schedule=drain.");
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "recipe/gemm/hopper/skinny_loop.hpp"
 
-#include <utility>
-
 #include "recipe/gemm/hopper/warpgroup.hpp"
 
 namespace kw::recipe {
@@ -16,7 +14,7 @@ SkinnyLoop::SkinnyLoop(ir::Builder& b, const GemmTask& task, Stages stages, Shar
                        const std::vector<Registers>& sums)
     : b_(b),
       task_(task),
-      stages_(std::move(stages)),
+      stages_(stages),
       share_(share),
       sums_(sums),
       instruction_(warpgroup_instruction(task, share.width)) {}
@@ -29,15 +27,29 @@ Value SkinnyLoop::adds(Value step, int depth) const {
   return stages_.overwrites && depth == 0 ? not_equal(step, 0) : b_.truth(true);
 }
 
-void SkinnyLoop::multiply(const SwizzledTiles& w, const std::function<void(const Registers&)>& release_last) const {
-  const SwizzledTiles& a = stages_.a;
-  const int64_t transposes = (w.transposed() ? ir::kTransposeA : 0) | (a.transposed() ? ir::kTransposeB : 0);
-  const bool drains = task_.config.schedule == Schedule::drain;
-  const Ring::Cursor cursor = stages_.cursor();
+// If the schedule drains, `body` releases its own stage. Otherwise it releases the one before, once that is read.
+void SkinnyLoop::for_each_stage(const std::function<void(Value, Value, const ir::Builder::Body&)>& body) const {
   const Registers previous = b_.counter("previous", 0);
   if (!stages_.overwrites) pin_sums();
   b_.loop(stages_.steps, [&](Value step) {
-    const Value stage = cursor.await();
+    const Value stage = stages_.cursor.await();
+    // With a branch here, ptxas would serialise wgmmas that take their weights from registers.
+    body(stage, step, [&] { stages_.ring.release_if(previous.get(), step > 0, stages_.sharer); });
+    if (!drains()) previous.set(stage);
+    stages_.cursor.advance();
+  });
+  if (!drains()) {
+    b_.wgmma_wait(0);
+    const Value had_steps = task_.config.split_k > 1 ? stages_.steps > 0 : Value();
+    if (stages_.frees_last) stages_.ring.release_if(previous.get(), had_steps, stages_.sharer);
+  }
+  pin_sums();
+}
+
+void SkinnyLoop::multiply(const SwizzledTiles& w) const {
+  const SwizzledTiles& a = stages_.a;
+  const int64_t transposes = (w.transposed() ? ir::kTransposeA : 0) | (a.transposed() ? ir::kTransposeB : 0);
+  for_each_stage([&](Value stage, Value step, const ir::Builder::Body& release_previous) {
     b_.wgmma_fence();
     for (int depth = 0; depth < share_.depth; depth += instruction_.k) {
       for (int block = 0; block < std::ssize(sums_); ++block) {
@@ -48,21 +60,9 @@ void SkinnyLoop::multiply(const SwizzledTiles& w, const std::function<void(const
       }
     }
     b_.wgmma_commit();
-    if (drains) {
-      b_.wgmma_wait(0);
-      stages_.release(stage);
-    } else {
-      b_.wgmma_wait(1);
-      b_.when(step > 0, [&] { stages_.release(previous.get()); });
-      previous.set(stage);
-    }
-    cursor.advance();
+    b_.wgmma_wait(drains() ? 0 : 1);
+    drains() ? release(stage) : release_previous();
   });
-  if (!drains) {
-    b_.wgmma_wait(0);
-    release_last(previous);
-  }
-  pin_sums();
 }
 
 void SkinnyLoop::promote(const SwizzledTiles& w, const Scratch& scratch, const tile::ScaleTiles* w_scales,
@@ -72,22 +72,17 @@ void SkinnyLoop::promote(const SwizzledTiles& w, const Scratch& scratch, const t
   for (const Registers& block : sums_) {
     for (int i = 0; stages_.overwrites && i < share_.width / 2; ++i) block.set(i, 0.0F);
   }
-  promotion.multiply(stages_.cursor(), stages_.steps, sums_, [&](Value stage) { stages_.release(stage); });
+  promotion.multiply(stages_.cursor, stages_.steps, sums_, [&](Value stage) { release(stage); });
 }
 
 void SkinnyLoop::decode(const Decoder& decoder, int fragment_sets) const {
-  const Ring::Cursor cursor = stages_.cursor();
   std::vector<Registers> sets(fragment_sets);
   for (Registers& set : sets) set = b_.registers("fragments", ir::Type::i32, kFragmentWords);
-  if (!stages_.overwrites) pin_sums();
-  b_.loop(stages_.steps, [&](Value step) {
-    const Value stage = cursor.await();
-    decode_stage(decoder, stage, step, sets);
+  for_each_stage([&](Value stage, Value step, const ir::Builder::Body& release_previous) {
+    decode_stage(decoder, stage, step, sets, release_previous);
     b_.sync_warp();  // One lane tells the producer, for all.
-    stages_.release(stage);
-    cursor.advance();
+    if (drains()) release(stage);
   });
-  pin_sums();
   if (decoder.shortfall == 1) return;
   for (const Registers& block : sums_) {
     for (int i = 0; i < share_.width / 2; ++i) block.set(i, block.get(i) * decoder.shortfall);
@@ -95,9 +90,9 @@ void SkinnyLoop::decode(const Decoder& decoder, int fragment_sets) const {
   if (stages_.overwrites) pin_sums();
 }
 
-// Each tile's codes are read one tile ahead of their decoding. Nothing is in flight at the end.
-void SkinnyLoop::decode_stage(const Decoder& decoder, Value stage, Value step,
-                              const std::vector<Registers>& sets) const {
+// Each tile's codes are read one tile ahead of their decoding.
+void SkinnyLoop::decode_stage(const Decoder& decoder, Value stage, Value step, const std::vector<Registers>& sets,
+                              const ir::Builder::Body& after_first) const {
   const auto blocks = static_cast<int>(sums_.size());
   const int tiles = share_.depth / kTileSide * blocks;
   const auto read = [&](int tile) {
@@ -120,6 +115,11 @@ void SkinnyLoop::decode_stage(const Decoder& decoder, Value stage, Value step,
                stages_.a.descriptor(stage, b_.integer(0), depth, share_.first_panel), adds(step, depth));
     }
     b_.wgmma_commit();
+    if (!drains()) {
+      b_.wgmma_wait(1);
+      if (tile == 0) after_first();
+      continue;
+    }
     const int in_flight = tile + 1 < tiles ? static_cast<int>(sets.size()) - 1 : 0;
     if (tiles == 2 && in_flight == 1)
       b_.could_be_left_out("no wait tells the two tiles apart; ptxas wants a group for each");

@@ -11,10 +11,12 @@ namespace kw::recipe {
 class SkinnyLoop {
  public:
   struct Stages {
-    std::function<tile::Ring::Cursor()> cursor;
-    std::function<void(const ir::Operand& stage)> release;
+    const tile::Ring::Cursor& cursor;
+    const tile::Ring& ring;
+    ir::Value sharer;  // As `Ring::release` takes it.
     const tile::SwizzledTiles& a;
     ir::Value steps;
+    bool frees_last = true;   // Otherwise nobody waits for the last stage.
     bool overwrites = false;  // The sums hold nothing yet. There must then be a step.
   };
 
@@ -29,19 +31,23 @@ class SkinnyLoop {
 
   SkinnyLoop(ir::Builder& b, const GemmTask& task, Stages stages, Share share, const std::vector<ir::Registers>& sums);
 
-  /// Unless the schedule is `drain`, it leaves the last stage to `release_last`.
-  void multiply(const tile::SwizzledTiles& w, const std::function<void(const ir::Registers&)>& release_last) const;
+  void multiply(const tile::SwizzledTiles& w) const;
 
   /// For fp8. The scales may be null.
   void promote(const tile::SwizzledTiles& w, const Scratch& scratch, const tile::ScaleTiles* w_scales,
                const tile::ScaleTiles* a_scales) const;
 
-  /// With two sets of fragments, one tile is decoded while the one before it is multiplied.
+  /// With two sets of fragments, one tile is decoded while the one before it is multiplied. Unless the schedule is
+  /// `drain`, that goes on from stage to stage, and needs an even number of tiles in each.
   void decode(const Decoder& decoder, int fragment_sets) const;
 
  private:
-  void decode_stage(const Decoder& decoder, ir::Value stage, ir::Value step,
-                    const std::vector<ir::Registers>& sets) const;
+  void decode_stage(const Decoder& decoder, ir::Value stage, ir::Value step, const std::vector<ir::Registers>& sets,
+                    const ir::Builder::Body& after_first) const;
+  void for_each_stage(const std::function<void(ir::Value stage, ir::Value step,
+                                               const ir::Builder::Body& release_previous)>& body) const;
+  [[nodiscard]] bool drains() const { return task_.config.schedule == Schedule::drain; }
+  void release(const ir::Operand& stage) const { stages_.ring.release(stage, stages_.sharer); }
   void pin_sums() const;
   [[nodiscard]] ir::Value adds(ir::Value step, int depth) const;
 

@@ -43,7 +43,8 @@ SkinnyOutput::SkinnyOutput(ir::Builder& b, const GemmTask& task, int blocks, boo
       epilogue_(b, task.out, Epilogue::Fewer::columns),
       blocks_(blocks),
       store_group_(store_groups && stores_patches() ? store_group_of(config_) : 1),
-      storers_(storers_in_groups(config_, store_group_)) {}
+      storers_(storers_in_groups(config_, store_group_)),
+      patches_used_(config_.persistent != 0) {}
 
 int SkinnyOutput::held_registers(const GemmTask& task, int blocks) {
   const Destination& out = task.out;

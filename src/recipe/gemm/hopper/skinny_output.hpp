@@ -46,8 +46,8 @@ class SkinnyOutput {
   int blocks_;
   int store_group_;  // Neighbouring warps that store their columns together.
   int storers_;
+  bool patches_used_;
   ir::Shared patches_;
-  bool patches_used_ = false;
   ir::Value warp_;
   std::vector<Epilogue::Column> columns_;  // Two for each block.
   std::map<int, ir::Value> row_scales_;    // By the step down from the lane's first row.

@@ -8,6 +8,7 @@
 #include "recipe/gemm/hopper/backend.hpp"
 #include "recipe/gemm/hopper/overflow_repair.hpp"
 #include "recipe/gemm/hopper/promotion.hpp"
+#include "recipe/gemm/hopper/serial_parts.hpp"
 #include "recipe/gemm/hopper/sharing.hpp"
 #include "recipe/gemm/hopper/specialised_output.hpp"
 #include "recipe/gemm/hopper/warpgroup.hpp"
@@ -35,7 +36,8 @@ class Specialised {
         config_(task.config),
         sharers_(config_.cluster.count()),
         blocks_(config_.tile.m / 64 / warpgroups_on_a_tile(config_)),
-        live_(blocks_ * (config_.tile.n / 2 + (config_.schedule == Schedule::defer ? task.tile_columns() / 4 : 0))),
+        live_(blocks_ * (config_.tile.n / 2 + (config_.schedule == Schedule::defer ? task.tile_columns() / 4 : 0)) +
+              registers_of_parts(config_, blocks_ * config_.tile.n / 2)),
         registers_(task.target, config_.waves.count() / 4, live_ + scratch().registers()),
         b_(task.target, 4 + config_.waves.count(), sharers_ * config_.cluster_parts()),
         scheduler_(task.make_scheduler(
@@ -140,11 +142,13 @@ class Specialised {
     b_.loop(first_tile_, tiles_, clusters_, [&](Value tile) {
       const Work work = scheduler_->locate(tile);
       b_.when(equal(tile, first_tile_), [&] { join_kernel_chain(b_, task_.target); });  // As late as it can be.
-      b_.loop(work.first_step, work.first_step + work.steps, 1, [&](Value step) {
-        const Value stage = cursor.acquire(stage_bytes);
-        w_.load(stage, corner_of_w(work, step), ring_.landed(), w_share);
-        a_.load(stage, {work.matrix, work.row, step * config_.tile.k}, ring_.landed(), a_share);
-        cursor.advance();
+      for_each_part(b_, task_, work, [&](const Work& part) {
+        b_.loop(part.first_step, part.first_step + part.steps, 1, [&](Value step) {
+          const Value stage = cursor.acquire(stage_bytes);
+          w_.load(stage, corner_of_w(work, step), ring_.landed(), w_share);
+          a_.load(stage, {work.matrix, work.row, step * config_.tile.k}, ring_.landed(), a_share);
+          cursor.advance();
+        });
       });
     });
     start_next_late(b_);
@@ -154,7 +158,9 @@ class Specialised {
   void copy_scales() {
     const Ring::Cursor cursor(ring_);
     b_.await_previous_kernel();
-    b_.loop(first_tile_, tiles_, clusters_, [&](Value tile) { scales_.copy(scheduler_->locate(tile), cursor); });
+    b_.loop(first_tile_, tiles_, clusters_, [&](Value tile) {
+      for_each_part(b_, task_, scheduler_->locate(tile), [&](const Work& part) { scales_.copy(part, cursor); });
+    });
     cursor.finish_copies();
   }
 
@@ -178,11 +184,11 @@ class Specialised {
       const Work work = settled(scheduler_->locate(tile));
       const SpecialisedOutput::Fetched terms = output_.fetch_terms(work);
       if (relay) relay->take_over(b_, work, warp, sums);
-      if (task_.arithmetic.period > 0) {
-        multiply_promoted(tile, group_row, cursor, sums);
-      } else {
-        multiply(tile, group, group_row, cursor, sums);
-      }
+      sum_parts(b_, task_, work, sums, [&](const Work& part) {
+        if (task_.arithmetic.period == 0) return multiply(tile, part.steps, group, group_row, cursor, sums);
+        multiply_promoted(part.steps, group_row, cursor, sums);
+        if (!relay) repair(part, warp, group_row, sums);
+      });
       const auto finish = [&] { finish_tile(work, warp, group_row, sums, terms); };
       relay ? b_.when(work.hands_on, [&] { relay->hand_on(b_, work, warp, sums); }, finish) : finish();
     };
@@ -196,14 +202,17 @@ class Specialised {
     output_.end();
   }
 
+  void repair(const Work& work, Value warp, Value group_row, const std::vector<Registers>& sums) {
+    repair_overflows(b_, task_, work, {false, group_row + warp % 4 * 16, 64, b_.integer(0), config_.tile.k}, sums);
+  }
+
   void finish_tile(Work work, Value warp, Value group_row, const std::vector<Registers>& sums,
                    const SpecialisedOutput::Fetched& terms) {
     if (task_.relay) {  // The sums are now those of all the tile's steps.
       work.steps = work.first_step + work.steps;
       work.first_step = b_.integer(0);
+      if (task_.arithmetic.period > 0) repair(work, warp, group_row, sums);
     }
-    if (task_.arithmetic.period > 0)
-      repair_overflows(b_, task_, work, {false, group_row + warp % 4 * 16, 64, b_.integer(0), config_.tile.k}, sums);
     output_.share_columns(terms);
     if (splits_in_cluster()) {  // The inbox lies in the stages, so every block must have left its main loop.
       b_.cluster_arrive();
@@ -223,15 +232,14 @@ class Specialised {
   }
 
   // Multiplies each stage as it lands, and frees the one before it.
-  void multiply(Value tile, Value group, Value group_row, const Ring::Cursor& cursor,
+  void multiply(Value tile, Value steps, Value group, Value group_row, const Ring::Cursor& cursor,
                 const std::vector<Registers>& sums) {
     const MatrixInstruction& instruction = warpgroup_instruction(task_, config_.tile.n);
     const int64_t transposes = (a_.transposed() ? ir::kTransposeA : 0) | (w_.transposed() ? ir::kTransposeB : 0);
-    const Value steps = scheduler_->locate(tile).steps;
     if (pingpong()) b_.when(not_equal(tile, first_tile_), [&] { b_.sync_warps(group + kFirstTurnBarrier, 8); });
 
     const Value sharer = sharing_.sharer_of_lane();
-    if (task_.relay) {
+    if (task_.relay || config_.serial_parts() > 1) {
       for (const Registers& block : sums) b_.pin(block);
     }
     const Registers previous = b_.counter("previous", 0);
@@ -264,7 +272,7 @@ class Specialised {
   }
 
   // A warpgroup waits for each partial sum before it adds it. The other warpgroups' wgmmas fill the gap.
-  void multiply_promoted(Value tile, Value group_row, const Ring::Cursor& cursor, const std::vector<Registers>& sums) {
+  void multiply_promoted(Value steps, Value group_row, const Ring::Cursor& cursor, const std::vector<Registers>& sums) {
     const Promotion promotion(b_, task_, scratch(), {a_, scales_.a()}, {w_, scales_.w()},
                               {.first_row = group_row, .row_step = 64});
     const Value sharer = sharing_.sharer_of_lane();
@@ -272,7 +280,7 @@ class Specialised {
       for (const Registers& block : sums) block.fill(0.0F);
     }
     promotion.multiply_ahead(
-        cursor, scheduler_->locate(tile).steps, sums, [&](Value stage) { ring_.release(stage, sharer); },
+        cursor, steps, sums, [&](Value stage) { ring_.release(stage, sharer); },
         [&] { output_.store_deferred_slab(); });
     output_.store_all_deferred(1);
   }
