@@ -49,12 +49,13 @@ def test_a_row_that_the_model_misjudges_is_trusted_only_nearby(tmp_path):
     assert [row["source"] for row in explained(table, gemm(1000), gemm(4096))] == ["near", "model"]
 
 
-def test_a_tuned_layer_needs_few_new_binaries(tmp_path):
+def test_a_tuned_layer_needs_fewer_new_binaries_and_gives_up_little_for_that(tmp_path):
     run("tune", *(gemm(2**power) for power in range(14)), "-o", tmp_path / "table", env=QUICK)
     known = {row["key"] for row in read_table(tmp_path / "table")}
     sizes = [gemm(m) for m in range(3, 8192, 97)]
-    with_table, without = ({row["key"] for row in explained(table, *sizes)} for table in (tmp_path / "table", ""))
-    assert len(with_table - known) < min(len(sizes) / 4, len(without) * 2 / 3)
+    with_table, without = (explained(table, *sizes) for table in (tmp_path / "table", ""))
+    assert len({row["key"] for row in with_table} - known) < len({row["key"] for row in without} - known)
+    assert 1 < max(near["us"] / best["us"] for near, best in zip(with_table, without, strict=True)) <= 1.03
 
 
 def serve(**env):

@@ -37,7 +37,7 @@ struct Arithmetic {
   /// Whether no family but the skinny one can take W. The others have ways of their own with MX types.
   [[nodiscard]] bool only_skinny() const { return decodes_w && !is_mx(code); }
 
-  /// Whether the skinny family walks its tiles in bands, as it must where M is large and W is not small.
+  /// Whether the skinny family takes `group_m`.
   [[nodiscard]] bool skinny_has_bands() const { return decodes_w && code != DataType::mxfp4; }
 
   /// If W is decoded: what the depth of a stage must be a multiple of, unless it is one tile, and the most.

@@ -14,7 +14,11 @@ TileOrder order_of(ir::Builder& b, const GemmTask& task, TileWalk walk) {
   const TileOrder::Grid grid{ceil_divide(Expr::symbol("m"), int64_t{config.tile.m} * config.cluster.m),
                              ceil_divide(task.columns(), int64_t{task.tile_columns()} * config.cluster.n),
                              planes ? std::optional(task.out.d.batch) : std::nullopt};
-  return {b, grid, walk.in_bands ? std::optional(Expr::symbol(ir::kBandRows)) : std::nullopt};
+  const Expr group_m = Expr::symbol(ir::kBandRows);
+  if (walk.in_bands) return {b, grid, group_m};
+  if (walk.fixed_band == 0) return {b, grid, std::nullopt};
+  // Only the verifier raises `group_m` here, so that its small problems have several bands too.
+  return {b, grid, max((2 - group_m) * walk.fixed_band, group_m)};
 }
 
 ClusterRank rank_in(ir::Builder& b, Arrangement cluster) {

@@ -39,6 +39,7 @@ struct TileWalk {
   bool in_clusters = false;   // Its blocks may form clusters, which then take their tiles together.
   bool persistent = false;    // A cluster loops over tiles. Otherwise it takes only the first.
   bool in_bands = true;       // Rows of tiles are walked `group_m` at a time, and not all together.
+  int fixed_band = 0;         // Or so many at a time, if the kernel has no `group_m`.
   bool stays_inside = false;  // The last tile of a row or column should move back inside the matrix, if it may.
 };
 

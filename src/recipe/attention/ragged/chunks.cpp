@@ -25,8 +25,7 @@ Expr most_chunks(const AttentionTask& task) {
 }
 
 Chunks::Chunks(ir::Builder& b)
-    : b_(b),
-      least_bits_(b.parameter("chunk_bits", ceil_log2(Expr::symbol(ir::kChunkSteps)))),
+    : least_bits_(b.parameter("chunk_bits", ceil_log2(Expr::symbol(ir::kChunkSteps)))),
       octave_bits_(b.parameter("octave_bits", ceil_log2(Expr::symbol(ir::kChunksOfALength)))) {}
 
 Chunks::Chunk Chunks::of(Value step) const {

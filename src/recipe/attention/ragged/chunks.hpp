@@ -38,7 +38,6 @@ class Chunks {
   }
 
  private:
-  ir::Builder& b_;
   ir::Value least_bits_;
   ir::Value octave_bits_;
 };

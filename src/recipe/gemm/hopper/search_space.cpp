@@ -12,9 +12,6 @@ namespace {
 
 using Configs = std::vector<Config>;
 
-// The tiles in flight together then form a near square, which moves the fewest bytes into L2.
-constexpr int kBandRows = 2048;
-
 int panel_depth(const Arithmetic& arithmetic) { return tile::BoxTiles::panel_depth(arithmetic.a); }
 
 Configs specialised_space(const GemmProblem& problem, const Arithmetic& arithmetic) {
@@ -168,7 +165,7 @@ Configs search_space_of(Family family, const GemmProblem& problem, const Target&
   for (Config& base : bases) {
     base = pins.applied_to(base);
     if ((family == Family::specialised || arithmetic.skinny_has_bands()) && !pins.has("group_m")) {
-      base.group_m = std::max(1, kBandRows / base.tile.m / base.cluster.m);
+      base.group_m = usual_band(base);
     }
     if (base.overlap == Overlap::off && !pins.has("prefetch")) base.prefetch = 0;
   }

@@ -17,6 +17,7 @@
 #include "recipe/gemm/hopper/backend.hpp"
 #include "recipe/gemm/hopper/overflow_repair.hpp"
 #include "recipe/gemm/hopper/promotion.hpp"
+#include "recipe/gemm/hopper/search_space.hpp"
 #include "recipe/gemm/hopper/serial_parts.hpp"
 #include "recipe/gemm/hopper/sharing.hpp"
 #include "recipe/gemm/hopper/skinny_loop.hpp"
@@ -33,11 +34,12 @@ using tile::BoxTiles;
 using tile::Ring;
 
 // A skinny problem has few rows of tiles, and all of them want the same weights at the same time. But weights that are
-// decoded come with any number of rows.
+// decoded come with any number of rows. MXFP4's configs have no `group_m`, so their tall tiles take the usual band.
 TileWalk walk_of(const GemmTask& task) {
   return {.in_clusters = true,
           .persistent = task.config.persistent != 0,
           .in_bands = task.arithmetic.skinny_has_bands(),
+          .fixed_band = task.arithmetic.decodes_w && task.config.tile.m > 64 ? usual_band(task.config) : 0,
           .stays_inside = true};
 }
 

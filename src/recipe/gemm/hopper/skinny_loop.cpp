@@ -7,7 +7,6 @@ namespace kw::recipe {
 using ir::Registers;
 using ir::Value;
 using ir::Values;
-using tile::Ring;
 using tile::SwizzledTiles;
 
 SkinnyLoop::SkinnyLoop(ir::Builder& b, const GemmTask& task, Stages stages, Share share,
