@@ -35,9 +35,9 @@ def humming_layer(
 def chosen_kernel(layer: Any, rows: int, kind: str, **how: object) -> tuple[dict[str, str], int]:
     """The keywords that make a call run what Humming's heuristics choose, and the rows of that kernel's block.
 
-    Without them it would compile the kernels for every number of rows.
+    Without them it would compile the kernels for every number of rows. On Hopper they leave dependent launch off.
     """
     choose = importlib.import_module("humming.tune").get_heuristics_config
-    tuning = choose(layer.humming_config, shape_m=rows, gemm_type=kind, **how)
+    tuning = choose(layer.humming_config, shape_m=rows, gemm_type=kind, **how) | {"use_pdl": True}
     keywords = {"compute_config": json.dumps({"gemm_type": kind, **how}), "tuning_config": json.dumps(tuning)}
     return keywords, tuning["block_shape"][0]

@@ -1,5 +1,9 @@
+import json
+import sys
+import weakref
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import ours
 import pytest
@@ -96,3 +100,22 @@ def test_cutlass_gets_its_operands_in_the_layouts_that_it_asks_for(kind, monkeyp
     result = contest.specialists.FOR_GEMM[kind]["CUTLASS"]([first, second])(second)
     assert result is second.out
     assert operands.relative_error(result, first.reference()) < 0.004
+
+
+def test_a_lap_keeps_alive_what_its_graph_reads():
+    """Marlin spins for ever on locks whose memory has gone to another tensor."""
+    locks = contest.torch.zeros(4)
+    alive = weakref.ref(locks)
+    with mock.patch("racing.torch"), mock.patch("racing._capture_stream"):
+        lap = contest.Lap(partial(lambda kept, _: kept, locks), [None])
+    del locks
+    assert alive() is not None
+    del lap
+    assert alive() is None
+
+
+def test_humming_gets_its_dependent_launch(monkeypatch):
+    tune = SimpleNamespace(get_heuristics_config=lambda *_, **__: {"block_shape": [16, 256, 64], "use_pdl": False})
+    monkeypatch.setitem(sys.modules, "humming.tune", tune)
+    keywords, rows_of_a_block = contest.specialists.chosen_kernel(SimpleNamespace(humming_config=None), 1, "dense")
+    assert (json.loads(keywords["tuning_config"])["use_pdl"], rows_of_a_block) == (True, 16)
