@@ -7,7 +7,9 @@ using ir::Expr;
 using ir::Value;
 
 // Every tile waits for this, so it is looked up: two bits for each value up to 15, and 0 for 0.
-Value floor_log2_up_to_3(Value value) { return std::bit_cast<int>(0xffffaa50U) >> 2 * min(value, 15) & 3; }
+Value floor_log2_up_to_3(Value value) {
+  return select(equal(value >> 4, 0), std::bit_cast<int>(0xffffaa50U) >> 2 * (value & 15) & 3, 3);
+}
 
 }  // namespace
 
