@@ -35,7 +35,7 @@ void sample_skinny(Rng& rng, const GemmProblem& problem, Config& config) {
   config.cluster = rng.among<Arrangement>({{1, 1}, {1, 1}, {1, 1}, {2, 1}, {1, 2}, {2, 2}});
   if (arithmetic.decodes_w) config.cluster.m = 1;
   config.tile.k = round_up(config.tile.k, least_depth(arithmetic, config.k_groups));
-  if (arithmetic.decodes_w && config.tile.k % (2 * kTileSide * config.k_groups) == 0 && config.prefetch % 2 == 0)
+  if (arithmetic.decodes_w && config.tile.k % undrained_depth(config) == 0 && config.prefetch % 2 == 0)
     config.schedule = Schedule::plain;
   if (config.k_groups == 1 && config.cluster_parts() == 1 && config.stages == 3) config.persistent = 1;
 }

@@ -222,7 +222,7 @@ Configs widths_of(const Config& base, const GemmProblem& problem, const Pins& pi
   for (Config& config : configs) {
     if (!pins.has("tile")) config.tile.k = skinny_depth(config, problem, arithmetic);
     if (!pins.has("waves")) config.waves.n = 4 * ceil_div(config.tile.n, 64);
-    const bool pairs_tiles = config.tile.k % (2 * kTileSide * config.k_groups) == 0;
+    const bool pairs_tiles = config.tile.k % undrained_depth(config) == 0;
     if (arithmetic.decodes_w && config.schedule == Schedule::plain && !pairs_tiles && !pins.has("schedule")) continue;
     shaped.push_back(config);
     // Fewer warps have more registers each.

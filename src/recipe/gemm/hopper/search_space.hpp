@@ -13,6 +13,9 @@ namespace kw::recipe {
 /// In rows of clusters. The tiles in flight together then form a near square, which moves the fewest bytes into L2.
 inline int usual_band(const Config& config) { return std::max(1, 2048 / config.tile.m / config.cluster.m); }
 
+/// To be decoded without draining, a step must be a multiple of this: two tiles for each team.
+inline int undrained_depth(const Config& config) { return 2 * kTileSide * config.k_groups; }
+
 /// The bases of one family, with the pins applied. Some break the family's rules; `screen` tells.
 std::vector<Config> search_space_of(Family family, const GemmProblem& problem, const Target& target, const Pins& pins);
 

@@ -306,7 +306,7 @@ void check(const GemmTask& task, ShapeRules& rules) {
     check_decoded_depth(arithmetic, config, rules);
     rules.at_most("the cluster along M, for weights that are decoded,", config.cluster.m, 1);
     if (config.schedule == Schedule::plain)
-      rules.multiple("the tile's K, to decode with schedule=plain,", config.tile.k, 2 * kTileSide * config.k_groups);
+      rules.multiple("the tile's K, to decode with schedule=plain,", config.tile.k, undrained_depth(config));
   }
   rules.require(config.schedule == Schedule::drain || arithmetic.period == 0, "promoting fp8 needs schedule=drain.");
 }
