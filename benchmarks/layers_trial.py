@@ -133,15 +133,15 @@ def _race(
     theirs: dict[str, Route] = {
         name: partial(make, layer, row.tokens) for name, make in race.peer_routes(row.model, peers).items()
     }
-    calls, laps = {}, {}  # A lap's graph reads what its call has prepared, so the call must live as long.
+    laps = {}
     for name, route in {**ours, **beside, **theirs}.items():
         if name in barred:
             outcome.failures[name] = barred[name]
             continue
         yield Trying(name)
         try:
-            calls[name] = _checked(route, batches[0], references[others.get(name, layer)], race.tolerance(row.model))
-            lap = Lap(calls[name], batches)
+            call = _checked(route, batches[0], references[others.get(name, layer)], race.tolerance(row.model))
+            lap = Lap(call, batches)
             lap.microseconds()
             laps[name] = lap
         except Exception as failure:
