@@ -17,12 +17,21 @@ void declare_array(const Step& step) {
   std::fill_n(step.registers(0), kernel.arrays[step.op.array].count * kernel.warp_size, ~0U);  // NaN, as an f32.
 }
 
+// Those of an array of i64 follow all its low words. Other arrays have none.
+uint32_t* high_words(const Step& step) {
+  const ir::RegisterArray& array = step.machine.kernel.arrays[step.op.array];
+  return array.type == ir::Type::i64 ? step.registers(array.count + step.op.immediate) : nullptr;
+}
+
 // A uniform register keeps its value in the first lane alone.
 void read_register(const Step& step) {
   const Lanes result = step.out();
   const uint32_t* from = step.registers(step.op.immediate);
   const int lanes = result.mask == 0 ? 1 : step.warp.lanes;
   for (int lane = 0; lane < lanes; ++lane) result.cells[lane] = static_cast<int32_t>(from[lane]);
+  const uint32_t* high = high_words(step);
+  for (int lane = 0; high != nullptr && lane < lanes; ++lane)
+    result.cells[lane] = static_cast<int64_t>(uint64_t{high[lane]} << 32 | from[lane]);
 }
 
 void write_register(const Step& step) {
@@ -30,6 +39,8 @@ void write_register(const Step& step) {
   uint32_t* to = step.registers(step.op.immediate);
   const int lanes = step.machine.kernel.arrays[step.op.array].uniform ? 1 : step.warp.lanes;
   for (int lane = 0; lane < lanes; ++lane) to[lane] = static_cast<uint32_t>(value[lane]);
+  uint32_t* high = high_words(step);
+  for (int lane = 0; high != nullptr && lane < lanes; ++lane) high[lane] = static_cast<uint32_t>(value[lane] >> 32);
 }
 
 void exchange(const Step& step) {

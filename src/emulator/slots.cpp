@@ -54,7 +54,7 @@ Slots::Slots(const ir::Kernel& kernel) : values(kernel.values.size()) {
     }
   }
   for (const ir::RegisterArray& array : kernel.arrays) {
-    arrays.push_back(std::exchange(registers, registers + array.count));
+    arrays.push_back(std::exchange(registers, registers + array.count * (array.type == ir::Type::i64 ? 2 : 1)));
   }
 }
 

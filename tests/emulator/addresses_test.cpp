@@ -22,6 +22,16 @@ TEST(Bounds, AreTheLogicalTensorsNotThePaddedOnes) {
   EXPECT_EQ(finding.element, 20);
 }
 
+TEST(Bounds, SeeAll64BitsOfAnOffsetThatARegisterHolds) {
+  const Finding finding = expect_caught("out_of_bounds", {}, [](Rig& r, Builder& b) {
+    const ir::Registers offsets = b.registers("offsets", Type::i64, 2);
+    offsets.set(0, join_words(b.lane(), r.faulty ? 1 : 0));
+    offsets.set(1, widen(b.lane()));
+    b.load(b.global(Rig::tensor("short", 1)), offsets.get(0), 2, Type::i32);
+  });
+  EXPECT_EQ(finding.element, int64_t{1} << 32);
+}
+
 TEST(Alignment, OfSharedMemory) {
   expect_caught("misaligned", {}, [](Rig& r, Builder& b) { b.load(r.tiles, r.faulty ? 8 : 16, 16, Type::i32); });
 }
