@@ -26,10 +26,13 @@ std::string doubts_about(const Match& match, const Solution& solution, const Pla
   return doubts;
 }
 
-// Its time then says nothing of this problem's.
-bool would_copy_w_only_here(const Problem& problem, const Problem& own, const recipe::Config& config) {
-  return problem.gemm() != nullptr && recipe::is_converted(*problem.gemm(), "w", config) &&
-         !recipe::is_converted(*own.gemm(), "w", config);
+// A row's time says nothing of a problem whose W it would copy, or needs no loader warps for, unless its own is alike.
+bool suits_layout_of_w(const Problem& problem, const Problem& own, recipe::Config config) {
+  if (problem.gemm() == nullptr) return true;
+  const auto copied = [&](const Problem& of) { return recipe::is_converted(*of.gemm(), "w", config); };
+  if (!recipe::has_loaders(config)) return !copied(problem) || copied(own);
+  config.copy = tile::CopyMethod::async;
+  return copied(problem) || !copied(own);
 }
 
 }  // namespace
@@ -43,7 +46,7 @@ std::vector<Match> matches(const Problem& problem, const SelectionRequest& reque
     if (shipped && std::ranges::any_of(found, bundled)) continue;
     const auto consider = [&](const TableRow& row, bool spare) {
       if (!row.problem || row.target != request.platform.target.name || !same_layer(*row.problem, problem)) return;
-      if (request.pins.admit(row.config) && !would_copy_w_only_here(problem, *row.problem, row.config))
+      if (request.pins.admit(row.config) && suits_layout_of_w(problem, *row.problem, row.config))
         found.push_back({&row, !spare && row.lookup_key == key, distance(*row.problem, problem), table, shipped});
     };
     for (const TableRow& row : *request.tables[table]) consider(row, /*spare=*/false);

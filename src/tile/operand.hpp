@@ -15,6 +15,16 @@ struct MatrixOperand {
   bool shuffled = false;  // In aiter's layout. For the copy engine, the tensor is then as `in_bands` gives it.
 
   [[nodiscard]] const ir::Expr& outer() const { return transposed ? tensor.columns : tensor.rows; }
+
+  /// Of a unit of storage. `row` and `column` are as stored, and a shuffled tensor is in bands.
+  [[nodiscard]] ir::Value offset_of(ir::Builder& b, ir::Value plane, ir::Value row, ir::Value column) const {
+    const ir::Value leading = b.parameter(tensor.name + "_leading", tensor.leading, ir::Type::i64);
+    const ir::Value stride = b.parameter(tensor.name + "_stride", tensor.batch_stride, ir::Type::i64);
+    const ir::Value matrix = batched ? widen(plane) * stride : widen(b.integer(0));
+    if (!shuffled) return matrix + (widen(row) * leading + widen(column));
+    const int run = 16 / bytes_of(tensor.type);
+    return matrix + widen(row / 16) * leading + widen(column / run) * (16 * run) + widen(row % 16 * run + column % run);
+  }
 };
 
 /// aiter's layout has *bands* of 16 rows, which are runs of *pieces*: 16 bytes of each row. This takes the bands for

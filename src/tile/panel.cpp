@@ -33,7 +33,7 @@ Panel::Panel(ir::Builder& b, const ir::Tensor& tensor, const PanelShape& shape, 
       buffer_(b.shared(fmt::format("{}_{}", tensor.name, part), int64_t{stages} * shape.stage_bytes(), 16)) {}
 
 int Panel::held_registers() const {
-  return shape_.method == CopyMethod::buffer ? shape_.pieces() * shape_.vector / 4 : 0;
+  return shape_.method == CopyMethod::buffer ? shape_.pieces() * (shape_.vector / 4 + (shape_.ragged ? 1 : 0)) : 0;
 }
 
 void Panel::begin(const Corner& corner) {
@@ -41,6 +41,7 @@ void Panel::begin(const Corner& corner) {
   if (held_registers() > 0)
     held_ =
         shape_.vector == 16 ? b_.vectors("held", shape_.pieces()) : b_.registers("held", Type::i32, held_registers());
+  if (shape_.ragged) overlaps_ = b_.registers("overlaps", Type::i32, shape_.pieces());
   offsets_ = b_.registers("offsets", Type::i32, shape_.instructions());
   for (int i = 0; i < shape_.instructions(); ++i) {
     const Spot spot = spot_of(i);
@@ -70,8 +71,10 @@ Value Panel::columns_left(const Corner& corner) const {
   return b_.parameter(tensor_.name + "_columns", tensor_.columns) - corner.column;
 }
 
-// A piece's later instructions add to their offsets. To make up for it with none below zero, the window starts early.
+// A piece's later instructions add to their offsets, and a ragged row's last load moves back. So that no offset is
+// below zero, the window starts early.
 int Panel::lead_of(int in_piece) const {
+  if (shape_.ragged) return shape_.vector / size_;
   return (shape_.in_a_piece() - 1 - in_piece) * shape_.lanes * shape_.vector / size_;
 }
 
@@ -95,7 +98,24 @@ Panel::Spot Panel::spot_of(int instruction) const {
 Value Panel::has_row(const Spot& spot, const Corner& corner) const { return spot.row < rows_left(corner.row); }
 
 Value Panel::has_column(const Spot& spot, const Corner& corner) const {
-  return with_slack(spot.column < columns_left(corner), {.unit = shape_.vector / size_});
+  const ir::Slack of_ragged{.if_raised = "what comes then meets zeros of A, or its sums are not stored"};
+  return with_slack(spot.column < columns_left(corner),
+                    shape_.ragged ? of_ragged : ir::Slack{.unit = shape_.vector / size_});
+}
+
+// A row's last load moved back to end with the row. This shifts what it took twice out, and zeros in.
+void Panel::drop_overlap(int piece) const {
+  constexpr int kWords = 4;
+  const Value bytes = overlaps_.get(piece) * size_;
+  b_.when(b_.any_lane(not_equal(bytes, 0)), [&] {
+    Values words(2 * size_t{kWords}, b_.integer(0));
+    for (int i = 0; i < kWords; ++i) words[i] = held_.get(piece * kWords + i);
+    for (const int distance : {2, 1}) {
+      for (int i = 0; i < kWords; ++i) words[i] = select(equal(bytes & 4 * distance, 0), words[i], words[i + distance]);
+    }
+    const Value bits = bytes % 4 * 8;
+    for (int i = 0; i < kWords; ++i) held_.set(piece * kWords + i, words[i] >> bits | words[i + 1] << (31 - bits) << 1);
+  });
 }
 
 void Panel::fetch_by_lanes(int piece, Value stage, const Corner& corner) const {
@@ -115,7 +135,14 @@ void Panel::fetch_by_lanes(int piece, Value stage, const Corner& corner) const {
     }
     return b_.copy_window(buffer_, wave_offset(piece, stage), from, offsets, shape_.vector);
   }
-  const Values words = b_.load_window(from, offsets_.get(piece), shape_.vector, wanted(piece));
+  Value offset = offsets_.get(piece);
+  if (shape_.ragged) {
+    const Spot spot = spot_of(piece);
+    const Value beyond = max(spot.column + shape_.vector / size_ - columns_left(corner), 0);
+    overlaps_.set(piece, select(has_column(spot, corner) & not_equal(offset, ir::kNowhere), beyond, 0));
+    offset = offset - overlaps_.get(piece);
+  }
+  const Values words = b_.load_window(from, offset, shape_.vector, wanted(piece));
   for (int i = 0; i < std::ssize(words); ++i) held_.set(piece * shape_.vector / 4 + i, words[i]);
 }
 
@@ -140,6 +167,7 @@ void Panel::fetch(int piece, Value stage, const Corner& corner) const {
 }
 
 void Panel::put(int piece, Value stage) const {
+  if (shape_.ragged) drop_overlap(piece);
   Values words;
   for (int i = 0; i < shape_.vector / 4; ++i) words.push_back(held_.get(piece * shape_.vector / 4 + i));
   b_.store(buffer_, wave_offset(piece, stage) + b_.lane() * shape_.vector, shape_.vector, words);

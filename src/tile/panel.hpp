@@ -16,6 +16,7 @@ struct PanelShape {
 
   bool steps_down = false;   // From one step to the next it moves along the tensor's rows, and not its columns.
   bool whole_steps = false;  // In that direction, no step reaches past the tensor.
+  bool ragged = false;       // The tensor's rows end within a vector, though not the first. Only with copy=buffer.
   int line_bytes = 0;  // If not 0, a row's chunks of 16 bytes are permuted to spread over a line of banks this long.
 
   // For the tensor data mover.
@@ -94,6 +95,7 @@ class Panel {
   [[nodiscard]] Spot spot_of(int instruction) const;
   [[nodiscard]] ir::Value has_row(const Spot& spot, const Corner& corner) const;
   [[nodiscard]] ir::Value has_column(const Spot& spot, const Corner& corner) const;
+  void drop_overlap(int piece) const;
   void fetch_by_lanes(int piece, ir::Value stage, const Corner& corner) const;
   void fetch_by_mover(int piece, ir::Value stage, const Corner& corner) const;
 
@@ -104,6 +106,7 @@ class Panel {
   ir::Shared buffer_;
   ir::Registers offsets_;  // Of each instruction, masked by the edge that no step changes.
   ir::Registers held_;
+  ir::Registers overlaps_;  // Of each held vector with the one before it, in elements, if rows are ragged.
 };
 
 }  // namespace kw::tile

@@ -18,6 +18,9 @@ class Ring {
   /// warp must `relay` each stage.
   static Ring gathered_by(int copiers, ir::Builder& b, int stages, int readers);
 
+  /// So many more warps `write` a share of each stage.
+  void add_writers(int warps) { arrivals_ += warps; }
+
   /// For one lane, before anyone else touches the ring.
   void initialise() const;
 

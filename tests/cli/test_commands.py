@@ -80,7 +80,7 @@ def test_output_that_cannot_be_written_is_a_failure():
 
 
 def test_compile_writes_all_that_a_launcher_needs(compiler, tmp_path):
-    config = "family=skinny split_k=4 reduce=workspace"
+    config = "family=skinny split_k=4 reduce=workspace copy=async"
     [row] = rows("compile", "gemm m=16 n=512 k=4095", "--config", config, "--out", tmp_path)
     assert row["spills"] == 0 < row["registers"]
     assert "wgmma" in Path(row["source"]).read_text()

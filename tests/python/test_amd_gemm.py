@@ -148,6 +148,26 @@ def test_transposed_weights_are_read_in_place(target, tile):
     assert_right(result, a, w, **epilogue)
 
 
+STAGED = {"config": "tile=16x32x128 waves=1x2 copy=buffer split_k=1"}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_staged_family_reads_rows_that_end_at_any_byte_of_a_vector_in_place(target, transposed):
+    for beyond in range(16):
+        a, w = operands_for(target, "i8_row", 1, 48 + beyond, 144 + beyond)
+        w = w.embedded(transposed=transposed, pad=1, offset=3)
+        check_product(a, w, target=target, max_workspace_bytes=1024, **STAGED)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_last_load_that_moves_back_counts_once_and_keeps_infinities(target):
+    a, w = torch.ones(1, 261, dtype=F16), torch.ones(4, 261, dtype=F16)
+    w[1, 255], w[2, 256], w[3, 260] = math.inf, -math.inf, 3
+    result = kw.gemm(a, w, target=target, max_workspace_bytes=1024, **STAGED)
+    assert result.tolist() == [[261, math.inf, -math.inf, 263]]
+
+
 IN_PLACE = {"config": "family=skinny tile=16x16x256 waves=1x1 k_groups=2 split_k=1", "max_workspace_bytes": 0}
 
 

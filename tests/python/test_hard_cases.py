@@ -5,7 +5,7 @@ import ctypes
 import pytest
 from c_api import Plan
 from program import rows
-from tensors import BF16, F16, F32, assert_right, check, normal, poisoned, torch
+from tensors import BF16, F16, F32, assert_right, check, embedded, normal, poisoned, torch
 
 import kernwright as kw
 
@@ -27,6 +27,21 @@ def test_offsets_past_2_to_the_31_give_every_row_right(gpu, family):
     out = kw.gemm(a, w, out=poisoned(175000, 256, device=gpu), config=family)
     for first in range(0, 175000, 25000):
         assert_right(out[first : first + 25000], a[first : first + 25000], w)
+
+
+@pytest.mark.parametrize("layout", ["ldw=12289", "trans_w=1 ldw=175001", "a=i8 trans_w=1"])
+def test_loader_warps_reach_past_2_to_the_31(layout):
+    [row] = rows("verify", f"gemm m=8 n=175000 k=12288 {layout}", "--config", "family=skinny copy=registers")
+    assert row["verdict"] == "PASS"
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("pad", "offset"), [(4, 4), (2, 2), (3, 1)])
+@pytest.mark.parametrize("tile", ["24x40x192 split_k=2", "8x136x64 persistent=1 split_k=1"])
+def test_loader_warps_read_16_bit_weights_of_any_pitch_in_place(device, transposed, pad, offset, tile):
+    a = normal(2, 19, 456, device=device)
+    w = embedded(normal(2, 300, 456, device=device), transposed=transposed, pad=pad, offset=offset)
+    assert_right(kw.gemm(a, w, config=f"family=skinny tile={tile}", max_workspace_bytes=0), a, w)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

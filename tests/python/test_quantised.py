@@ -84,6 +84,17 @@ def test_the_staged_family_reads_any_8_bit_weights_in_place(device, kind, transp
     check_product(a, w.embedded(transposed=transposed, pad=pad, offset=offset), **options)
 
 
+@pytest.mark.parametrize("kind", ["fp8_row", "e5m2_e4m3_block", "i8_row", "mxfp8"])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("pad", "offset"), [(0, 0), (8, 8), (4, 4), (2, 2), (3, 1)])
+@pytest.mark.parametrize("tile", ["24x64x256 k_groups=2", "8x128x128 k_groups=1"])
+def test_loader_warps_read_any_8_bit_weights_in_place(device, kind, transposed, pad, offset, tile):
+    a, w = operands(kind, 19, 400, 288, device=device, a_batch=(2,), w_batch=(2,))
+    room = w.codes.numel() // 4 if kind == "mxfp8" else 0  # For A in bf16.
+    options = {"config": f"family=skinny copy=registers tile={tile} split_k=1", "max_workspace_bytes": room}
+    check_product(a, w.embedded(transposed=transposed, pad=pad, offset=offset), **options)
+
+
 @pytest.mark.parametrize("kind", ["fp8_row", "fp8_block", "mxfp8", "mxfp4"])
 @pytest.mark.parametrize(
     "view",

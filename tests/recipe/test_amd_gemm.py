@@ -43,6 +43,10 @@ KERNELS = [
     ("gfx942", RAGGED, "tile=64x64x24 waves=1x1 stages=2 copy=direct mma=m32n32k8 local_prefetch=1"),
     ("gfx942", RAGGED, "tile=32x64x32 waves=2x4 schedule=pingpong"),
     ("gfx950", LARGE, "tile=64x32x64 waves=4x2 stages=3 schedule=pingpong"),
+    ("gfx942", f"{ODD} a=e4m3fnuz scale=block128", "tile=32x48x128 waves=2x1 split_k=2"),
+    ("gfx950", f"{ODD} trans_w=1", "tile=32x64x64 waves=1x2 copy=buffer local_prefetch=1"),
+    ("gfx1201", f"{LARGE} a=bf16 w=mxfp4 ldw=4098", "tile=32x32x32 waves=1x2 local_prefetch=1"),
+    ("gfx1250", f"{ODD} lda=4008 ldw=4008", "tile=32x32x64 waves=2x1 copy=buffer"),
 ]
 SKINNY = [
     ("gfx942", f"{RAGGED} w=int4 group=32 zeros=1 bias=1", "tile=16x32x256 waves=1x1 k_groups=2"),

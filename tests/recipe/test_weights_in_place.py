@@ -7,6 +7,7 @@ from program import NO_GPU, read_table, refusal, rows, run, table_row, write_tab
 
 QUICK = NO_GPU | {"KERNWRIGHT_NVRTC": "none", "KERNWRIGHT_CLANG": "none"}
 N = K = 4096
+LOADERS = "family=skinny copy=registers"
 
 # The bits of a weight, for the keys of each format.
 ON_AMD = {"a=bf16": 16, "a=i8 scale=row": 8, "a=bf16 w=mxfp4": 4, "w=int4": 4, "a=f16 w=nvfp4": 4}
@@ -48,24 +49,26 @@ def chosen(target, keys, layouts, m, *options):
     return {layout: copies_of_w(row, m, FORMATS[target][keys]) for layout, row in zip(layouts, found, strict=True)}
 
 
-def in_place_on_hopper(keys):
-    """Its other layouts are copied, because its copy engine cannot take them and its lanes would be slower."""
-    if FORMATS["sm_90a"][keys] == 4 or keys in ONLY_DECODED:
-        return USUAL
-    return [*USUAL, f"ldw={K + 4}", "trans_w=1"]
+@pytest.mark.parametrize(("target", "keys"), CASES)
+@pytest.mark.parametrize("m", [1, 16, 256])
+def test_no_layout_of_weights_is_copied_for_up_to_256_rows(target, keys, m):
+    copies = chosen(target, keys, layouts_of(target, keys), m)
+    assert copies == dict.fromkeys(copies, 0)
 
 
 @pytest.mark.parametrize(("target", "keys"), CASES)
-@pytest.mark.parametrize("m", [1, 16])
-def test_decode_leaves_the_weights_alone_or_copies_their_bytes(target, keys, m):
-    for layout, copies in chosen(target, keys, layouts_of(target, keys), m).items():
-        may_copy = target == "sm_90a" and layout not in in_place_on_hopper(keys)
-        assert copies <= may_copy, layout
+def test_prefill_copies_only_what_hoppers_copy_engine_cannot_take_and_never_widens_it(target, keys):
+    for layout, copies in chosen(target, keys, layouts_of(target, keys), 320, "--config", "split_k=1").items():
+        assert copies <= (target == "sm_90a" and layout not in USUAL), layout
 
 
-@pytest.mark.parametrize(("target", "keys"), CASES)
-def test_prefill_never_widens_the_weights(target, keys):
-    assert max(chosen(target, keys, layouts_of(target, keys), 256).values()) <= 1
+@pytest.mark.parametrize("keys", FORMATS["sm_90a"])
+def test_loader_warps_take_every_layout_at_any_m(keys):
+    layouts = [layout for layout in layouts_of("sm_90a", keys) if layout != "preshuffled=1"]
+    if "int4" in keys or "nvfp4" in keys:
+        assert "Leave copy out" in refusal("explain", problem(320, keys, ""), "--config", LOADERS, env=QUICK)
+    else:
+        assert set(chosen("sm_90a", keys, layouts, 320, "--config", LOADERS).values()) == {0}
 
 
 @pytest.mark.parametrize("keys", ["a=bf16", "a=i8 scale=row", "a=mxfp8", *FP8])
@@ -75,9 +78,44 @@ def test_hoppers_staged_family_takes_any_plain_rows_in_place(keys):
 
 
 @pytest.mark.parametrize("target", FORMATS)
-def test_many_rows_make_a_copy_pay(target):
+def test_many_rows_make_a_copy_pay_on_hopper_alone(target):
     [row] = rows("explain", problem(16384, "a=bf16", f"ldw={K + 1}"), "--target", target, env=QUICK)
-    assert copies_of_w(row, 16384, 16) == 1
+    assert copies_of_w(row, 16384, 16) == (target == "sm_90a")
+
+
+def test_weights_stay_in_place_if_the_workspace_has_no_room_for_them():
+    limited = QUICK | {"KERNWRIGHT_MAX_WORKSPACE_BYTES": "0"}
+    [row] = rows("explain", problem(16384, "a=bf16", f"ldw={K + 1}"), env=limited)
+    assert "family=skinny" in row["config"]
+    assert "copy=registers" in row["config"]
+
+
+@pytest.mark.parametrize(
+    ("line", "pins"),
+    [
+        (problem(16, "a=bf16", f"ldw={K + 1}"), "copy=async"),
+        (problem(16, "a=bf16", f"ldw={K + 1}"), LOADERS),
+        (problem(4096, "a=bf16 w=mxfp4", ""), "persistent=0"),
+    ],
+)
+def test_a_printed_config_gives_the_same_kernel_when_it_is_pinned(line, pins):
+    [first] = rows("explain", line, "--config", pins, env=QUICK)
+    [again] = rows("explain", line, "--config", first["config"], env=QUICK)
+    assert again["name"] == first["name"]
+
+
+def test_a_stored_row_that_copies_still_does(tmp_path):
+    line = problem(16, "a=bf16", f"ldw={K + 1}")
+    config = "family=skinny tile=16x32x256 waves=1x4 stages=4 schedule=drain"
+    [row] = rows("explain", line, "--tables", write_table(tmp_path / "table", table_row(line, config)), env=QUICK)
+    assert (row["source"], copies_of_w(row, 16, 16)) == ("table", 1)
+
+
+def test_a_row_that_needed_loader_warps_is_not_used_for_aligned_weights(tmp_path):
+    odd = problem(16, "a=bf16", f"ldw={K + 1}")
+    table = write_table(tmp_path / "table", table_row(odd, f"{LOADERS} tile=16x32x256 waves=1x4 schedule=drain"))
+    found = rows("explain", odd, problem(16, "a=bf16", ""), "--tables", table, env=QUICK)
+    assert ["copy=registers" in row["config"] for row in found] == [True, False]
 
 
 @pytest.mark.parametrize("family", ["specialised", "staged"])

@@ -8,6 +8,7 @@ PREFILL = "attention batch=2 heads_q=8 heads_kv=2 seq_q=4096 seq_kv=4096"
 DECODE = "attention batch=2 heads_q=8 heads_kv=2 seq_q=1 seq_kv=4096"
 STEP = "attention batch=8 tokens=64 heads_q=4 heads_kv=2 seq_kv=512"
 LAYER = "moe tokens=16 experts=8 top_k=3 hidden=2048 inner=768"
+LOADERS = "family=skinny copy=registers stages=2"
 MUTATED = [
     (LARGE, "tile=128x256x64 cluster=2x1 schedule=defer"),
     (f"{LARGE} bias=1", "tile=128x160x64 cluster=1x2 schedule=pingpong"),
@@ -57,6 +58,11 @@ MUTATED = [
         f"{LARGE} a=mxfp8 w=mxfp4 preshuffled=aiter trans_a=1",
         "family=skinny tile=8x64x192 k_groups=1 stages=2 split_k=2",
     ),
+    ("gemm m=9 n=999 k=999", f"{LOADERS} tile=16x24x128 cluster=1x2 split_k=2 reduce=cluster"),
+    (f"{LARGE} trans_w=1 ldw=4100", f"{LOADERS} tile=16x72x128 persistent=1 split_k=1"),
+    (f"{LARGE} a=e4m3 scale=block128 trans_w=1 ldw=4098", f"{LOADERS} tile=8x96x128 k_groups=1 split_k=1"),
+    ("gemm m=9 n=999 k=999 a=i8 preshuffled=aiter", f"{LOADERS} tile=8x40x256 split_k=2 reduce=block"),
+    (f"{LARGE} a=bf16 w=mxfp4 ldw=4104", f"{LOADERS} tile=8x64x128 k_groups=2 split_k=1"),
     (f"{PREFILL} head_dim=64 causal=1 lse=1", "family=specialised tile=128x64x64 ahead=16"),
     (f"{PREFILL} head_dim=128 dtype=f16", "family=specialised tile=192x64x128 stages=4"),
     (f"{PREFILL} head_dim=128 causal=1 window=200 kv_lens=1", "family=specialised tile=128x128x128 ahead=32"),

@@ -207,6 +207,11 @@ Pins::Pins(std::string_view text) {
   if (values_.group_m == 0) bad_input("group_m=0 walks no rows. Give 1 to 65536, or -1 for all of them.");
 }
 
+bool Pins::whole() const {
+  return std::ranges::all_of(
+      kKeys, [&](const Key& key) { return has(key.name) || !key.serves(values_) || key.get(values_).empty(); });
+}
+
 bool Pins::admit(Config config) const {
   config.name = values_.name;
   return applied_to(config) == config;

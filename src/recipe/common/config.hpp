@@ -113,6 +113,9 @@ class Pins {
   [[nodiscard]] bool empty() const { return keys_.empty(); }
   [[nodiscard]] bool has(std::string_view key) const { return keys_.contains(key); }
 
+  /// Whether they have every key that `to_text` always gives. The rest are then meant to be at their defaults.
+  [[nodiscard]] bool whole() const;
+
   /// The pinned values, and defaults for the rest.
   [[nodiscard]] const Config& values() const { return values_; }
   [[nodiscard]] Config applied_to(Config config) const;

@@ -25,18 +25,20 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& 
   tag_if(problem.batch != 1, "batch", "");
   tag_if(takes_whole_steps(problem, config), "whole", "");
   tag_if(has_tail(problem, config), "tail", "");
+  tag_if(has_ragged_w(problem, config), "ragged", "");
   for (const std::string name : {"a", "w"}) {
     const Matrix& input = tensors.at(name);
     const bool by_vectors = config.family == Family::staged && config.copy == tile::CopyMethod::registers;
     const int alignment = by_vectors ? whole_bytes(input) : row_alignment(input);
-    const int piece = piece_bytes(problem, input);
+    const bool loaded = name == "w" && has_loaders(config);
+    const int piece = loaded ? loaded_piece_bytes(problem) : piece_bytes(problem, input);
     tag_if(input.transposed, "t", name);
     tag_if(input.shuffle == Shuffle::aiter, "aiter", name);
     tag_if(problem.batch != 1 && input.batch_stride == 0, "s", name);
     tag_if(alignment < kFullAlignment, fmt::format("a{}", name), alignment);
     const bool gathered =
         !lanes_load_in_place(problem, name, config) && conversion_of(problem, name, config) == Conversion::gather;
-    tag_if(gathered && piece < alignment, fmt::format("k{}", name), piece);
+    tag_if((gathered || loaded) && piece < alignment, fmt::format("k{}", name), piece);
     if (!tensors.contains(name + "_scale")) continue;
     // The strides of f32 scales are run-time arguments, but e8m0 has a kernel of its own for each layout.
     const Matrix& scales = tensors.at(name + "_scale");

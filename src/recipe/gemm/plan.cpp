@@ -2,6 +2,7 @@
 
 #include "problem/gemm/packed_header.hpp"
 #include "recipe/common/search.hpp"
+#include "recipe/gemm/lane_loads.hpp"
 #include "recipe/gemm/plan_builder.hpp"
 
 namespace kw::recipe {
@@ -43,6 +44,7 @@ Screening screen(const GemmProblem& problem, const Config& config, const Target&
   if (builder.task().arithmetic.skinny_has_bands()) common.group_m = Config().group_m;
   if (config.family == Family::specialised) common.stream_k = 0;
   if (config.family == Family::skinny && !config.on_wavefronts()) common.persistent = 0;
+  if (has_loaders(config)) common.copy = Config().copy;
   if (const std::string_view key = foreign_key(common); !key.empty())
     rules.require(false, fmt::format("the {} has no use for {}. Leave it out.", kernel.name, key));
   rules.require(config.ahead == 0, "a GEMM has no use for ahead. Leave it out.");

@@ -34,6 +34,7 @@ PlanBuilder::PlanBuilder(const GemmProblem& problem, const Config& config, const
   if (config.on_wavefronts() && config.family == Family::skinny && !has_tail(problem, config))
     assume_depth_multiple(8 * kFullAlignment / traits_of(problem.a.type).bits);
   if (config.on_wavefronts() && problem.tiled()) task_.band = Band::of(problem.w.type, problem.group);
+  task_.ragged_w = has_ragged_w(problem, config);
   task_.a = input("a");
   task_.w = input("w");
   if (task_.arithmetic.scaling != BlockScaling::none) task_.scales = {block_scales("a"), block_scales("w")};

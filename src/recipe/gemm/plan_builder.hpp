@@ -34,6 +34,7 @@ class PlanBuilder {
   Stored stored(const std::string& name);
   Stored stored_scales(const std::string& name);
   tile::MatrixOperand in_place(const std::string& name, const Stored& source);
+  tile::MatrixOperand for_loaders(tile::MatrixOperand w);
   tile::MatrixOperand in_bands(const Band& band);
   tile::MatrixOperand repacked(const tile::MatrixOperand& operand);
   tile::MatrixOperand allocate_rows(const Stored& source, DataType type, const ir::Expr& columns, bool batched);

@@ -83,9 +83,13 @@ MatrixOperand PlanBuilder::in_place(const std::string& name, const Stored& sourc
     assume_aligned(operand.tensor.columns, matrix.type, operand.whole_bytes);
   operand.shuffled = source.shuffle == Shuffle::aiter;
   if (task_.config.on_wavefronts() && task_.config.family == Family::skinny) return operand;
+  if (name == "w" && has_loaders(task_.config) && !problem_.tiled()) return for_loaders(operand);
   const int vector = kFullAlignment / bytes_of(matrix.type);
   if (task_.config.on_wavefronts() && matrix.shuffle == Shuffle::packed) {  // Its rows end with zeros.
     operand.tensor.columns = align_up(operand.tensor.columns, vector);
+  } else if (name == "w" && task_.ragged_w) {
+    assume("alignment", vector - operand.tensor.columns, 0, "what a row of w lacks of 16 bytes");
+    operand.tensor.alignment = bytes_of(matrix.type);  // A row's last load starts anywhere.
   } else if (task_.config.on_wavefronts() && operand.transposed) {
     assume_aligned(operand.tensor.columns, matrix.type, kFullAlignment);
   } else if (task_.config.on_wavefronts() || operand.shuffled) {
@@ -94,6 +98,19 @@ MatrixOperand PlanBuilder::in_place(const std::string& name, const Stored& sourc
   if (!task_.config.on_wavefronts() && operand.shuffled)
     operand.tensor = tile::in_bands(operand.tensor, in_units(task_.depth, matrix.type));
   return operand;
+}
+
+MatrixOperand PlanBuilder::for_loaders(MatrixOperand w) {
+  const DataType type = problem_.w.type;
+  task_.w_piece_bytes = loaded_piece_bytes(problem_);
+  if (w.transposed) {
+    assume_aligned(w.tensor.columns, type, task_.w_piece_bytes);
+  } else {
+    assume_depth_multiple(8 * task_.w_piece_bytes / traits_of(type).bits);
+  }
+  if (w.shuffled)
+    w.tensor = tile::in_bands(w.tensor, align_up(in_units(task_.depth, type), kFullAlignment / bytes_of(type)));
+  return w;
 }
 
 MatrixOperand PlanBuilder::in_bands(const Band& band) {

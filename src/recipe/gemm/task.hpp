@@ -76,6 +76,7 @@ struct GemmTask {
   int depth_multiple = 1;  // That the plan assumes of it.
   tile::MatrixOperand a;
   tile::MatrixOperand w;  // Packed 4-bit weights are as `packed_tiles` describes them, or have a row for each band.
+  int w_piece_bytes = 0;  // That one load takes, if loader warps bring W and the copy engine does not.
   std::optional<BlockScales> scales;
   std::optional<WeightScales> weight_scales;
   ScaleLoader plain_scales;  // Of MXFP4 that is decoded from rows.
@@ -87,6 +88,7 @@ struct GemmTask {
   bool batched = false;
   bool batch_invariant = false;
   bool whole_steps = false;  // See `takes_whole_steps`.
+  bool ragged_w = false;     // See `has_ragged_w`.
   std::optional<Band> band;  // If W is packed in those.
 
   [[nodiscard]] ir::Type sum_type() const { return arithmetic.a == DataType::i8 ? ir::Type::i32 : ir::Type::f32; }

@@ -153,7 +153,7 @@ class Product {
           return loop_of(width).promote(*w, scratch(width), stages_.w_scales(), stages_.a_scales());
         loop_of(width).multiply(*w);
       });
-    } else if (const auto* rows = std::get_if<CodeRows>(&stages_.w())) {
+    } else if (const auto* rows = std::get_if<CodeBoxes>(&stages_.w())) {
       const tile::TileCorner corner = stages_.corner_of(tile, b_.integer(0));
       decode(decoder_of_rows(b_, gemm_, *rows, corner));
     } else if (gemm_.headers) {

@@ -32,7 +32,7 @@ GroupedStages::WeightTiles weight_tiles(ir::Builder& b, const GroupedTask& task,
       .outer = config.tile.n, .depth = config.tile.k, .stages = stages, .halves = task.halves()};
   const Arithmetic& arithmetic = task.gemm.arithmetic;
   if (arithmetic.decodes_tiles()) return PackedTiles(b, task.gemm.w, arithmetic.cell(), shape, /*may_overhang=*/false);
-  if (arithmetic.decodes_w) return CodeRows(b, task.gemm.w, shape);
+  if (arithmetic.decodes_w) return CodeBoxes(b, task.gemm.w, shape);
   return tile::BoxTiles(b, task.gemm.w, shape);
 }
 

@@ -14,7 +14,7 @@ namespace kw::recipe {
 
 class GroupedStages {
  public:
-  using WeightTiles = std::variant<tile::BoxTiles, PackedTiles, CodeRows>;
+  using WeightTiles = std::variant<tile::BoxTiles, PackedTiles, CodeBoxes>;
 
   /// The producers are the block's last warps. The very last relays what the others copy.
   GroupedStages(ir::Builder& b, const GroupedTask& task);

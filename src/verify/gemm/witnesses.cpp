@@ -91,6 +91,8 @@ Witness witness_of(const GemmProblem& real, const WitnessShape& shape) {
   return {small, on_small_machine(std::move(sizes), shape.compute_units, shape.parts), shape.cancelling_depth};
 }
 
+constexpr int kLeastRow = 16;  // A plan may assume that a row has a whole vector, and this has one in every type.
+
 // A plan may assume that rows are whole vectors, if the real problem's are. These are the least multiples it takes.
 WitnessShape multiples_of(const GemmProblem& real, const ir::Plan& plan, const WitnessShape& roomy, int step) {
   const int most_of_k = std::lcm(is_mx(real.w.type) ? 128 : 16 / bytes_of(real.w.type), step);
@@ -98,7 +100,8 @@ WitnessShape multiples_of(const GemmProblem& real, const ir::Plan& plan, const W
   for (int64_t* multiple : {&multiples.m, &multiples.n, &multiples.k}) {
     const int64_t most = *multiple;
     for (*multiple = 1; *multiple < most; *multiple *= 2) {
-      const WitnessShape attempt{multiples.m, multiples.n, round_up(roomy.k, most_of_k) + multiples.k, roomy.parts};
+      const WitnessShape attempt{multiples.m, kLeastRow + multiples.n, round_up(roomy.k, most_of_k) + multiples.k,
+                                 roomy.parts};
       if (!ir::unmet_precondition(plan, witness_of(real, attempt).sizes)) break;
     }
     *multiple = std::min(*multiple, most);
@@ -111,6 +114,15 @@ bool main_kernel_reads(const ir::Plan& plan, const std::string& name) {
   return std::ranges::any_of(plan.launches, [&](const ir::Launch& launch) {
     return !launch.kernel.maps.empty() && std::ranges::count(launch.kernel.tensors, name, &ir::Tensor::name) > 0;
   });
+}
+
+// Whether such a kernel leaves W to loader warps.
+bool lanes_bring_w(const ir::Plan& plan) {
+  return main_kernel_reads(plan, "w") && std::ranges::none_of(plan.launches, [](const ir::Launch& launch) {
+           const ir::Kernel& kernel = launch.kernel;
+           return std::ranges::any_of(kernel.maps,
+                                      [&](const auto& map) { return kernel.tensors[map.tensor].name == "w"; });
+         });
 }
 
 // One that decodes packed MXFP4 has a main loop for each kind of scales.
@@ -133,6 +145,8 @@ std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan,
     // The loop has copies of its own, apart from those that fill the ring, and each brings only a piece of the tile.
     shapes.push_back({tiling.m, tiling.n, int64_t{tiling.stages + 1} * tiling.k, 1});
   }
+  if (lanes_bring_w(plan))  // Only the end of K cuts a tile.
+    shapes.push_back({3, tiling.n, shapes[3].k + tiling.k / 2, shapes.front().parts});
   const WitnessShape multiples = multiples_of(real, plan, shapes[1], wavefronts ? tiling.k : 1);
   // A lane may load the last elements of a row one by one, each with a mask of its own.
   for (int k = 2; wavefronts && multiples.k == 1 && k <= 8; ++k) shapes.push_back({3, 5, k, shapes.front().parts});
@@ -146,6 +160,8 @@ std::vector<Witness> witnesses_of(const GemmProblem& real, const ir::Plan& plan,
     shape.m = round_up(shape.m, multiples.m);
     shape.n = round_up(shape.n, multiples.n);
     shape.k = round_up(shape.k, multiples.k);
+    if (wavefronts && real.w.transposed && ir::unmet_precondition(plan, witness_of(real, shape).sizes))
+      shape.n += kLeastRow;
     for (const GemmProblem& model : with_each_decode(real, plan)) {
       Witness witness = witness_of(model, shape);
       if (ir::unmet_precondition(plan, witness.sizes)) continue;

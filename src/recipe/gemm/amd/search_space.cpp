@@ -6,6 +6,7 @@
 #include "recipe/common/real.hpp"
 #include "recipe/gemm/amd/skinny_search.hpp"
 #include "recipe/gemm/amd/wave_input.hpp"
+#include "recipe/gemm/lane_loads.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -48,7 +49,6 @@ CopyMethod best_copy(const Target& target) {
 Config complete(const GemmProblem& problem, Config config, const SearchSpace& space) {
   const Pins& pins = space.pins;
   config.schedule = Schedule::interleaved;
-  config.copy = best_copy(space.target);
   config.group_m = 8;
   config = pins.applied_to(config);
   const Arithmetic arithmetic = arithmetic_of(problem, config);
@@ -73,7 +73,7 @@ std::set<int> splits_of(const GemmProblem& problem, const TileShape& tile, const
   return splits;
 }
 
-std::vector<Config> configs_of(const GemmProblem& problem, const SearchSpace& space) {
+std::vector<Config> configs_of(const GemmProblem& problem, const SearchSpace& space, CopyMethod copy) {
   const Pins& pins = space.pins;
   const Arithmetic arithmetic = arithmetic_of(problem, {.copy = CopyMethod::buffer});
   const double narrowest = std::min(bytes_per_element(arithmetic.a), bytes_per_element(arithmetic.w));
@@ -82,7 +82,7 @@ std::vector<Config> configs_of(const GemmProblem& problem, const SearchSpace& sp
     outlines.insert(outlines.end(), {{256, 128, {1, 4}}, {128, 256, {1, 4}}, {128, 128, {1, 4}}, {64, 128, {1, 4}}});
   if (pins.has("tile"))
     outlines.insert(outlines.end(), {{0, 0, {4, 1}}, {0, 0, {4, 4}}, {0, 0, {2, 1}}, {0, 0, {1, 2}}});
-  const bool in_two = (pins.has("copy") ? pins.values().copy : best_copy(space.target)) == CopyMethod::buffer;
+  const bool in_two = (pins.has("copy") ? pins.values().copy : copy) == CopyMethod::buffer;
   std::vector<Config> configs;
   for (const auto& [m, n, waves] : outlines) {
     // Rows shorter than half a line of banks conflict.
@@ -92,9 +92,14 @@ std::vector<Config> configs_of(const GemmProblem& problem, const SearchSpace& sp
       for (const int parts : splits_of(problem, tile, space.target)) {
         for (int stages = 2; stages <= (in_two ? 2 : 4); ++stages) {
           for (const int prefetch : {1, 0}) {
-            const Config config = complete(
-                problem, {.tile = tile, .waves = waves, .stages = stages, .split_k = parts, .local_prefetch = prefetch},
-                space);
+            const Config config = complete(problem,
+                                           {.tile = tile,
+                                            .waves = waves,
+                                            .stages = stages,
+                                            .split_k = parts,
+                                            .copy = copy,
+                                            .local_prefetch = prefetch},
+                                           space);
             const bool stay_in_flight =
                 in_two || stages > 2 || refills_by_halves(space.target, arithmetic, config, problem.w.transposed);
             if ((stay_in_flight || pins.has("tile")) && std::ranges::find(configs, config) == configs.end())
@@ -107,6 +112,17 @@ std::vector<Config> configs_of(const GemmProblem& problem, const SearchSpace& sp
   return configs;
 }
 
+// Only copy=buffer takes a W whose rows are not aligned vectors as it lies.
+std::vector<Config> staged_configs_of(const GemmProblem& problem, const SearchSpace& space, bool may_copy) {
+  if (pins_skinny(space.pins)) return {};
+  const CopyMethod best = best_copy(space.target);
+  std::vector<Config> configs = configs_of(problem, space, best);
+  if (best != CopyMethod::buffer && !space.pins.has("copy") && copies_w(problem, {.copy = best}))
+    std::ranges::move(configs_of(problem, space, CopyMethod::buffer), std::back_inserter(configs));
+  if (!may_copy) std::erase_if(configs, [&](const Config& config) { return copies_w(problem, config); });
+  return configs;
+}
+
 // A config that could be built came closest.
 Listing::Distance distance_of(const Candidate& of) {
   return {of.screening.shared_bytes == 0 ? 1 : 0, of.screening.workspace_bytes, of.screening.shared_bytes};
@@ -115,9 +131,12 @@ Listing::Distance distance_of(const Candidate& of) {
 }  // namespace
 
 SearchPlan wave_search_space(const GemmProblem& problem, const SearchSpace& space) {
-  const std::vector<Config> staged = pins_skinny(space.pins) ? std::vector<Config>() : configs_of(problem, space);
-  return {.pools = {pool_by_tiles(problem, space, staged, kMostAccepted, kMostOfATile),
+  const auto staged = [&problem, &space](bool may_copy) {
+    return pool_by_tiles(problem, space, staged_configs_of(problem, space, may_copy), kMostAccepted, kMostOfATile);
+  };
+  return {.pools = {staged(pins_allow_a_copy(space.pins)),
                     pool_by_tiles(problem, space, skinny_configs_of(problem, space), kMostAccepted / 2, kMostOfATile)},
+          .last_resort = [staged] { return std::vector{staged(true)}; },
           .listing = {distance_of}};
 }
 

@@ -87,6 +87,7 @@ std::vector<PanelPlan> panels_of(const GemmTask& task, Side side) {
   const int extent = side == Side::a ? task.config.tile.m : task.config.tile.n;
   const InputLayout codes = layout_of_codes(task, side);
   std::vector<PanelPlan> plans = {{codes, shape_of_codes(task, codes, extent)}};
+  plans[0].shape.ragged = side == Side::w && task.ragged_w;
   if (const auto scales = layout_of_scales(task, side))
     plans.push_back({*scales, shape_of_scales(task, *scales, extent)});
   return plans;

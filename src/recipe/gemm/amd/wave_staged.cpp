@@ -73,12 +73,15 @@ class WaveStaged {
 
   void each_step(const ir::Builder::LoopBody& body) {
     const bool ends_in_zeros = !task_.whole_steps && config_.split_k == 1;
-    const ir::Slack slack = {.if_raised = ends_in_zeros ? "past the end of K come zeros" : nullptr};
+    const bool even = goes_in_pairs() && config_.split_k == 1 && task_.depth_multiple % (2 * config_.tile.k) == 0;
+    const ir::Slack slack = {.unit = even ? 2 : 1,
+                             .if_raised = ends_in_zeros ? "past the end of K come zeros" : nullptr};
     b_.loop(0, work_.steps, goes_in_pairs() ? 2 : 1, [&](Value step) {
       b_.note_loop_slack(slack);
       if (!goes_in_pairs()) return body(step);
       ring_.assume_stage(0);
       body(step);
+      if (even) return body(step + 1);
       b_.when(with_slack(step + 1 < work_.steps, slack), [&] { body(step + 1); });
     });
   }

@@ -6,18 +6,16 @@
 
 namespace kw::recipe {
 
-/// The codes in each stage of a ring. The methods are those of `BoxTiles`.
+/// The codes in each stage of a ring.
 class CodeRows {
  public:
   /// Rows come in boxes as wide as one of TMA's swizzles. In aiter's layout, a stage has 16 bytes of each row in turn.
   CodeRows(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
 
   [[nodiscard]] const tile::BoxTiles::Shape& shape() const { return shape_; }
-  [[nodiscard]] ir::Expr stage_bytes() const { return bytes_of_a_stage(); }
-  void prefetch_map() const { b_.map_prefetch(map_); }
-  void prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& alone) const;
-  void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed,
-            const tile::BoxTiles::Share& alone) const;
+  [[nodiscard]] ir::Shared buffer() const { return buffer_; }
+  [[nodiscard]] int tile_bytes() const { return shape_.outer * shape_.depth / in_a_byte_; }
+  [[nodiscard]] int box_bytes() const { return box_bytes_; }  // Of each of its rows.
 
   /// The first of a lane's two rows, in a panel of 64.
   [[nodiscard]] ir::Value row_in(ir::Value panel) const {
@@ -28,19 +26,35 @@ class CodeRows {
   [[nodiscard]] ir::Values read(ir::Value stage, ir::Value panel, ir::Value along) const;
 
  private:
-  [[nodiscard]] int bytes_of_a_stage() const { return shape_.outer * shape_.depth / in_a_byte_; }
+  ir::Builder& b_;
+  tile::BoxTiles::Shape shape_;
+  bool shuffled_;
+  int in_a_byte_;
+  int box_bytes_;
+  ir::Shared buffer_;
+};
+
+/// Those that the copy engine brings. The methods are those of `BoxTiles`.
+class CodeBoxes : public CodeRows {
+ public:
+  CodeBoxes(ir::Builder& b, const tile::MatrixOperand& operand, tile::BoxTiles::Shape shape);
+
+  [[nodiscard]] ir::Expr stage_bytes() const { return tile_bytes(); }
+  void prefetch_map() const { b_.map_prefetch(map_); }
+  void prefetch(const tile::TileCorner& corner, const tile::BoxTiles::Share& alone) const;
+  void load(ir::Value stage, const tile::TileCorner& corner, ir::Barriers landed,
+            const tile::BoxTiles::Share& alone) const;
+
+ private:
   void for_each_box(const tile::TileCorner& corner,
                     const std::function<void(int offset, const ir::Values&)>& visit) const;
 
   ir::Builder& b_;
-  tile::BoxTiles::Shape shape_;
   bool batched_;
   bool shuffled_;
   int in_a_byte_;
-  int row_bytes_;  // Of a box.
-  int run_;        // Of rows that lie together.
+  int run_;  // Of rows that lie together.
   ir::Map map_;
-  ir::Shared buffer_;
 };
 
 }  // namespace kw::recipe

@@ -7,6 +7,7 @@
 #include "recipe/common/real.hpp"
 #include "recipe/common/register_split.hpp"
 #include "recipe/gemm/floor.hpp"
+#include "recipe/gemm/hopper/loader_shares.hpp"
 #include "recipe/gemm/hopper/promotion.hpp"
 #include "recipe/gemm/lane_loads.hpp"
 
@@ -72,15 +73,23 @@ CostModel::CostModel(const GemmProblem& problem, const Target& target, const Rat
     : problem_(problem),
       rates_(rates),
       target_(target),
+      piece_bytes_(loaded_piece_bytes(problem)),
       output_bytes_(output_bytes(problem)),
       floor_(floor_microseconds(problem)) {
   const std::map<std::string, Matrix> tensors = problem.tensors();
-  for (const Family family : {Family::specialised, Family::skinny, Family::staged}) feeds_.push_back(feed_for(family));
+  for (const Family family : {Family::specialised, Family::skinny}) feeds_.push_back(feed_for({.family = family}));
+  for (const Family family : {Family::staged, Family::skinny})
+    feeds_.push_back(feed_for({.family = family, .copy = tile::CopyMethod::registers}));
   const Matrix& d = tensors.at("d");
   aligned_output_ = row_alignment(d) == kFullAlignment && d.columns % 8 == 0;
 }
 
-CostModel::Feed CostModel::feed_for(Family family) const {
+const CostModel::Feed& CostModel::feed(const Config& config) const {
+  return has_loaders(config) ? feeds_.back() : feeds_[static_cast<size_t>(config.family)];
+}
+
+CostModel::Feed CostModel::feed_for(const Config& config) const {
+  const Family family = config.family;
   Feed feed{{problem_, family}};
   feed.split_lines = splits_lines(problem_, family);
   const std::map<std::string, Matrix> tensors = problem_.tensors();
@@ -90,8 +99,7 @@ CostModel::Feed CostModel::feed_for(Family family) const {
                             real(name == "a" ? problem_.m : problem_.n) * real(problem_.k * feed.arithmetic.stretch);
     const double bytes = elements * (name == "a" ? feed.arithmetic.a_bytes() : feed.arithmetic.w_bytes());
     feed.input_bytes += bytes;
-    if (conversion_of(problem_, name, family) == Conversion::none ||
-        lanes_load_in_place(problem_, name, {.family = family, .copy = tile::CopyMethod::registers})) {
+    if (conversion_of(problem_, name, family) == Conversion::none || lanes_load_in_place(problem_, name, config)) {
       feed.alignment = std::min(feed.alignment, row_alignment(input));
     } else {
       feed.conversion_time +=
@@ -105,7 +113,7 @@ CostModel::Feed CostModel::feed_for(Family family) const {
 }
 
 bool CostModel::leaves_room(const Config& config) const {
-  if (config.family != Family::skinny) return false;
+  if (config.family != Family::skinny || has_loaders(config)) return false;  // Those take the registers.
   constexpr int kBarriersAndReserve = 3 << 10;
   const double sum_bytes = 4.0 * config.tile.m * round_up(config.tile.n, 16);
   const double patches = config.tile.m > 8 ? 2.0 * std::min(config.tile.m, 64) * round_up(config.tile.n, 16) : 0;
@@ -182,6 +190,16 @@ double CostModel::multiply_time(const Config& config) const {
   return combined({tensor + rates_.decode_crowding_share * work, work, alone});
 }
 
+// For one step. Each warp waits for its batches in turn, and all of them share the way through L1.
+double CostModel::loader_time(const Config& config) const {
+  if (!has_loaders(config)) return 0;
+  const LoaderShares shares(feed(config).arithmetic, config, target_, problem_.w.transposed, piece_bytes_);
+  const double loads = shares.passes_of_a_batch * shares.loads_of_a_pass;
+  const double transposing = shares.by_cells ? shares.passes_of_a_batch * rates_.loader_cell_time : 0;
+  return shares.rounds() * (rates_.loader_latency + loads * rates_.loader_issue_time + transposing) +
+         shares.batches * loads * rates_.loader_load_time;
+}
+
 double CostModel::step_time(const Config& config, const Spread& spread, double active) const {
   const auto [m, n, k] = config.tile;
   const double a_rows = real(std::min<int64_t>(m, problem_.m));
@@ -216,7 +234,7 @@ double CostModel::step_time(const Config& config, const Spread& spread, double a
       rates_.loads_in_a_round_trip * load + rates_.multiplies_in_a_round_trip * multiply + rates_.latency;
   const double loading = std::max(0.5, config.stages - (config.schedule == Schedule::drain ? 0 : rates_.held_stages));
   const double on_a_unit = active > spread.unpaired ? rates_.paired_factor : 1;
-  return combined({multiply * on_a_unit, load * on_a_unit, round_trip / loading,
+  return combined({multiply * on_a_unit, load * on_a_unit, loader_time(config), round_trip / loading,
                    active * l2_bytes * rates_.l2_byte_time, active * memory_bytes * rates_.memory_byte_time,
                    active * energy});
 }

@@ -36,11 +36,12 @@ class CostModel {
     bool split_lines = false;  // Rows of an input do not start on lines of the cache.
   };
 
-  [[nodiscard]] Feed feed_for(Family family) const;
-  [[nodiscard]] const Feed& feed(const Config& config) const { return feeds_[static_cast<size_t>(config.family)]; }
+  [[nodiscard]] Feed feed_for(const Config& config) const;
+  [[nodiscard]] const Feed& feed(const Config& config) const;
   [[nodiscard]] Spread spread(const Config& config) const;
   [[nodiscard]] double launch_time(const Config& config, double blocks) const;
   [[nodiscard]] double multiply_time(const Config& config) const;
+  [[nodiscard]] double loader_time(const Config& config) const;
   [[nodiscard]] double step_time(const Config& config, const Spread& spread, double active) const;
   [[nodiscard]] double epilogue_time(const Config& config, const Spread& spread) const;
   [[nodiscard]] double helper_time(const Config& config) const;
@@ -49,7 +50,8 @@ class CostModel {
   GemmProblem problem_;
   Rates rates_;
   const Target& target_;
-  std::vector<Feed> feeds_;  // By family.
+  std::vector<Feed> feeds_;  // By family, and last that of loader warps.
+  int piece_bytes_;          // That those would load.
   bool aligned_output_;
   double output_bytes_;
   double floor_;

@@ -186,13 +186,8 @@ class Repair {
 
   // Of a byte. `row` is the one in memory.
   Value offset_of(const tile::MatrixOperand& operand, Value row, Value byte) {
-    const ir::Tensor& tensor = operand.tensor;
-    const Value leading = b_.parameter(tensor.name + "_leading", tensor.leading, Type::i64);
-    const Value stride = b_.parameter(tensor.name + "_stride", tensor.batch_stride, Type::i64);
-    const Value matrix = operand.batched ? widen(work_.matrix) * stride : widen(b_.integer(0));
-    if (operand.shuffled)
-      return matrix + widen(row / 16) * leading + widen(byte / 16) * 256 + widen(row % 16 * 16 + byte % 16);
-    return matrix + (operand.transposed ? widen(byte) * leading + widen(row) : widen(row) * leading + widen(byte));
+    return operand.transposed ? operand.offset_of(b_, work_.matrix, byte, row)
+                              : operand.offset_of(b_, work_.matrix, row, byte);
   }
 
   // A lane has the same rows of MXFP4 as in a fragment, but its K in two pairs 8 apart, and not in a run of 4.

@@ -1,5 +1,6 @@
 #include "recipe/gemm/hopper/sample.hpp"
 
+#include "recipe/gemm/hopper/loader_shares.hpp"
 #include "recipe/gemm/hopper/search_space.hpp"
 
 namespace kw::recipe {
@@ -38,6 +39,11 @@ void sample_skinny(Rng& rng, const GemmProblem& problem, Config& config) {
   if (arithmetic.decodes_w && config.tile.k % undrained_depth(config) == 0 && config.prefetch % 2 == 0)
     config.schedule = Schedule::plain;
   if (config.k_groups == 1 && config.cluster_parts() == 1 && config.stages == 3) config.persistent = 1;
+  if (problem.tiled() || config.prefetch < 3) return;
+  config.copy = tile::CopyMethod::registers;
+  config.cluster.m = 1;
+  if (problem.w.transposed && !is_16_bit(problem.w.type))
+    config.tile.n = round_up(config.tile.n, LoaderShares::kCellColumns);
 }
 
 void sample_staged(Rng& rng, const GemmProblem& problem, Config& config) {

@@ -8,6 +8,7 @@
 #include "recipe/gemm/hopper/search_space.hpp"
 #include "recipe/gemm/hopper/serial_parts.hpp"
 #include "recipe/gemm/hopper/sum_order.hpp"
+#include "recipe/gemm/lane_loads.hpp"
 
 namespace kw::recipe {
 namespace {
@@ -77,13 +78,26 @@ bool spills(const Config& config) {
   return sums + registers_of_parts(config, sums) > kMostSums;
 }
 
-// Decoded weights have no other persistent kernel. Small tiles do better with two blocks on a compute unit.
+// Decoded weights and loader warps have no other persistent kernel. Small tiles do better with two blocks on a compute
+// unit.
 bool should_persist(const Config& config, const GemmProblem& problem, const Target& target) {
-  return config.family == Family::skinny && Arithmetic(problem, config.family).decodes_w && config.k_groups == 1 &&
-         config.cluster_parts() == 1 && config.tile.m > 64 && tiles_of(config, problem) > target.compute_units;
+  const bool tall =
+      config.family == Family::skinny && Arithmetic(problem, config.family).decodes_w && config.tile.m > 64;
+  return (tall || has_loaders(config)) && config.k_groups == 1 && config.cluster_parts() == 1 &&
+         tiles_of(config, problem) > target.compute_units;
 }
 
 enum class Tiles : uint8_t { usual, smallest };
+enum class Weights : uint8_t { in_place, copied };
+
+// Whether the config treats W so, if need be with loader warps.
+bool treat(Weights weights, Config& config, const GemmProblem& problem, const Pins& pins) {
+  if (weights == Weights::copied) return copies_w(problem, config);
+  if (!copies_w(problem, config)) return true;
+  if (config.family != Family::skinny || pins.has("copy") || pins.whole()) return false;
+  config.copy = tile::CopyMethod::registers;
+  return true;
+}
 
 // The family's bases, each once, with the model's way of cutting K.
 std::vector<Config> cut_like(const Config& model, const std::vector<Config>& bases, const GemmProblem& problem,
@@ -126,7 +140,7 @@ bool deepen_like(const Config& model, Config& config, const GemmProblem& problem
 }
 
 // With a config to be `like`, it proposes only those that sum in its order.
-Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space, Tiles tiles,
+Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space, Tiles tiles, Weights weights,
              const std::optional<Config>& like) {
   const CostModel model(problem, space.target);
   const auto screen_deepest = [&problem, &space, model](const Config& config) {
@@ -140,6 +154,7 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
             .rejections_of_a_reason = 8,
             .final_reasons = {"target", "empty"}};
   const bool decodes = Arithmetic(problem, family).decodes_w;
+  const bool whole = space.pins.whole();
   int number = 0;
   std::vector<Config> bases = search_space_of(family, problem, space.target, space.pins);
   if (like) bases = cut_like(*like, bases, problem, space.pins);
@@ -147,10 +162,12 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
     const std::string group = std::to_string(number++);
     for (Config& config :
          tiles == Tiles::smallest ? smallest_tiles_of(base, problem) : widths_of(base, problem, space.pins)) {
+      if (!treat(weights, config, problem, space.pins)) continue;
       if (!space.pins.has("schedule") && has_nothing_to_hide(config, problem, space.target)) continue;
       if (!space.pins.has("tile") && spills(config)) continue;
       if (like && !deepen_like(*like, config, problem, space.pins)) continue;
-      if (!space.pins.has("persistent") && should_persist(config, problem, space.target)) config.persistent = 1;
+      if (!space.pins.has("persistent") && !whole && should_persist(config, problem, space.target))
+        config.persistent = 1;
       if (!space.pins.has("stages")) config.stages = likely_stages(config, problem, model, space.target);
       pool.proposals.push_back({config, model.microseconds(config), group});
       if (config.persistent != 0 && decodes && !space.pins.has("cluster")) {  // A is most of what such a block loads.
@@ -159,7 +176,7 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
         pool.proposals.push_back({paired, model.microseconds(paired), group});
       }
       // Decoding is the one thing that a second block on the compute unit was seen to speed up.
-      if (!decodes || space.pins.has("stages") || model.leaves_room(config)) continue;
+      if (!decodes || has_loaders(config) || space.pins.has("stages") || model.leaves_room(config)) continue;
       while (config.stages > kFewestStagesOfAPair && !model.leaves_room(config)) --config.stages;
       if (model.leaves_room(config)) pool.proposals.push_back({config, model.microseconds(config), group});
     }
@@ -167,21 +184,21 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
   return pool;
 }
 
-// The other families would decode or pad W in the workspace in every call, so they are a last resort.
-bool prefers_skinny(const GemmProblem& problem, const std::optional<Config>& like) {
-  return Arithmetic(problem, Family::skinny).decodes_w &&
-         (problem.w.type == DataType::mxfp4 || problem.mx_block != 32) && (!like || like->family == Family::skinny);
+// Loader warps are slower than the copy engine, and bring W again for each row of tiles. While one tile can hold all of
+// M they save a pass over W. Blocks of 16 are left to the skinny family, since the others would pad them to twice that.
+bool copy_may_pay(const GemmProblem& problem) {
+  constexpr int kTallestTile = 256;
+  const bool shared = problem.tensors().at("w").batch_stride == 0;
+  return real(problem.m) * real(shared ? problem.batch : 1) > kTallestTile && problem.mx_block == 32;
 }
 
-std::vector<Pool> pools_of(const GemmProblem& problem, const SearchSpace& space, Tiles tiles,
-                           const std::optional<Config>& like, bool skinny_alone) {
-  std::vector<Pool> pools;
+void add_pools(std::vector<Pool>& pools, const GemmProblem& problem, const SearchSpace& space, Tiles tiles,
+               Weights weights, const std::optional<Config>& like) {
   for (const Family family : {Family::specialised, Family::skinny, Family::staged}) {
-    const bool serves = family == Family::skinny || !(skinny_alone || Arithmetic(problem, family).only_skinny());
+    const bool serves = family == Family::skinny || !Arithmetic(problem, family).only_skinny();
     if (space.pins.has("family") ? space.pins.values().family == family : serves)
-      pools.push_back(pool_of(family, problem, space, tiles, like));
+      pools.push_back(pool_of(family, problem, space, tiles, weights, like));
   }
-  return pools;
 }
 
 // One that only lacks workspace came closest.
@@ -190,14 +207,16 @@ Listing::Distance distance_of(const Candidate& of) {
 }
 
 SearchPlan plan_of(const GemmProblem& problem, const SearchSpace& space, const std::optional<Config>& like) {
-  const bool skinny_alone = prefers_skinny(problem, like) && !problem.empty() && problem.k > 0;
-  SearchPlan plan{.pools = pools_of(problem, space, Tiles::usual, like, skinny_alone),
-                  .listing = {.distance = distance_of, .most = kNoLimit, .hides_malformed = true}};
-  plan.last_resort = [&problem, &space, like, skinny_alone] {
+  SearchPlan plan{.listing = {.distance = distance_of, .most = kNoLimit, .hides_malformed = true}};
+  const bool may_copy = pins_allow_a_copy(space.pins) || copy_may_pay(problem);
+  add_pools(plan.pools, problem, space, Tiles::usual, Weights::in_place, like);
+  if (may_copy) add_pools(plan.pools, problem, space, Tiles::usual, Weights::copied, like);
+  plan.last_resort = [&problem, &space, like, may_copy] {
     std::vector<Pool> pools;
-    if (skinny_alone) pools = pools_of(problem, space, Tiles::usual, like, false);
-    if (!space.pins.has("tile"))
-      std::ranges::move(pools_of(problem, space, Tiles::smallest, like, false), std::back_inserter(pools));
+    if (!may_copy) add_pools(pools, problem, space, Tiles::usual, Weights::copied, like);
+    if (space.pins.has("tile")) return pools;
+    for (const Weights weights : {Weights::in_place, Weights::copied})
+      add_pools(pools, problem, space, Tiles::smallest, weights, like);
     return pools;
   };
   return plan;
@@ -215,7 +234,7 @@ SearchPlan hopper_search_in_order(const GemmProblem& problem, const Config& mode
 
 Pool specialised_pool(const GemmProblem& problem, const SearchSpace& space,
                       const std::function<Candidate(const Config&)>& screen) {
-  Pool pool = pool_of(Family::specialised, problem, space, Tiles::usual, std::nullopt);
+  Pool pool = pool_of(Family::specialised, problem, space, Tiles::usual, Weights::in_place, std::nullopt);
   pool.screen = [&problem, &space, screen](const Config& config) {
     return deepest(screen, config, most_useful_stages(config, problem), space.pins);
   };

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "recipe/gemm/hopper/loader_shares.hpp"
 #include "recipe/gemm/lane_loads.hpp"
 #include "recipe/gemm/plan.hpp"
 #include "tile/box_tiles.hpp"
@@ -199,6 +200,7 @@ int width_step(const GemmProblem& problem, Family family) {
   const Arithmetic arithmetic(problem, family);
   const bool square_boxes = problem.w.transposed && is_16_bit(problem.w.type);
   if (square_boxes || arithmetic.decodes_w) return 64;
+  if (problem.w.transposed && family == Family::skinny) return LoaderShares::kCellColumns;
   const bool in_sixteens = arithmetic.a == DataType::i8 || arithmetic.scaling == BlockScaling::floats;
   if (maps_shuffled_weights(problem, family)) return 16;
   return family == Family::specialised && in_sixteens ? 16 : 8;  // Narrower runs of one scale cost more than they gain.

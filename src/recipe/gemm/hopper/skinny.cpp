@@ -5,6 +5,7 @@
 //
 // Teams of warpgroups consume, each its own slice of every step. The next warp produces, and one more copies block
 // scales if there are any. Where the consumers are short of registers, those two head a warpgroup that gives some up.
+// With `copy=registers`, loader warps come last and bring W, and the first of them produces too.
 // A persistent block takes several tiles, and loads the next one's first stages while it stores a tile.
 #include <cmath>
 #include <variant>
@@ -23,6 +24,8 @@
 #include "recipe/gemm/hopper/skinny_loop.hpp"
 #include "recipe/gemm/hopper/skinny_output.hpp"
 #include "recipe/gemm/hopper/warpgroup.hpp"
+#include "recipe/gemm/hopper/weight_loaders.hpp"
+#include "recipe/gemm/lane_loads.hpp"
 #include "recipe/gemm/packed_headers.hpp"
 
 namespace kw::recipe {
@@ -34,13 +37,19 @@ using tile::BoxTiles;
 using tile::Ring;
 
 // A skinny problem has few rows of tiles, and all of them want the same weights at the same time. But weights that are
-// decoded come with any number of rows. MXFP4's configs have no `group_m`, so their tall tiles take the usual band.
+// decoded, or that loaders bring, come with any number of rows. Without a `group_m`, tall tiles take the usual band.
 TileWalk walk_of(const GemmTask& task) {
+  const bool takes_any_m = task.arithmetic.decodes_w || has_loaders(task.config);
   return {.in_clusters = true,
           .persistent = task.config.persistent != 0,
           .in_bands = task.arithmetic.skinny_has_bands(),
-          .fixed_band = task.arithmetic.decodes_w && task.config.tile.m > 64 ? usual_band(task.config) : 0,
+          .fixed_band = takes_any_m && task.config.tile.m > 64 ? usual_band(task.config) : 0,
           .stays_inside = true};
+}
+
+std::optional<LoaderShares> shares_of(const GemmTask& task) {
+  if (!has_loaders(task.config)) return std::nullopt;
+  return LoaderShares(task.arithmetic, task.config, task.target, task.w.transposed, task.w_piece_bytes);
 }
 
 class Skinny {
@@ -52,7 +61,8 @@ class Skinny {
         consumers_(team_ * config_.k_groups),
         blocks_(ceil_div(config_.tile.n, 16 * team_)),
         depth_(config_.tile.k / config_.k_groups),
-        busy_warps_(consumers_ + (task.scales ? 2 : 1)),
+        shares_(shares_of(task)),
+        busy_warps_(consumers_ + (task.scales ? 1 : 0) + (shares_ ? shares_->warps : 1)),
         kept_(sum_words() + registers_of_parts(config_, sum_words()) + SkinnyOutput::held_registers(task, blocks_)),
         b_(task.target, splits_registers() ? consumers_ + 4 : busy_warps_,
            config_.cluster.count() * config_.cluster_parts()),
@@ -68,6 +78,7 @@ class Skinny {
     const int live = kept_ + scratch().registers() + kFragmentWords * fragment_sets();
     if (splits_registers()) registers_ = {task.target, consumers_ / 4, live};
     b_.note_registers(live, registers_.consumer);
+    if (shares_) ring_.add_writers(shares_->warps);
     output_.place_patches();
     cluster_sum_.place_inbox(b_.declared().shared_bytes());
   }
@@ -77,6 +88,7 @@ class Skinny {
   ir::Launch build() {
     const Work work = scheduler_->locate(scheduler_->first());
     const auto serve = [&] {
+      if (shares_) return serve_with_loaders(work, *shares_);
       if (splits_registers()) b_.shrink_registers(registers_.producer);
       if (busy_warps_ == b_.declared().warps && !task_.scales) return produce(work);
       b_.when(equal(b_.warp(), consumers_), [&] { produce(work); });
@@ -87,7 +99,17 @@ class Skinny {
   }
 
  private:
-  using WeightTiles = std::variant<BoxTiles, PackedTiles, CodeRows>;
+  using WeightTiles = std::variant<BoxTiles, PackedTiles, CodeBoxes, tile::SwizzledTiles, CodeRows>;
+
+  // Null if W's tiles are not of this kind.
+  template <typename Tiles>
+  [[nodiscard]] const Tiles* w_as() const {
+    const auto cast = []<typename Own>(const Own& w) -> const Tiles* {
+      if constexpr (std::is_base_of_v<Tiles, Own>) return &w;
+      return nullptr;
+    };
+    return std::visit(cast, w_);
+  }
 
   void for_each_tile(const Work& first, const std::function<void(const Work&)>& body) {
     if (config_.persistent == 0) return body(first);
@@ -111,7 +133,8 @@ class Skinny {
     constexpr int kComfort = 40;
     const int between =
         task_.arithmetic.decodes_w ? kFragmentWords : (task_.arithmetic.period > 0 ? config_.tile.m / 2 : 0);
-    return between > 0 && consumers_ > 4 && kept_ + between + kComfort > task_.target.entry_registers(32 * busy_warps_);
+    return between > 0 && consumers_ > 4 && !shares_ &&
+           kept_ + between + kComfort > task_.target.entry_registers(32 * busy_warps_);
   }
   [[nodiscard]] int spare_registers() const {
     return (splits_registers() ? RegisterSplit::most(task_.target, consumers_ / 4)
@@ -134,17 +157,30 @@ class Skinny {
     if (task_.arithmetic.decodes_tiles())
       return PackedTiles(b_, task_.w, task_.arithmetic.cell(), shape,
                          /*may_overhang=*/config_.cluster.n > 1 && task_.out.c);
-    if (task_.arithmetic.decodes_w) return CodeRows(b_, task_.w, shape);
+    if (shares_ && task_.arithmetic.decodes_w) return CodeRows(b_, as_loaded(task_.w), shape);
+    if (shares_) return tile::SwizzledTiles(b_, as_loaded(task_.w), shape);
+    if (task_.arithmetic.decodes_w) return CodeBoxes(b_, task_.w, shape);
     return BoxTiles(b_, task_.w, shape);
+  }
+
+  void set_up() {
+    a_.prefetch_map();
+    ring_.initialise();
+    cluster_sum_.initialise();
+    b_.barrier_publish();
+  }
+
+  void with_boxes_of_w(const auto& use) const {
+    const auto visit = [&](const auto& w) {
+      if constexpr (requires { w.prefetch_map(); }) use(w);
+    };
+    std::visit(visit, w_);
   }
 
   void produce(const Work& work) {
     b_.one_lane([&] {
-      std::visit([](const auto& w) { w.prefetch_map(); }, w_);
-      a_.prefetch_map();
-      ring_.initialise();
-      cluster_sum_.initialise();
-      b_.barrier_publish();
+      with_boxes_of_w([](const auto& w) { w.prefetch_map(); });
+      set_up();
     });
     if (clustered()) {  // Unless it loads for other blocks too, the producer starts without waiting for anyone.
       b_.cluster_arrive();
@@ -152,12 +188,13 @@ class Skinny {
       b_.arrive_warps(0, busy_warps_);
     }
     if (shares_loads()) b_.cluster_wait();
-    b_.one_lane([&] { std::visit([&](const auto& w) { load_tiles(work, w); }, w_); });
+    b_.one_lane([&] { with_boxes_of_w([&](const auto& w) { load_tiles(work, w); }); });
     if (clustered() && !shares_loads()) b_.cluster_wait();
   }
 
+  [[nodiscard]] Value depth_of(const Work& work, Value step) const { return (work.first_step + step) * config_.tile.k; }
+
   void load_tiles(const Work& first, const auto& w) {
-    const auto depth_of = [&](const Work& work, Value step) { return (work.first_step + step) * config_.tile.k; };
     const Ring::Cursor cursor(ring_);
     const Value stage_bytes = b_.parameter("stage_bytes", a_.stage_bytes() + w.stage_bytes());
     // L2 is coherent, so this is safe even if the previous kernel is still writing W.
@@ -176,7 +213,7 @@ class Skinny {
     cursor.drain();
   }
 
-  // Every busy warp but the producer waits here until the barriers are initialised.
+  // Every busy warp but a lone producer waits here until the barriers are initialised.
   void await_set_up() {
     if (!clustered()) return b_.sync_warps(0, busy_warps_);
     b_.cluster_arrive();
@@ -189,6 +226,36 @@ class Skinny {
     b_.await_previous_kernel();
     for_each_run_of_steps(first, [&](const Work& work) { scales_.copy(work, cursor); });
     cursor.finish_copies();
+  }
+
+  void serve_with_loaders(const Work& first, const LoaderShares& shares) {
+    const auto load = [&] { load_by_lanes(first, shares); };
+    task_.scales ? b_.when(equal(b_.warp(), consumers_), [&] { copy_scales(first); }, load) : load();
+  }
+
+  void load_by_lanes(const Work& first, const LoaderShares& shares) {
+    const auto* codes = w_as<CodeRows>();
+    const Value loader = b_.warp() - (busy_warps_ - shares.warps);
+    const WeightLoaders loaders(b_, task_, shares, loader,
+                                codes != nullptr ? boxes_of(*codes) : boxes_of(*w_as<tile::SwizzledTiles>()));
+    const auto as_producer = [&](const ir::Builder::Body& body) {
+      b_.when(equal(loader, 0), [&] { b_.one_lane(body); });
+    };
+    const Ring::Cursor cursor(ring_);
+    as_producer([&] { set_up(); });
+    loaders.prefetch_start(first);
+    await_set_up();
+    join_kernel_chain(b_, task_.target);
+    for_each_run_of_steps(first, [&](const Work& work) {
+      loaders.load(work, cursor, [&](Value stage, Value step) {
+        as_producer([&] {
+          cursor.expect(b_.parameter("stage_bytes", a_.stage_bytes()));
+          a_.load(stage, {work.matrix, work.row, depth_of(work, step)}, ring_.landed(), sharing_.of_a());
+        });
+      });
+    });
+    start_next_late(b_);
+    cursor.drain();
   }
 
   void consume(const Work& first) {
@@ -235,12 +302,12 @@ class Skinny {
     const SkinnyLoop loop(b_, task_, {cursor, ring_, sharing_.sharer_of_lane(), a_, work.steps, frees_last},
                           {config_.tile.m, 16 * team_, depth_, first_row_, first_panel_}, sums);
     if (task_.arithmetic.decodes_w) return decode(loop, work);
-    if (task_.arithmetic.period > 0) return loop.promote(std::get<BoxTiles>(w_), scratch(), scales_.w(), scales_.a());
-    loop.multiply(std::get<BoxTiles>(w_));
+    const tile::SwizzledTiles& w = *w_as<tile::SwizzledTiles>();
+    task_.arithmetic.period > 0 ? loop.promote(w, scratch(), scales_.w(), scales_.a()) : loop.multiply(w);
   }
 
   void decode(const SkinnyLoop& loop, const Work& work) {
-    if (const auto* rows = std::get_if<CodeRows>(&w_)) {
+    if (const auto* rows = w_as<CodeRows>()) {
       const tile::TileCorner corner{work.matrix, work.column, work.first_step * config_.tile.k};
       return loop.decode(decoder_of_rows(b_, task_, *rows, corner), fragment_sets());
     }
@@ -261,6 +328,7 @@ class Skinny {
   int consumers_;
   int blocks_;  // Of 64 rows of W, in each warpgroup.
   int depth_;   // Of a team's slice of a step.
+  std::optional<LoaderShares> shares_;
   int busy_warps_;
   int kept_;  // Registers of each consumer that last through the main loop.
   RegisterSplit registers_;
@@ -286,6 +354,8 @@ bool has_room_for_output(const GemmTask& task) {
 void check(const GemmTask& task, ShapeRules& rules) {
   const Config& config = task.config;
   const Arithmetic& arithmetic = task.arithmetic;
+  rules.require(!has_loaders(config) || !arithmetic.tiled,
+                "the copy engine takes packed weights as they are. Leave copy out.");
   rules.at_most("the waves along M", config.waves.m, 1);
   rules.multiple("the waves along N", config.waves.n, 4);
   check_warpgroup_columns(task, "the tile's M", config.tile.m, rules);
@@ -309,6 +379,11 @@ void check(const GemmTask& task, ShapeRules& rules) {
     rules.at_most("the cluster along M, for weights that are decoded,", config.cluster.m, 1);
     if (config.schedule == Schedule::plain)
       rules.multiple("the tile's K, to decode with schedule=plain,", config.tile.k, undrained_depth(config));
+  }
+  if (has_loaders(config)) {
+    rules.at_most("the cluster along M, with copy=registers,", config.cluster.m, 1);
+    if (task.w.transposed && !is_16_bit(arithmetic.code))
+      rules.multiple("the tile's N, for transposed 8-bit weights,", config.tile.n, LoaderShares::kCellColumns);
   }
   rules.require(config.schedule == Schedule::drain || arithmetic.period == 0, "promoting fp8 needs schedule=drain.");
 }
