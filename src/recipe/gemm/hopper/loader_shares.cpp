@@ -20,11 +20,13 @@ int registers_with(int serving_warps, const Config& config, const Target& target
 
 // Loads in flight are what make loaders fast, so they get as many warpgroups as leave the consumers their registers.
 int serving_warps(const Arithmetic& arithmetic, const Config& config, const Target& target) {
-  constexpr int kFewestRegisters = 96;
+  const bool repairs =
+      arithmetic.scaling != BlockScaling::none || (is_mx(arithmetic.code) && !is_4_bit(arithmetic.code));
+  const int fewest = repairs ? 128 : 96;  // See `repair_overflows`.
   const int sums = ceil_div(config.tile.n, 16 * config.waves.n) * config.tile.m / 2;
   const int between =
       arithmetic.decodes_w ? 2 * kFragmentWords : (arithmetic.period > 0 ? std::min(config.tile.m / 2, 64) : 0);
-  const int needed = std::max(sums + registers_of_parts(config, sums) + between + kOtherRegisters, kFewestRegisters);
+  const int needed = std::max(sums + registers_of_parts(config, sums) + between + kOtherRegisters, fewest);
   int warps = 12;
   while (warps > 4 && registers_with(warps, config, target) < needed) warps -= 4;
   return warps;

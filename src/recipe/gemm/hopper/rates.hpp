@@ -44,10 +44,10 @@ struct Rates {
   double decoded_byte_time = 2.88e-07;  // Less than memory's, since much of a decoded input stays in L2.
 
   // Loader warps: for a batch, for each of its loads and cells, and for each load of any warp.
-  double loader_latency = 0.5;
-  double loader_issue_time = 0.0072;
-  double loader_cell_time = 0.2;
-  double loader_load_time = 0.00012;
+  double loader_latency = 0.521;
+  double loader_issue_time = 0.00475;
+  double loader_cell_time = 0.177;
+  double loader_load_time = 0.000639;
 
   // At the power limit, time is energy.
   double flop_energy = 7.7e-10;

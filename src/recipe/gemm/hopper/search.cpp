@@ -1,6 +1,7 @@
 #include "recipe/gemm/hopper/search.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "recipe/common/real.hpp"
@@ -88,12 +89,16 @@ bool should_persist(const Config& config, const GemmProblem& problem, const Targ
 }
 
 enum class Tiles : uint8_t { usual, smallest };
-enum class Weights : uint8_t { in_place, copied };
+
+// What a plan does to W in every call. Outside the skinny family, blocks of 16 are padded to twice that.
+enum class Weights : uint8_t { in_place, copied, padded };
+constexpr std::array kTreatments = {Weights::in_place, Weights::copied, Weights::padded};
 
 // Whether the config treats W so, if need be with loader warps.
 bool treat(Weights weights, Config& config, const GemmProblem& problem, const Pins& pins) {
-  if (weights == Weights::copied) return copies_w(problem, config);
-  if (!copies_w(problem, config)) return true;
+  if (!copies_w(problem, config)) return weights == Weights::in_place;
+  if (weights != Weights::in_place)
+    return (weights == Weights::padded) == (Arithmetic(problem, config.family).stretch > 1);
   if (config.family != Family::skinny || pins.has("copy") || pins.whole()) return false;
   config.copy = tile::CopyMethod::registers;
   return true;
@@ -185,17 +190,19 @@ Pool pool_of(Family family, const GemmProblem& problem, const SearchSpace& space
 }
 
 // Loader warps are slower than the copy engine, and bring W again for each row of tiles. While one tile can hold all of
-// M they save a pass over W. Blocks of 16 are left to the skinny family, since the others would pad them to twice that.
+// M they save a pass over W.
 bool copy_may_pay(const GemmProblem& problem) {
   constexpr int kTallestTile = 256;
   const bool shared = problem.tensors().at("w").batch_stride == 0;
-  return real(problem.m) * real(shared ? problem.batch : 1) > kTallestTile && problem.mx_block == 32;
+  return real(problem.m) * real(shared ? problem.batch : 1) > kTallestTile;
 }
 
 void add_pools(std::vector<Pool>& pools, const GemmProblem& problem, const SearchSpace& space, Tiles tiles,
                Weights weights, const std::optional<Config>& like) {
   for (const Family family : {Family::specialised, Family::skinny, Family::staged}) {
     const bool serves = family == Family::skinny || !Arithmetic(problem, family).only_skinny();
+    const bool may_copy = problem.w.shuffle == Shuffle::aiter || copies_w(problem, {.family = family});
+    if (weights != Weights::in_place && !may_copy) continue;
     if (space.pins.has("family") ? space.pins.values().family == family : serves)
       pools.push_back(pool_of(family, problem, space, tiles, weights, like));
   }
@@ -208,15 +215,20 @@ Listing::Distance distance_of(const Candidate& of) {
 
 SearchPlan plan_of(const GemmProblem& problem, const SearchSpace& space, const std::optional<Config>& like) {
   SearchPlan plan{.listing = {.distance = distance_of, .most = kNoLimit, .hides_malformed = true}};
-  const bool may_copy = pins_allow_a_copy(space.pins) || copy_may_pay(problem);
-  add_pools(plan.pools, problem, space, Tiles::usual, Weights::in_place, like);
-  if (may_copy) add_pools(plan.pools, problem, space, Tiles::usual, Weights::copied, like);
-  plan.last_resort = [&problem, &space, like, may_copy] {
+  std::vector<Weights> withheld;
+  for (const Weights weights : kTreatments) {
+    const bool pays = weights == Weights::in_place || (weights == Weights::copied && copy_may_pay(problem));
+    if (pays || pins_allow_a_copy(space.pins)) {
+      add_pools(plan.pools, problem, space, Tiles::usual, weights, like);
+    } else {
+      withheld.push_back(weights);
+    }
+  }
+  plan.last_resort = [&problem, &space, like, withheld] {
     std::vector<Pool> pools;
-    if (!may_copy) add_pools(pools, problem, space, Tiles::usual, Weights::copied, like);
+    for (const Weights weights : withheld) add_pools(pools, problem, space, Tiles::usual, weights, like);
     if (space.pins.has("tile")) return pools;
-    for (const Weights weights : {Weights::in_place, Weights::copied})
-      add_pools(pools, problem, space, Tiles::smallest, weights, like);
+    for (const Weights weights : kTreatments) add_pools(pools, problem, space, Tiles::smallest, weights, like);
     return pools;
   };
   return plan;
