@@ -79,8 +79,8 @@ def test_hoppers_staged_family_takes_any_plain_rows_in_place(keys):
 
 @pytest.mark.parametrize("target", FORMATS)
 def test_many_rows_make_a_copy_pay_on_hopper_alone(target):
-    [row] = rows("explain", problem(16384, "a=bf16", f"ldw={K + 1}"), "--target", target, env=QUICK)
-    assert copies_of_w(row, 16384, 16) == (target == "sm_90a")
+    copies = chosen(target, "a=bf16", [f"ldw={K + 1}", f"ldw={K + 4}"], 4096)
+    assert list(copies.values()) == [target == "sm_90a"] * 2
 
 
 def test_weights_stay_in_place_if_the_workspace_has_no_room_for_them():

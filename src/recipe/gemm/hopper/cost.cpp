@@ -165,7 +165,8 @@ double CostModel::multiply_time(const Config& config) const {
   const double rows_read = arithmetic.decodes_w ? 0 : 64;
   const double each =
       std::max(real(columns), (columns + rows_read) * rates_.shared_read_factor / 2) * rates_.column_time;
-  const double tensor = blocks * each * k * arithmetic.a_bytes() / 32;
+  const double loaded_bytes = has_loaders(config) ? arithmetic.w_bytes() * n * k : 0;
+  const double tensor = blocks * each * k * arithmetic.a_bytes() / 32 + loaded_bytes * rates_.loader_byte_time;
   const bool lone = config.waves.count() == 4 || config.schedule == Schedule::pingpong;
   const double gaps =
       config.family == Family::skinny ? rates_.skinny_step_time : (lone ? rates_.lone_step_time : rates_.step_time);
@@ -190,14 +191,13 @@ double CostModel::multiply_time(const Config& config) const {
   return combined({tensor + rates_.decode_crowding_share * work, work, alone});
 }
 
-// For one step. Each warp waits for its batches in turn, and all of them share the way through L1.
+// For one step. Each warp waits for its batches in turn.
 double CostModel::loader_time(const Config& config) const {
   if (!has_loaders(config)) return 0;
   const LoaderShares shares(feed(config).arithmetic, config, target_, problem_.w.transposed, piece_bytes_);
   const double loads = shares.passes_of_a_batch * shares.loads_of_a_pass;
   const double transposing = shares.by_cells ? shares.passes_of_a_batch * rates_.loader_cell_time : 0;
-  return shares.rounds() * (rates_.loader_latency + loads * rates_.loader_issue_time + transposing) +
-         shares.batches * loads * rates_.loader_load_time;
+  return shares.rounds() * (rates_.loader_latency + loads * rates_.loader_issue_time + transposing);
 }
 
 double CostModel::step_time(const Config& config, const Spread& spread, double active) const {

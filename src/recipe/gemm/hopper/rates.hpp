@@ -43,11 +43,11 @@ struct Rates {
   double team_sum_time = 4.7e-05;       // For each element, from each team.
   double decoded_byte_time = 2.88e-07;  // Less than memory's, since much of a decoded input stays in L2.
 
-  // Loader warps: for a batch, for each of its loads and cells, and for each load of any warp.
-  double loader_latency = 0.521;
-  double loader_issue_time = 0.00475;
-  double loader_cell_time = 0.177;
-  double loader_load_time = 0.000639;
+  // Loader warps: for a batch, and for each of its loads and cells.
+  double loader_latency = 0.365;
+  double loader_issue_time = 0.0096;
+  double loader_cell_time = 0.134;
+  double loader_byte_time = 2.2e-05;  // That the tensor cores lose, as they too read shared memory.
 
   // At the power limit, time is energy.
   double flop_energy = 7.7e-10;
