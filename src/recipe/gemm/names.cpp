@@ -38,7 +38,9 @@ std::vector<std::string> problem_tags(const GemmProblem& problem, const Config& 
     tag_if(alignment < kFullAlignment, fmt::format("a{}", name), alignment);
     const bool gathered =
         !lanes_load_in_place(problem, name, config) && conversion_of(problem, name, config) == Conversion::gather;
-    tag_if((gathered || loaded) && piece < alignment, fmt::format("k{}", name), piece);
+    const bool seldom_gathered = name == "w" && config.copy == tile::CopyMethod::buffer;
+    tag_if(((gathered || loaded) && piece < alignment) || (gathered && seldom_gathered), fmt::format("k{}", name),
+           piece);
     if (!tensors.contains(name + "_scale")) continue;
     // The strides of f32 scales are run-time arguments, but e8m0 has a kernel of its own for each layout.
     const Matrix& scales = tensors.at(name + "_scale");
