@@ -77,6 +77,16 @@ def test_a_gate_takes_the_dense_kernel_and_costs_little(compiler, tmp_path, keys
     assert len(plan_of(f"{dense} activation=swiglu", tmp_path)["launches"]) == 1
 
 
+@pytest.mark.parametrize("keys", ["w=e4m3 scale=row", BLOCKS])
+def test_the_tallest_tiles_proposed_for_fp8_do_not_spill(compiler, tmp_path, keys):
+    problem = f"moe tokens=512 {QWEN} {keys}"
+    proposed = [row["config"] for row in rows("candidates", problem, env=NO_GPU) if not row["rejected"]]
+    tallest = [config for config in proposed if "family=skinny tile=128x" in config]
+    assert tallest
+    for config in tallest:
+        plan_of(problem, tmp_path, "--config", config)
+
+
 def test_the_workspace_is_the_activations_the_results_and_the_routes():
     routes = 8192 * 8
     needed = rows("candidates", f"moe tokens=8192 {QWEN}", env=NO_GPU)[0]["workspace_bytes"]

@@ -12,6 +12,15 @@ namespace {
 constexpr int kMostStages = 8;
 constexpr int kPrefetchedBytes = 65536;  // By each block: about what memory brings it between two launches.
 
+// The compiler would only find that out after several seconds. Promotion's partial sums leave room for 128 sums in a
+// thread, but then for little else, and for least with eight waves.
+bool spills(const GemmProblem& gemm, const Arithmetic& arithmetic, const Config& config, int panels) {
+  if (config.tile.m > 128) return arithmetic.period > 0 || (arithmetic.decodes_w && panels > 1);
+  if (arithmetic.period == 0 || config.tile.m * config.tile.n / (32 * config.waves.n) < 128) return false;
+  if (config.waves.n == 8) return panels > 1 || gemm.a_scaling == Scaling::row;
+  return panels > 1 && arithmetic.scaling != BlockScaling::none;
+}
+
 // Each width is a main loop to compile, and those that decode or promote are long.
 std::vector<Config> skinny_tiles(const GemmProblem& gemm) {
   const Arithmetic arithmetic(gemm, Family::skinny);
@@ -20,19 +29,18 @@ std::vector<Config> skinny_tiles(const GemmProblem& gemm) {
   const int least = arithmetic.decodes_w ? arithmetic.decoded_depth() : panel;
   std::vector<Config> configs;
   for (const int rows : {8, 16, 32, 64, 96, 128, 160}) {
-    if (rows > 128 && arithmetic.period > 0) continue;  // The partial sums leave no room for more.
     for (const auto& [columns, waves] : {std::pair(64, 4), {128, 4}, {128, 8}, {256, 8}}) {
       for (const int panels : {1, 2, 3, 4, 5}) {
         if (panels % 2 == 1 && panels > 1 && !gemm.tiled()) continue;
         if (panels * panel % least != 0 && panels > 1) continue;
-        if (arithmetic.decodes_w && rows > 128 && panels > 1) continue;  // Those spill.
-        configs.push_back({.family = Family::skinny,
-                           .tile = {rows, columns, panels * panel},
-                           .waves = {1, waves},
-                           .stages = kMostStages,
-                           .schedule = Schedule::drain,
-                           .widths = std::max(rows / (short_loop || rows <= 64 ? 16 : 32), 1),
-                           .group_m = 16});
+        const Config config{.family = Family::skinny,
+                            .tile = {rows, columns, panels * panel},
+                            .waves = {1, waves},
+                            .stages = kMostStages,
+                            .schedule = Schedule::drain,
+                            .widths = std::max(rows / (short_loop || rows <= 64 ? 16 : 32), 1),
+                            .group_m = 16};
+        if (!spills(gemm, arithmetic, config, panels)) configs.push_back(config);
       }
     }
   }
