@@ -111,6 +111,17 @@ inline int ds_bpermute(int address, int value) {
 }
 inline int readfirstlane(int value) { return ds_bpermute(0, value); }
 
+inline uint64_t ballot(bool vote, int lanes) {
+  require(lanes == kLanes, "a ballot is not as wide as the wave");
+  return together({{"vote", words_of(vote)}}, [] {
+    uint64_t votes = 0;
+    for (int voter = 0; voter < kLanes; ++voter) votes |= uint64_t{posted(voter, "vote")[0]} << voter;
+    return votes;
+  });
+}
+inline uint64_t ballot_w32(bool vote) { return ballot(vote, 32); }
+inline uint64_t ballot_w64(bool vote) { return ballot(vote, 64); }
+
 inline void assembly(std::string_view text) {
   text.starts_with("s_barrier") ? meet(machine.all, static_cast<int>(machine.fibers.size())) : meet_wave();
 }

@@ -50,6 +50,7 @@ def launch(clang, tmp_path):
         ("gfx950", BF16, 72, "tile=64x32x32 waves=2x1 split_k=1 mma=m32n32k16"),
         ("gfx950", BF16, 141, "family=skinny tile=32x16x64 waves=1x1 k_groups=2 split_k=2"),
         ("gfx1201", F16, 72, TILE.format(32)),
+        ("gfx1201", F16, 75, f"family=staged {TILE.format(32)} copy=buffer"),
         ("gfx1201", F16, 77, "family=skinny tile=16x32x32 waves=1x2 k_groups=1 split_k=1"),
         ("gfx1250", BF16, 200, f"{TILE.format(64)} tdm_split=1 pad=16"),
         ("gfx1250", F16, 200, f"{TILE.format(96)} tdm_split=1 tdm_share=0 tdm_iterate=1 pad=48"),
