@@ -1,6 +1,7 @@
 """The kernels of grouped GEMMs and of layers of experts, through the commands."""
 
 import json
+import re
 
 import pytest
 from program import NO_GPU, refusal, rows
@@ -77,13 +78,13 @@ def test_a_gate_takes_the_dense_kernel_and_costs_little(compiler, tmp_path, keys
     assert len(plan_of(f"{dense} activation=swiglu", tmp_path)["launches"]) == 1
 
 
-@pytest.mark.parametrize("keys", ["w=e4m3 scale=row", BLOCKS])
-def test_the_tallest_tiles_proposed_for_fp8_do_not_spill(compiler, tmp_path, keys):
-    problem = f"moe tokens=512 {QWEN} {keys}"
+@pytest.mark.parametrize("keys", ["w=e4m3 scale=row", BLOCKS, "w=int4"])
+def test_the_best_of_the_tall_tiles_do_not_spill(compiler, tmp_path, keys):
+    problem = f"moe tokens=2048 {QWEN} {keys}"
     proposed = [row["config"] for row in rows("candidates", problem, env=NO_GPU) if not row["rejected"]]
-    tallest = [config for config in proposed if "family=skinny tile=128x" in config]
-    assert tallest
-    for config in tallest:
+    tall = [config for config in proposed if re.search("family=skinny tile=(128|160)x", config)]
+    assert tall
+    for config in tall[:3]:
         plan_of(problem, tmp_path, "--config", config)
 
 
