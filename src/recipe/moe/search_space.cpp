@@ -12,19 +12,16 @@ namespace {
 constexpr int kMostStages = 8;
 constexpr int kPrefetchedBytes = 65536;  // By each block: about what memory brings it between two launches.
 
-// The compiler would only find that out after several seconds. With 128 sums in a thread, there is little room for
-// anything but promotion's partial sums or decoded weights, and least with eight waves.
+// The compiler would only find that out after several seconds.
 bool spills(const GemmProblem& gemm, const Arithmetic& arithmetic, const Config& config, int panels) {
-  if (config.tile.m * config.tile.n / (32 * config.waves.n) < 128 && config.tile.m <= 128) return false;
-  const bool eight = config.waves.n == 8;
-  if (arithmetic.decodes_w) {
-    const bool splits_groups = arithmetic.code == DataType::int4 && config.tile.k < arithmetic.decoded_depth();
-    return (config.tile.m > 128 && panels > 1) || (splits_groups && eight && config.tile.n == 256);
-  }
-  if (arithmetic.period == 0) return false;
-  if (config.tile.m > 128) return true;
-  if (eight) return panels > 1 || gemm.a_scaling == Scaling::row;
-  return panels > 1 && arithmetic.scaling != BlockScaling::none;
+  const bool promotes = arithmetic.period > 0;
+  if (config.tile.m > 128 && (promotes || (arithmetic.decodes_w && panels > 1))) return true;
+
+  // 128 sums in a thread leave little room for partial sums or scales, and least with eight waves.
+  if (config.tile.m * config.tile.n / (32 * config.waves.n) < 128) return false;
+  if (config.waves.n == 4) return arithmetic.scaling != BlockScaling::none && panels > 1;
+  if (promotes) return panels > 1 || gemm.a_scaling == Scaling::row;
+  return arithmetic.code == DataType::int4 && config.tile.k < arithmetic.decoded_depth();
 }
 
 // Each width is a main loop to compile, and those that decode or promote are long.
